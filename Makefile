@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_INPUTS := pyproject.toml $(shell find csrc -type f)
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/built
+	manyfit compare wine
+
+test: .venv/with-dev
+	pytest -n auto
+
+lint: .venv/with-dev
+	ruff check .
+	ruff format --check .
+	mypy
+
+bench: .venv/with-bench
+	python bench/run.py $(ARGS)
+
+clean:
+	rm -rf .venv build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Python edits take effect at once; an edit to the C needs this reinstall.
+.venv/built: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/with-%: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@ .venv/built
+
+-include csrc/tests/checks.mk

@@ -1,0 +1,68 @@
+cmake_minimum_required(VERSION 3.20)
+project(manyfit VERSION 0.1.0 LANGUAGES NONE)
+
+option(MANYFIT_REQUIRE_C "Fail, rather than leave the library out, without GCC or Clang" ON)
+option(MANYFIT_WERROR "Treat warnings as errors" OFF)
+
+include(CheckLanguage)
+check_language(C)
+if(CMAKE_C_COMPILER)
+  enable_language(C)
+endif()
+if(NOT CMAKE_C_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
+  if(MANYFIT_REQUIRE_C)
+    message(FATAL_ERROR "libmanyfit needs GCC or Clang, for their vector types")
+  endif()
+  return()
+endif()
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -ffp-contract=fast -fno-math-errno
+                    $<$<BOOL:${MANYFIT_WERROR}>:-Werror>)
+include_directories(. include)
+
+# A file's place and name decide how often it is compiled:
+#   core/*.c, */*entry.c   once, with baseline flags: argument checks and dispatch
+#   any other              once for each instruction set, in float64
+#   dense/, network/       in float32 as well
+file(GLOB once CONFIGURE_DEPENDS core/*.c */*entry.c)
+file(GLOB sources_f64 CONFIGURE_DEPENDS */*.c)
+file(GLOB sources_f32 CONFIGURE_DEPENDS dense/*.c network/*.c)
+list(FILTER sources_f64 EXCLUDE REGEX "/(core|tests)/[^/]*$|entry\\.c$")
+list(FILTER sources_f32 EXCLUDE REGEX "entry\\.c$")
+
+set(isas baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND isas avx2 avx512)
+  set(flags_avx2 -mavx2 -mfma)
+  set(flags_avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma -mprefer-vector-width=512)
+endif()
+
+add_library(manyfit SHARED ${once})
+target_compile_definitions(manyfit PRIVATE MF_VERSION="${PROJECT_VERSION}")
+target_link_libraries(manyfit PRIVATE m)
+foreach(isa IN LISTS isas)
+  foreach(bits 64 32)
+    set(variant ${isa}_f${bits})
+    add_library(${variant} OBJECT ${sources_f${bits}})
+    target_compile_definitions(${variant} PRIVATE MF_ISA=${isa} MF_REAL_BITS=${bits})
+    target_compile_options(${variant} PRIVATE ${flags_${isa}})
+    target_link_libraries(manyfit PRIVATE ${variant})
+  endforeach()
+endforeach()
+
+file(GLOB headers CONFIGURE_DEPENDS include/*.h)
+if(SKBUILD)
+  install(TARGETS manyfit LIBRARY DESTINATION manyfit_kernels/lib)
+  install(FILES ${headers} DESTINATION manyfit_kernels/lib)
+else()
+  include(GNUInstallDirs)
+  install(TARGETS manyfit)
+  install(FILES ${headers} TYPE INCLUDE)
+endif()

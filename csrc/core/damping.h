@@ -1,0 +1,13 @@
+/* Marquardt's damping rule, for every Levenberg-Marquardt solver in the library. */
+#ifndef MF_DAMPING_H
+#define MF_DAMPING_H
+
+#include <stdbool.h>
+
+static inline double next_damping(double damping, bool accepted, double decrease, double increase) {
+    const double least = 1e-20; /* a damping of zero could never grow again */
+    const double next = damping * (accepted ? decrease : increase);
+    return next > least ? next : least;
+}
+
+#endif

@@ -1,0 +1,77 @@
+/* Vector types for files that are built once for each instruction set and precision. */
+#ifndef MF_SIMD_H
+#define MF_SIMD_H
+
+#include <math.h>
+#include <string.h>
+
+#include "core/call.h"
+
+#if defined(__AVX512F__)
+#define MF_VEC_BYTES 64
+#elif defined(__AVX2__)
+#define MF_VEC_BYTES 32
+#else
+#define MF_VEC_BYTES 16
+#endif
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define MF_REGISTERS 32
+#else
+#define MF_REGISTERS 16
+#endif
+
+#if MF_REAL_BITS == 64
+typedef double real;
+typedef int64_t sint;
+#else
+typedef float real;
+typedef int32_t sint;
+#endif
+
+#define MF_PASTE_(name, isa, bits) mf_##name##_##isa##_f##bits
+#define MF_PASTE(name, isa, bits) MF_PASTE_(name, isa, bits)
+/* This build's symbol for `name`, and that of this instruction set's build at a given precision. */
+#define MF_SYMBOL(name) MF_PASTE(name, MF_ISA, MF_REAL_BITS)
+#define MF_SYMBOL_AT(name, bits) MF_PASTE(name, MF_ISA, bits)
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+enum { LANES = MF_VEC_BYTES / sizeof(real) };
+
+/* A `real *` of any alignment may be cast to `vec *`. */
+typedef real vec __attribute__((vector_size(MF_VEC_BYTES), aligned(sizeof(real)), may_alias));
+/* What comparing vectors gives: all ones where true. */
+typedef sint mask __attribute__((vector_size(MF_VEC_BYTES), aligned(sizeof(real)), may_alias));
+
+INLINE vec splat(real value) { return value - (vec){0}; }
+INLINE vec choose(mask where, vec yes, vec no) {
+    return (vec)((where & (mask)yes) | (~where & (mask)no));
+}
+INLINE vec vec_max(vec a, vec b) { return choose(a > b, a, b); }
+INLINE vec vec_min(vec a, vec b) { return choose(a < b, a, b); }
+INLINE vec vec_abs(vec a) { return (vec)((mask)a & ~(mask)splat(-0.0f)); }
+
+INLINE real real_sqrt(real a) { return _Generic(a, float: sqrtf, double: sqrt)(a); }
+INLINE vec vec_sqrt(vec a) {
+    for (int i = 0; i < LANES; i++) a[i] = real_sqrt(a[i]);
+    return a;
+}
+
+INLINE real vec_sum(vec a) {
+    UNROLLED for (int half = LANES / 2; half > 0; half /= 2)
+        UNROLLED for (int i = 0; i < half; i++) a[i] += a[i + half];
+    return a[0];
+}
+
+INLINE bool any(mask where) {
+    sint merged = 0;
+    for (int i = 0; i < LANES; i++) merged |= where[i];
+    return merged != 0;
+}
+
+/* A row length that holds whole vectors. */
+INLINE int64_t padded(int64_t n) { return round_up(n, LANES); }
+
+#endif

@@ -1,0 +1,73 @@
+#include "dense/dense.h"
+
+enum {
+    TILE_ROWS = MF_REGISTERS / 4,
+    TILE_VECTORS = 3,
+    DEPTH = 128,      /* a strip of b this deep stays in the first-level cache */
+    BLOCK_ROWS = 192, /* and this many rows of a in the second */
+};
+
+INLINE void tile(int rows, int vectors, accumulation mode, int64_t k, strided a, const real *b,
+                 int64_t ldb, real *c, int64_t ldc) {
+    vec sum[TILE_ROWS][TILE_VECTORS] = {0};
+    for (int64_t l = 0; l < k; l++) {
+        const vec *right = (const vec *)(b + l * ldb);
+        UNROLLED for (int i = 0; i < rows; i++) {
+            const real left = a.at[i * a.row_step + l * a.column_step];
+            UNROLLED for (int v = 0; v < vectors; v++) sum[i][v] += left * right[v];
+        }
+    }
+    const real sign = mode == SUBTRACT ? -1 : 1;
+    UNROLLED for (int i = 0; i < rows; i++) {
+        vec *out = (vec *)(c + i * ldc);
+        UNROLLED for (int v = 0; v < vectors; v++)
+            out[v] = mode == SET ? sum[i][v] : out[v] + sign * sum[i][v];
+    }
+}
+
+/* One strip of columns: whole tiles, then the last rows in tiles of 4, 2 and 1. */
+INLINE void strip(int vectors, accumulation mode, int64_t m, int64_t k, strided a, const real *b,
+                  int64_t ldb, real *c, int64_t ldc) {
+    UNROLLED for (int halvings = 0; TILE_ROWS >> halvings; halvings++) {
+        const int rows = TILE_ROWS >> halvings;
+        for (; m >= rows; m -= rows, a.at += rows * a.row_step, c += rows * ldc)
+            tile(rows, vectors, mode, k, a, b, ldb, c, ldc);
+    }
+}
+
+static void block(accumulation mode, bool upper, int64_t first_row, int64_t m, int64_t n, int64_t k,
+                  strided a, const real *b, int64_t ldb, real *c, int64_t ldc) {
+    for (int64_t j = upper ? first_row / LANES * LANES : 0; j < n;) {
+        const int64_t left = (n - j + LANES - 1) / LANES;
+        /* Four vectors go as two and two, since a strip of one cannot fill the pipeline. */
+        const int64_t vectors = left == 4 ? 2 : smaller(left, TILE_VECTORS);
+        const int64_t rows = upper ? smaller(m, j + vectors * LANES - first_row) : m;
+        if (vectors == 3) strip(3, mode, rows, k, a, b + j, ldb, c + j, ldc);
+        else if (vectors == 2) strip(2, mode, rows, k, a, b + j, ldb, c + j, ldc);
+        else strip(1, mode, rows, k, a, b + j, ldb, c + j, ldc);
+        j += vectors * LANES;
+    }
+}
+
+static void blocked(accumulation mode, bool upper, int64_t m, int64_t n, int64_t k, strided a,
+                    const real *b, int64_t ldb, real *c, int64_t ldc) {
+    /* A single row of tiles reads b once, so blocking the depth would gain nothing. */
+    const int64_t depth = m <= TILE_ROWS || k < DEPTH * 3 / 2 ? larger(k, 1) : DEPTH;
+    for (int64_t l = 0; l < k || (l == 0 && mode == SET); l += depth)
+        for (int64_t i = 0; i < m; i += BLOCK_ROWS) {
+            strided part = a;
+            part.at += i * a.row_step + l * a.column_step;
+            block(mode == SET && l > 0 ? ADD : mode, upper, i, smaller(m - i, BLOCK_ROWS), n,
+                  smaller(k - l, depth), part, b + l * ldb, ldb, c + i * ldc, ldc);
+        }
+}
+
+void product(accumulation mode, int64_t m, int64_t n, int64_t k, strided a, const real *b,
+             int64_t ldb, real *c, int64_t ldc) {
+    blocked(mode, false, m, n, k, a, b, ldb, c, ldc);
+}
+
+void product_upper(accumulation mode, int64_t m, int64_t n, int64_t k, strided a, const real *b,
+                   int64_t ldb, real *c, int64_t ldc) {
+    blocked(mode, true, m, n, k, a, b, ldb, c, ldc);
+}

@@ -1,0 +1,10 @@
+"""Batched kernels: arrays in, arrays out, one row of weights for each replicate.
+
+`manyfit_kernels.c` and `manyfit_kernels.jax` hold the same kernels under the same names.
+Importing this package loads NumPy and nothing else.
+"""
+
+from manyfit_kernels.backends import Backend, available_backends, get_backend
+from manyfit_kernels.codes import Purpose, Status
+
+__all__ = ["Backend", "Purpose", "Status", "available_backends", "get_backend"]

@@ -1,0 +1,146 @@
+"""Loads libmanyfit and calls it: scratch memory, instruction set, cancellation and errors."""
+
+import re
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from contextvars import ContextVar
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cffi import FFI
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from manyfit_kernels.cancellation import current_flag
+from manyfit_kernels.shapes import TableShape, table_shape
+
+__all__ = ["supported_isas", "use_isa"]
+
+_ISA_CODES = {"baseline": 1, "avx2": 2, "avx512": 3}
+_KEPT_SCRATCH_BYTES = 64 << 20  # a thread holds on to this much between calls
+
+
+def library_path() -> Path:
+    folder = files("manyfit_kernels") / "lib"
+    for name in ("libmanyfit.so", "libmanyfit.dylib"):
+        if folder.is_dir() and (folder / name).is_file():
+            return Path(str(folder / name))
+    raise ImportError("libmanyfit was not built; install manyfit again with GCC or Clang on PATH")
+
+
+def _open() -> tuple[Any, Any]:
+    path = library_path()
+    interface = FFI()
+    for header in sorted(path.parent.glob("*.h")):
+        text = header.read_text()
+        interface.cdef(re.split(r"/\* (?:BEGIN|END) DECLARATIONS \*/", text)[1])
+    try:
+        return interface, interface.dlopen(str(path))
+    except OSError as error:
+        raise ImportError(str(error)) from error
+
+
+ffi, lib = _open()
+_isa: ContextVar[int] = ContextVar("isa", default=0)
+_thread = threading.local()
+
+
+def supported_isas() -> list[str]:
+    """The instruction sets that this processor runs. The last is the one used by default."""
+    return [name for name, code in _ISA_CODES.items() if lib.mf_isa_supported(code)]
+
+
+@contextmanager
+def use_isa(name: str) -> Iterator[None]:
+    """Run the kernels called inside this block on one instruction set."""
+    if name not in supported_isas():
+        raise ValueError(f"instruction set {name!r} is not one of {', '.join(supported_isas())}")
+    token = _isa.set(_ISA_CODES[name])
+    try:
+        yield
+    finally:
+        _isa.reset(token)
+
+
+def dense(array: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
+    """`array` as C reads it: row-major and aligned, copied only if it is not so already."""
+    source = np.asarray(array)
+    if source.dtype.kind not in "biuf":
+        raise TypeError(f"expected real numbers, not {source.dtype}")
+    result = np.asarray(source, dtype, order="C")
+    narrowed = result.dtype.kind in "iu" and not np.can_cast(source.dtype, result.dtype)
+    if narrowed and not np.array_equal(source, result):
+        raise ValueError(f"expected whole numbers that fit {result.dtype}")
+    return result if result.flags.aligned else result.copy()
+
+
+def pointer(array: NDArray[Any] | None) -> Any:
+    """A typed pointer, which keeps the array alive and which cffi checks against the header."""
+    if array is None:
+        return ffi.NULL
+    item = {"d": "double", "f": "float"}.get(array.dtype.char) or f"{array.dtype.name}_t"
+    return ffi.from_buffer(f"{item}[]", array)
+
+
+class Struct:
+    """A C struct filled from numbers, arrays and None, which keeps those arrays alive."""
+
+    def __init__(self, name: str, **fields: Any) -> None:
+        self._fields = {key: _to_c(value) for key, value in fields.items()}
+        self.address = ffi.new(f"{name} *", self._fields)
+
+
+def _to_c(value: Any) -> Any:
+    if value is None or isinstance(value, np.ndarray):
+        return pointer(value)
+    return value.address if isinstance(value, Struct) else value
+
+
+def table(
+    x: ArrayLike, y: ArrayLike | None, weights: ArrayLike, n_classes: int
+) -> tuple[Struct, TableShape]:
+    """Check a batch of replicates and describe it as an `mf_table`."""
+    x, weights = dense(x, np.float64), np.asarray(weights)
+    labels = None if y is None else np.asarray(y)
+    shape = table_shape(x, labels, weights, n_classes)
+    if labels is not None and labels.size and not 0 <= labels.min() <= labels.max() < n_classes:
+        raise ValueError(f"y must hold class numbers from 0 to {n_classes - 1}")
+    as_counts = weights.dtype in (np.uint8, np.bool_)
+    struct = Struct(
+        "mf_table",
+        **shape._asdict(),
+        classes=0 if labels is None else n_classes,
+        x_batched=x.ndim == 3,
+        y_batched=labels is not None and labels.ndim == 2,
+        x=x,
+        y=None if labels is None else dense(labels, np.int32),
+        weights=None if as_counts else dense(weights, np.float64),
+        counts=dense(weights.view(np.uint8), np.uint8) if as_counts else None,
+    )
+    return struct, shape
+
+
+def call(function: Any, *arguments: Any) -> None:
+    """Call `function(context, *arguments)`, growing the scratch if it asks. Arrays must be dense."""
+    converted = [_to_c(argument) for argument in arguments]
+    flag = current_flag.get()
+    context = ffi.new("mf_context *", {"isa": _isa.get()})
+    context.cancel = pointer(flag and flag.word)
+    # Taken, not borrowed: a callback may call another kernel on this thread.
+    scratch = _thread.__dict__.pop("scratch", None)
+    while True:
+        if scratch is not None:
+            context.work, context.work_bytes = scratch, len(scratch)
+        error = function(context, *converted)
+        if error != lib.MF_NEED_WORK:
+            break
+        scratch = pointer(np.empty(context.work_needed, np.uint8))
+    if scratch is not None and len(scratch) <= _KEPT_SCRATCH_BYTES:
+        _thread.scratch = scratch
+    if error == lib.MF_CANCELLED:
+        raise CancelledError
+    if error != lib.MF_OK:
+        raise ValueError(ffi.string(lib.mf_error_string(error)).decode())
