@@ -20,7 +20,7 @@ INLINE void solve_rows(int rows, const corner *block, real *a, int64_t lda, int6
             if (i >= rows) break;
             row[i] = *(vec *)(a + i * lda + j);
             UNROLLED for (int l = 0; l < i; l++) row[i] -= block->u[l][i] * row[l];
-            row[i] = block->reciprocal[i] > 0 ? row[i] * block->reciprocal[i] : splat(0);
+            row[i] *= block->reciprocal[i];
             *(vec *)(a + i * lda + j) = row[i];
         }
     }

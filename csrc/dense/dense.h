@@ -33,7 +33,7 @@ void product_upper(accumulation mode, int64_t m, int64_t n, int64_t k, strided a
                    int64_t ldb, real *c, int64_t ldc);
 
 /* Overwrite the upper triangle of a[n][n] with U, where a = U'U, and return its rank. A pivot that
- * is NaN or not above `least_pivot` is skipped: its row of U is zero. Columns n .. columns - 1
+ * is NaN or not above `least_pivot` is skipped: its row of U is zeroed. Columns n .. columns - 1
  * hold right-hand sides b, and become U'^-1 b. Entries left of the diagonal may change. */
 int64_t cholesky(int64_t n, int64_t columns, real *a, int64_t lda, real least_pivot);
 

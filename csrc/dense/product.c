@@ -20,8 +20,10 @@ INLINE void tile(int rows, int vectors, accumulation mode, int64_t k, strided a,
     const real sign = mode == SUBTRACT ? -1 : 1;
     UNROLLED for (int i = 0; i < rows; i++) {
         vec *out = (vec *)(c + i * ldc);
-        UNROLLED for (int v = 0; v < vectors; v++)
-            out[v] = mode == SET ? sum[i][v] : out[v] + sign * sum[i][v];
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            if (mode == SET) out[v] = sum[i][v];
+            else out[v] += sign * sum[i][v];
+        }
     }
 }
 

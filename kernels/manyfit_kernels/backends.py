@@ -32,7 +32,7 @@ class Backend:
         return f"Backend({self.name!r})"
 
     def float64(self) -> AbstractContextManager[Any]:
-        """The scope in which this thread's kernels keep float64. Convert to NumPy before leaving."""
+        """A scope in which this thread's kernels keep float64. Convert to NumPy inside it."""
         if self.name == "c":
             return nullcontext()
         import jax

@@ -44,7 +44,7 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """B replicates of a table. Each is fitted on its weighted rows and predicts the table's rows."""
+    """B replicates of a table. Each is fitted on its weighted rows, then predicts all rows."""
 
     table: Table
     weights: Array  # (B, n) uint8 counts or float64 frequencies; may be on the device

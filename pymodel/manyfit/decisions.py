@@ -38,7 +38,7 @@ def check_priors(priors: Any, classes: NDArray[Any]) -> NDArray[np.float64] | No
             raise ValueError(f"priors names {list(priors.keys())}, but the classes are {labels}")
         priors = [priors[label] for label in labels]
     values = _non_negative("priors", priors, (len(labels),), labels)
-    return values / values.sum()
+    return values / float(values.sum())
 
 
 def check_costs(costs: Any, classes: NDArray[Any]) -> NDArray[np.float64] | None:

@@ -124,11 +124,11 @@ def table(
 
 
 def call(function: Any, *arguments: Any) -> None:
-    """Call `function(context, *arguments)`, growing the scratch if it asks. Arrays must be dense."""
+    """Call `function(context, *arguments)` on dense arrays, growing the scratch if it asks."""
     converted = [_to_c(argument) for argument in arguments]
     flag = current_flag.get()
     context = ffi.new("mf_context *", {"isa": _isa.get()})
-    context.cancel = pointer(flag and flag.word)
+    context.cancel = pointer(flag.word if flag else None)
     # Taken, not borrowed: a callback may call another kernel on this thread.
     scratch = _thread.__dict__.pop("scratch", None)
     while True:

@@ -1,4 +1,4 @@
-"""The JAX kernels: pure functions that follow their inputs' dtype and compose under jit and vmap."""
+"""The JAX kernels: pure functions that follow their inputs' dtype and compose under jit."""
 
 import importlib
 import pkgutil
