@@ -6,7 +6,15 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_PACKAGES = ("discriminant", "nonparametric", "evaluation", "neural", "studies", "storage")
+_PACKAGES = (
+    "discriminant",
+    "nonparametric",
+    "evaluation",
+    "neural",
+    "patterns",
+    "studies",
+    "storage",
+)
 
 
 def __getattr__(name: str) -> Any:
