@@ -1,0 +1,219 @@
+"""Reading a table for training: features, labels, groups and the audit."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.pipeline import Pipeline
+
+from manyfit.files.audit import Audit, Column
+from manyfit.files.categories import SPELLINGS, settle_spellings
+from manyfit.files.columns import read_features, typed_frame
+from manyfit.files.encoder import TableEncoder
+from manyfit.files.grid import Grid, blaming, name_key, read_grid
+from manyfit.files.numbers import looks_numeric, read_numbers
+from manyfit.files.options import Layout
+from manyfit.text import counted, listed
+from manyfit.validation import check_option
+
+BUILT_IN = ("wine", "iris", "breast_cancer", "digits")
+
+_USUAL_TARGETS = ("class", "target", "label")
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    X: pd.DataFrame  # encoded features, NaN where missing
+    y: NDArray[np.str_]
+    groups: NDArray[np.str_] | None
+    lines: NDArray[np.intp]  # where each row is in the file
+    frame: pd.DataFrame  # the columns in use, before encoding
+    encoder: TableEncoder  # from `frame` to `X`; not fitted
+    audit: Audit
+
+    def prepare(self, model: Any) -> Any:
+        """The model to evaluate on `X`: behind an imputer, only if cells are missing."""
+        if not any(column.missing for column in self.audit.columns):
+            return model
+        from sklearn.impute import SimpleImputer
+
+        steps = model.steps if isinstance(model, Pipeline) else [("model", model)]
+        return Pipeline([("impute", SimpleImputer(keep_empty_features=True)), *steps])
+
+
+def read_table(
+    source: str | os.PathLike[str],
+    target: str | None = None,
+    *,
+    groups: str | None = None,
+    ignore: Sequence[str] = (),
+    numeric: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    spellings: str = "check",
+    layout: Layout | None = None,
+) -> Dataset:
+    """Read a CSV, TSV or xlsx file, or a built-in table, for classification.
+
+    `ignore`, `numeric` and `categorical` name columns, or patterns with `*`, and override what
+    would be made of them. `spellings` says what to do with "Male" beside "male".
+    """
+    check_option("spellings", spellings, SPELLINGS)
+    layout = layout or Layout()
+    with blaming(source):
+        grid = open_grid(source, layout)
+        target_place = _find_target(grid, target)
+        given = _given_roles(
+            grid,
+            target_place,
+            groups=[groups] if groups else [],
+            ignore=ignore,
+            numeric=numeric,
+            categorical=categorical,
+        )
+        grid = _labelled_rows(grid, target_place, layout)
+        y = _labels(grid, target_place, spellings)
+        others = {p: role for p, role in given.items() if role in ("target", "groups", "ignore")}
+        kinds = {p: given.get(p) for p in range(len(grid.names)) if p not in others}
+        features = read_features(grid, kinds, layout, spellings)
+        columns = features.columns | {p: _other_column(grid, p, role) for p, role in others.items()}
+        ordered = [columns[place] for place in sorted(columns)]
+        if not features.values:
+            reasons = listed(f"{c.name} ({c.remark or c.role})" for c in ordered)
+            raise ValueError(f"no column is left to learn from: {reasons}")
+        levels = {c.name: list(c.categories) or None for c in ordered if c.is_feature}
+        encoder = TableEncoder(levels, sorted(features.markers), features.units)
+        frame = typed_frame(features.values)
+        X = encoder.encode(frame)
+        group_names = _groups(grid, groups, spellings) if groups else None
+    classes = dict(sorted(Counter(y.tolist()).items()))
+    notes = grid.notes + _copies_of_target(frame, y)
+    audit = Audit(os.fspath(source), classes, ordered, X.shape[1], notes)
+    return Dataset(X, y, group_names, grid.lines, frame, encoder, audit)
+
+
+def open_grid(source: str | os.PathLike[str], layout: Layout) -> Grid:
+    path = Path(source)
+    if source in BUILT_IN and not path.is_file():
+        return _built_in(str(source))
+    if not path.exists():
+        raise ValueError(f"there is no such file; the built-in tables are {listed(BUILT_IN)}")
+    return read_grid(path, layout)
+
+
+def _built_in(name: str) -> Grid:
+    from sklearn import datasets
+
+    table = getattr(datasets, f"load_{name}")()
+    cells = np.column_stack([table.data.astype(str), table.target_names[table.target]])
+    names = [*map(str, table.feature_names), "class"]
+    return Grid(names, cells.astype(object), np.arange(len(cells)) + 1, ",", [])
+
+
+def _find_target(grid: Grid, target: str | None) -> int:
+    if target is not None:
+        place = grid.find(target, "--target")
+    else:
+        places = [p for p, name in enumerate(grid.names) if name_key(name) in _USUAL_TARGETS]
+        places = places or [p for p, cells in enumerate(grid.cells[:200].T) if _like_labels(cells)]
+        if len(places) != 1:
+            raise ValueError(
+                f"say which column holds the class with --target: {listed(grid.names, 20)}"
+            )
+        place = places[0]
+    if f"{grid.names[place]} (2)" in grid.names:
+        raise ValueError(f"two columns are named {grid.names[place]!r}; rename one")
+    return place
+
+
+def _like_labels(cells: NDArray[np.object_]) -> bool:
+    texts = set(cells) - {""}
+    return 0 < 2 * len(texts) <= len(cells) and not read_numbers(cells, ".", ()).numeric
+
+
+def _given_roles(grid: Grid, target: int, **named: Sequence[str]) -> dict[int, str]:
+    roles = {target: "target"}
+    for role, names in named.items():
+        for name in [names] if isinstance(names, str) else names:
+            for place in _matching(grid, name, f"--{role}", roles):
+                if roles.setdefault(place, role) != role:
+                    raise ValueError(
+                        f"column {grid.names[place]!r} is given for both --{roles[place]} "
+                        f"and --{role}"
+                    )
+    return roles
+
+
+def _matching(grid: Grid, text: str, option: str, taken: dict[int, str]) -> list[int]:
+    """A name; failing that, a list of names with commas, or a pattern."""
+    if (place := grid.look_up(text)) is not None:
+        return [place]
+    if "," in text:
+        return [p for part in text.split(",") for p in _matching(grid, part.strip(), option, taken)]
+    pattern = text.casefold()
+    matches = [p for p, name in enumerate(grid.names) if fnmatchcase(name.casefold(), pattern)]
+    return [place for place in matches if place not in taken] or [grid.find(text, option)]
+
+
+def _labelled_rows(grid: Grid, target: int, layout: Layout) -> Grid:
+    name, absent = grid.names[target], {"", *layout.missing}
+    labelled = np.array([label not in absent for label in grid.cells[:, target]])
+    if labelled.all():
+        return grid
+    if 2 * labelled.sum() < len(labelled):
+        raise ValueError(
+            f"column {name!r} is empty on most lines, from line {grid.lines[~labelled][0]}; "
+            "every row needs its class, so fill merged or blank cells, or remove those rows"
+        )
+    lines = grid.lines[~labelled]
+    grid.notes.append(f"left out {counted(len(lines), 'row')} with no class: line {listed(lines)}")
+    return grid.take(labelled)
+
+
+def _labels(grid: Grid, target: int, spellings: str) -> NDArray[np.str_]:
+    name, cells = grid.names[target], grid.cells[:, target]
+    counts = Counter(cells)
+    fractional = all(map(looks_numeric, counts)) and any("." in t or "," in t for t in counts)
+    if len(counts) > max(10, 0 if fractional else len(cells) // 2):
+        raise ValueError(
+            f"column {name!r} has {len(counts):,} different values in {len(cells):,} rows, so it "
+            "does not hold classes; choose another with --target"
+        )
+    labels = settle_spellings(cells, name, grid.lines, spellings)
+    counts = Counter(labels)
+    if len(counts) < 2:
+        raise ValueError(f"column {name!r} has only one class, {labels[0]!r}; two are needed")
+    for label in [label for label, count in counts.items() if count == 1][:5]:
+        line = grid.lines[np.argmax(labels == label)]
+        grid.notes.append(f"class {label!r} has one row (line {line}); check its spelling")
+    return labels.astype(str)
+
+
+def _groups(grid: Grid, name: str, spellings: str) -> NDArray[np.str_]:
+    cells = grid.cells[:, grid.find(name, "--groups")]
+    if (empty := cells == "").any():
+        raise ValueError(f"column {name!r} gives no group on line {listed(grid.lines[empty])}")
+    return settle_spellings(cells, name, grid.lines, spellings).astype(str)
+
+
+def _other_column(grid: Grid, place: int, role: str) -> Column:
+    if role == "ignore":
+        return Column(grid.names[place], "unused", "ignored")
+    remark = counted(len(set(grid.cells[:, place])), "group") if role == "groups" else ""
+    return Column(grid.names[place], role, remark)
+
+
+def _copies_of_target(frame: pd.DataFrame, y: NDArray[Any]) -> list[str]:
+    _, first, codes = np.unique(y, return_index=True, return_inverse=True)
+    values = frame.to_numpy()
+    fixed = np.flatnonzero((values == values[first[codes]]).all(axis=0))
+    if not fixed.size or len(first) == len(y):
+        return []
+    names = listed(map(repr, frame.columns[fixed]))
+    return [f"the class alone fixes {names}; use --ignore if that is a copy of the answer"]

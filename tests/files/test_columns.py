@@ -1,0 +1,165 @@
+"""What becomes of each kind of column, in training and in new rows."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
+
+from manyfit.files import Layout, csv_text, read_new_rows, read_table
+from support import shared_path
+
+N = 40
+RNG = np.random.default_rng(0)
+BASE = {"x": RNG.normal(size=N), "class": np.repeat(["a", "b"], N // 2)}
+SCATTERED = RNG.choice(5000, N, replace=False)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(columns, **options):
+        pd.DataFrame({**columns, **BASE, **columns}).to_csv(tmp_path / "t.csv", index=False)
+        return read_table(tmp_path / "t.csv", **options)
+
+    return read
+
+
+def repeat(*cells):
+    return np.resize(np.array(cells, dtype=object), N)
+
+
+@pytest.mark.parametrize(
+    "labels", [("NA", "None"), ("01", "1"), ("+", "-"), ("nan", "null"), ("A", "a"), ("?", "=1")]
+)
+def test_labels_stay_as_written(read, labels):
+    assert read({"class": repeat(*labels)}).y.tolist() == repeat(*labels).tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "role"),
+    [
+        ("n", np.arange(N) + 101, "identifier"),
+        ("shuffled", RNG.permutation(N), "identifier"),
+        ("PatientID", SCATTERED // 500, "identifier"),
+        ("Sample code number", SCATTERED, "identifier"),
+        ("tag", [f"{value:05}" for value in SCATTERED], "identifier"),
+        ("tag", [f"{value}_{value % 7}" for value in SCATTERED], "identifier"),
+        ("visit", repeat("2024-01-02", "2024-01-03"), "identifier"),
+        ("income", SCATTERED, "numeric"),
+        ("glycemic index", SCATTERED, "numeric"),
+        ("acid", SCATTERED, "numeric"),
+        ("ID", RNG.random(N), "numeric"),
+        ("depth", np.sort(RNG.random(N)), "numeric"),
+        ("age", np.sort(SCATTERED // 200), "numeric"),
+        ("block", repeat("B1", "B2", "B3"), "categorical"),
+        ("place", repeat("1st", "2nd", "3rd"), "categorical"),
+        ("ticked", repeat("x", ""), "categorical"),
+        ("same", repeat(3), "unused"),
+        ("blank", repeat(""), "unused"),
+    ],
+)
+def test_roles(read, name, values, role):
+    data = read({name: values}, target="class")
+    assert (data.audit.columns[0].name, data.audit.columns[0].role) == (name, role)
+    assert name in str(data.audit)
+    assert (data.X.shape[1] > 1) == (role in ("numeric", "categorical"))
+
+
+def test_options_override_roles(read):
+    assert "year" in read({"year": np.arange(N) + 1980}, numeric=["YEAR"]).X
+    assert read({"site": repeat(1, 2, 3)}, categorical=["site"]).X.shape[1] == 4
+    assert list(read({"g1": SCATTERED, "g2": SCATTERED}, ignore=["g*"]).X) == ["x"]
+    assert list(read({"g1": SCATTERED, "g2": SCATTERED}, ignore=["g1, g2"]).X) == ["x"]
+    data = read({"farm": repeat("n", "s")}, groups="farm")
+    assert (list(data.X), data.groups[:2].tolist()) == (["x"], ["n", "s"])
+    with pytest.raises(ValueError, match="did you mean 'farm'"):
+        read({"farm": SCATTERED}, ignore=["farms"])
+
+
+def test_rising_first_column_is_neither_used_nor_dropped_unasked(read):
+    rising = {"Proband": np.sort(SCATTERED)}
+    with pytest.raises(ValueError, match=r"--ignore .* --numeric"):
+        read(rising)
+    assert "Proband" in read(rising, numeric=["Proband"]).X
+
+
+@pytest.mark.parametrize("word", ["about 3", "inf", "#DIV/0!", "<0.1", "3 kg", "1_0", "1e999"])
+def test_stray_word_is_reported_with_its_line(read, word):
+    cells = BASE["x"].astype(object)
+    cells[5] = word
+    with pytest.raises(ValueError, match=f"column 'x' holds numbers, but line 7 has '{word}'"):
+        read({"x": cells})
+    assert np.flatnonzero(read({"x": cells}, layout=Layout(missing=[word])).X.x.isna()) == [5]
+
+
+def test_na_is_a_category_unless_the_file_writes_it_among_numbers(read):
+    region = repeat("EU", "NA", "AS", "None")
+    assert read({"region": region}).audit.columns[0].categories == ("AS", "EU", "NA", "None")
+    column = read({"region": region, "x": repeat(1.5, 2, "NA")}).audit.columns[0]
+    assert (column.categories, column.missing) == (("AS", "EU", "None"), 10)
+
+
+def test_two_spellings(read):
+    labels = repeat("yes", "no", "yes", "Yes")
+    with pytest.raises(ValueError, match="'Yes' on line 5"):
+        read({"class": labels})
+    assert read({"class": labels}, spellings="merge").audit.classes == {"no": 10, "yes": 30}
+    assert len(read({"class": labels}, spellings="keep").audit.classes) == 3
+
+
+def test_rows_without_a_class_are_counted(read):
+    data = read({"class": repeat("a", "b", "a", "")})
+    assert len(data.X) == 30
+    assert "left out 10 rows with no class: line 5, 9" in str(data.audit)
+
+
+def test_measurement_is_refused_as_target(read):
+    with pytest.raises(ValueError, match="does not hold classes"):
+        read({}, target="x")
+
+
+def test_copy_of_the_class_is_pointed_out(read):
+    assert "alone fixes 'code'" in str(read({"code": np.repeat([0, 1], N // 2)}).audit)
+
+
+def test_imputer_only_where_cells_are_missing(read):
+    model = DummyClassifier()
+    assert read({}).prepare(model) is model
+    assert read({"z": repeat(1, 2, "")}).prepare(model)[-1] is model
+
+
+def test_credit_loses_no_row():
+    data = read_table(shared_path("data/credit.csv"))
+    assert data.X.shape == (690, 42)
+    assert sum(column.missing for column in data.audit.columns) == 67
+
+
+def test_new_rows_are_matched_by_name(read, tmp_path):
+    data = read({"city": repeat("Oslo", "Rome", "Oslo", "Lima"), "x": repeat(1.0, 3.0)})
+    encoder = clone(data.encoder).fit(data.frame)
+    (tmp_path / "new.csv").write_text("X;ref;City\n0,5;007;rome\n;008;Kyiv\n2;009;\n")
+    new = read_new_rows(tmp_path / "new.csv", encoder)
+    shares = [0.25, 0.5, 0.25]
+    assert_allclose(encoder.transform(new.frame), [[0, 0, 1, 0.5], [*shares, 2], [*shares, 2]])
+    assert new.others.ref.tolist() == ["007", "008", "009"]
+    assert "'Kyiv', which the model never saw" in new.notes[0]
+    (tmp_path / "new.csv").write_text("ref,city\n1,Oslo\n")
+    with pytest.raises(ValueError, match="needs the column 'x'"):
+        read_new_rows(tmp_path / "new.csv", encoder)
+
+
+def test_formulas_stay_text_in_csv_output():
+    texts = ["=1+1", "@SUM(A1)", "-2+3", "\t=1", "+", "-1", "a\x1b[2J"]
+    written = csv_text(pd.DataFrame({"=name": texts, "value": -1.5}))
+    back = pd.read_csv(io.StringIO(written))
+    assert back["'=name"].tolist() == [
+        *(f"'{t}" for t in texts[:3]),
+        "\\t=1",
+        "+",
+        "-1",
+        "a\\x1b[2J",
+    ]
+    assert_array_equal(back.value, -1.5)

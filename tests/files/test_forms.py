@@ -1,0 +1,172 @@
+"""Each way of saving a table gives the clean file's numbers, or a message that names the cause."""
+
+import gzip
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from openpyxl import Workbook
+
+from manyfit.files import Layout, read_table, records
+
+HEADER = ["width", "mass", "kind"]
+X = np.array([[1.5, 1200.25], [-2.25, 30.0], [0.5, 4.5], [3.0, 1500.0], [2.5, 7.75], [1.0, 9.0]])
+Y = ["a", "b", "a", "b", "a", "b"]
+ROWS = [[*row, label] for row, label in zip(X.tolist(), Y, strict=True)]
+CLEAN = "".join(",".join(map(str, row)) + "\n" for row in [HEADER, *ROWS])
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def each_line(change, text=CLEAN):
+    return "".join(change(place, line) + "\n" for place, line in enumerate(text.splitlines()))
+
+
+def read(tmp_path, content, name="table.csv", **options):
+    path = tmp_path / name
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_table(path, "KIND", layout=Layout(**options))
+
+
+def assert_clean(data):
+    assert list(data.X.columns) == HEADER[:2]
+    assert_array_equal(data.X, X)
+    assert data.y.tolist() == Y
+
+
+FORMS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces": CLEAN.replace(",", "   "),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": EUROPEAN,
+    "decimal commas and groups": EUROPEAN.replace("1200", "1.200").replace("1500,0", "1.500"),
+    "quoted decimal commas": re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN),
+    "quoted groups": CLEAN.replace("1200.25", '"1,200.25"').replace("1500.0", '"1,500"'),
+    "spaced groups": CLEAN.replace("1200", "1\u202f200"),
+    "minus sign": CLEAN.replace("-", "\u2212"),
+    "accountant's minus": CLEAN.replace("-2.25", "(2.25)"),
+    "currency": each_line(lambda place, line: "$" * bool(place) + line),
+    "mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "title": "Trial 7, second year\n\n" + CLEAN,
+    "padded title": "Trial 7,,\nExported,2024,\n,,\n" + CLEAN,
+    "separator hint": "sep=;\n" + EUROPEAN,
+    "empty rows": CLEAN.replace("b\n", "b\n\n,,\n  \n"),
+    "stray spaces": CLEAN.replace(",", " , ").replace("\n", " \n"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators in the body": each_line(lambda place, line: line + "," * bool(place)),
+    "footer": CLEAN + "Source: the lab\n",
+    "repeated header": CLEAN.replace("0.5,", "width,mass,kind\n0.5,"),
+    "pandas index": each_line(lambda place, line: f"{place - 1 if place else ''},{line}"),
+    "R row names": each_line(lambda place, line: f'"{place}",' * bool(place) + line),
+    "text identifiers": each_line(lambda place, line: f"{f'S{place}' if place else 'tag'},{line}"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_give_the_clean_table(tmp_path, form):
+    assert_clean(read(tmp_path, FORMS[form]))
+
+
+def test_gzip(tmp_path):
+    packed = gzip.compress(CLEAN.encode())
+    assert_clean(read(tmp_path, packed, "table.CSV.GZ"))
+    with pytest.raises(ValueError, match="cannot be unpacked"):
+        read(tmp_path, packed[:-20], "table.csv.gz")
+
+
+SETTLED = {
+    "utf-16": (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
+    "cp1252": (("Größe\n" + CLEAN).encode("cp1252"), "line 1 is not", {"encoding": "cp1252"}),
+    "units": (CLEAN.replace("kind\n", "kind\ncm,kg,text\n"), "--skip 2", {"skip": [2]}),
+    "two headers": ("Size,Size,Answer\n" + CLEAN, "--header 2", {"header": 2}),
+    "total": (CLEAN + "Total,2751.5,\n", "--skip 8", {"skip": [8]}),
+    "long row": (CLEAN + "1,5,2,a\n", "line 8 has 4 cells", {"skip": [8]}),
+    "short row": (CLEAN + "1,a\n", "line 8 has 2 cells", {"skip": [8]}),
+    "open quote": (CLEAN.replace("0.5,", '1,2,"a\n0.5,'), "line 4 opens a quote", {"skip": [4]}),
+}
+
+
+@pytest.mark.parametrize("form", SETTLED)
+def test_doubt_names_the_option_that_settles_it(tmp_path, form):
+    content, message, options = SETTLED[form]
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, content)
+    assert_clean(read(tmp_path, content, **options))
+
+
+def test_thousands_or_decimals_is_not_guessed(tmp_path):
+    text = "mass;kind\n1.234;a\n999;b\n2.500;a\n"
+    with pytest.raises(ValueError, match=r"'1\.234' on line 2 .* --decimal"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, decimal=",").X.mass.tolist() == [1234, 999, 2500]
+    assert read(tmp_path, text, decimal=".").X.mass.tolist() == [1.234, 999, 2.5]
+
+
+def test_percentages_and_units(tmp_path):
+    data = read(tmp_path, "share,size,kind\n12%,1.5 cm,a\n7.5%,2 cm,b\n")
+    assert_allclose(data.X, [[0.12, 1.5], [0.075, 2]])
+
+
+def test_no_header(tmp_path):
+    path = tmp_path / "bare.data"
+    path.write_text(CLEAN.split("\n", 1)[1])
+    with pytest.raises(ValueError, match="--header 0"):
+        read_table(path)
+    assert_array_equal(read_table(path, layout=Layout(header=0)).X, X)
+
+
+def test_numbers_as_column_names(tmp_path):
+    data = read(tmp_path, CLEAN.replace("width,mass", "400,402.5"))
+    assert list(data.X.columns) == ["400", "402.5"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("", "empty"), ("a,b,kind\n", "no rows"), ("x,kind\n1,a\n2,a\n", "only one class")],
+)
+def test_nothing_to_learn_from(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize(("limit", "unit"), [("MAX_BYTES", "bytes"), ("MAX_CELLS", "cells")])
+def test_size_limit_counts_the_unpacked_table(tmp_path, monkeypatch, limit, unit):
+    monkeypatch.setattr(records, limit, 2000)
+    with pytest.raises(ValueError, match=f"limit of 2,000 {unit}"):
+        read(tmp_path, gzip.compress((CLEAN * 200).encode()), "table.csv.gz")
+
+
+def workbook(tmp_path, **sheets):
+    book = Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(tmp_path / "book.xlsx")
+    return tmp_path / "book.xlsx"
+
+
+def test_workbook_with_a_title_a_margin_and_a_sheet_of_notes(tmp_path):
+    table = [["Trial 7"], [], *([None, None, *row] for row in [HEADER, *ROWS])]
+    assert_clean(read_table(workbook(tmp_path, notes=[["Read me"]], data=table)))
+
+
+def test_workbook_with_two_tables(tmp_path):
+    path = workbook(tmp_path, old=[HEADER, *ROWS[:4]], new=[HEADER, *ROWS])
+    with pytest.raises(ValueError, match="--sheet"):
+        read_table(path)
+    assert_clean(read_table(path, layout=Layout(sheet="NEW")))
+
+
+def test_uncalculated_formula_is_not_taken_for_a_missing_cell(tmp_path):
+    with pytest.raises(ValueError, match="cell B8 holds a formula"):
+        read_table(workbook(tmp_path, data=[HEADER, *ROWS, [1, "=B2*2", "a"]]))
+
+
+def test_text_named_as_a_workbook(tmp_path):
+    with pytest.raises(ValueError, match=r"not an \.xlsx workbook"):
+        read(tmp_path, CLEAN, "table.xlsx")
