@@ -3,6 +3,8 @@ project(manyfit VERSION 0.1.0 LANGUAGES NONE)
 
 option(MANYFIT_REQUIRE_C "Fail, rather than leave the library out, without GCC or Clang" ON)
 option(MANYFIT_WERROR "Treat warnings as errors" OFF)
+option(MANYFIT_TESTS "Build the C tests, for ctest" OFF)
+set(MANYFIT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(CheckLanguage)
 check_language(C)
@@ -25,6 +27,10 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -ffp-contract=fast -fno-math-errno
                     $<$<BOOL:${MANYFIT_WERROR}>:-Werror>)
+if(MANYFIT_SANITIZE)
+  add_compile_options(-fsanitize=${MANYFIT_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${MANYFIT_SANITIZE})
+endif()
 include_directories(. include)
 
 # A file's place and name decide how often it is compiled:
@@ -47,6 +53,8 @@ endif()
 add_library(manyfit SHARED ${once})
 target_compile_definitions(manyfit PRIVATE MF_VERSION="${PROJECT_VERSION}")
 target_link_libraries(manyfit PRIVATE m)
+add_library(manyfit::manyfit ALIAS manyfit)
+target_include_directories(manyfit INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 foreach(isa IN LISTS isas)
   foreach(bits 64 32)
     set(variant ${isa}_f${bits})
@@ -57,12 +65,28 @@ foreach(isa IN LISTS isas)
   endforeach()
 endforeach()
 
+if(MANYFIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
 file(GLOB headers CONFIGURE_DEPENDS include/*.h)
 if(SKBUILD)
+  # A wheel cannot hold symbolic links, so its copy has no version in its name.
   install(TARGETS manyfit LIBRARY DESTINATION manyfit_kernels/lib)
   install(FILES ${headers} DESTINATION manyfit_kernels/lib)
-else()
-  include(GNUInstallDirs)
-  install(TARGETS manyfit)
-  install(FILES ${headers} TYPE INCLUDE)
+  return()
 endif()
+
+include(GNUInstallDirs)
+# Before 1.0, a minor version may change the interface.
+set_target_properties(manyfit PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+install(TARGETS manyfit EXPORT manyfit-config INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(EXPORT manyfit-config NAMESPACE manyfit:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/manyfit)
+install(FILES ${headers} TYPE INCLUDE)
+
+# Paths relative to the file itself stay right under `cmake --install --prefix`.
+file(RELATIVE_PATH headers_from_library ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(manyfit.pc.in manyfit.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/manyfit.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
