@@ -7,7 +7,8 @@
 
 #include "core/call.h"
 
-#if defined(__AVX512F__)
+#if defined(MF_VEC_BYTES) /* a file may ask for narrower vectors */
+#elif defined(__AVX512F__)
 #define MF_VEC_BYTES 64
 #elif defined(__AVX2__)
 #define MF_VEC_BYTES 32

@@ -1,4 +1,4 @@
-/* Left-looking: a product brings a panel of rows up to date, then the panel is solved in registers. */
+/* Left-looking: a product updates a panel of rows, then the panel is solved in registers. */
 #include "dense/dense.h"
 
 enum {
@@ -45,7 +45,8 @@ static int factor_corner(int rows, const real *a, int64_t lda, real least_pivot,
         block->reciprocal[i] = real_sqrt(inverse);
         UNROLLED for (int j = i + 1; j < PANEL; j++) {
             block->u[i][j] = rest[i][j] * block->reciprocal[i];
-            UNROLLED for (int l = j; l < PANEL; l++) rest[j][l] -= rest[i][j] * rest[i][l] * inverse;
+            UNROLLED for (int l = j; l < PANEL; l++)
+                rest[j][l] -= rest[i][j] * rest[i][l] * inverse;
         }
     }
     return rank;

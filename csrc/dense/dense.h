@@ -1,6 +1,7 @@
 /* Dense linear algebra on one problem: a matrix product and a Cholesky factorisation over one
  * register tile. Matrices are row-major. Rows are read and written in whole vectors, so every
- * row that is not broadcast needs room for padded(columns) values; padding never affects the rest. */
+ * row that is not broadcast needs room for padded(columns) values; padding never affects the rest.
+ */
 #ifndef MF_DENSE_H
 #define MF_DENSE_H
 

@@ -104,6 +104,74 @@ mf_error mf_shuffled_ranks(mf_context *context, uint32_t seed, uint32_t purpose,
                            const uint32_t *replicates, int64_t rows, const int32_t *strata,
                            int32_t *ranks);
 
+/* ---- Moments and Gaussian discriminants ----
+ * With p columns and K classes, `matrices` is K for a matrix a class (QDA), or 1 for a single
+ * matrix pooled over the classes (LDA). A table without labels is one class. */
+
+typedef struct {
+    int64_t batch, columns;
+    int32_t classes, matrices;
+    double *count;   /* [batch][K]              the weight in each class */
+    double *mean;    /* [batch][K][p]           zero for an absent class */
+    double *scatter; /* [batch][matrices][p][p] weighted sums of centred products */
+    int32_t *status; /* [batch]                 MF_CLASS_ABSENT, MF_NONFINITE, MF_NO_ROWS */
+} mf_moments;
+
+/* Fill the arrays of `moments`, whose sizes must be those of the table. */
+mf_error mf_weighted_moments(mf_context *context, const mf_table *table, const mf_moments *moments);
+
+/* How scatter becomes covariance. Columns that are constant, or that depend on earlier ones in all
+ * classes together, are dropped. If a covariance is singular even so, every one of that replicate
+ * is pulled toward the pooled covariance, and that toward the total variances, by p rows' worth. */
+typedef struct {
+    double ddof;           /* each class's divisor is its weight less this: 1 is unbiased */
+    int32_t regularise;    /* zero: a singular covariance fails with MF_SINGULAR instead */
+    int32_t standardize;   /* non-zero: shrink toward a multiple of the total variances, not of I */
+    const double *pooling; /* [batch] or null: Friedman's blend, from 0 (QDA) to 1 (LDA) */
+    const double *shrinkage; /* [batch][matrices] or null: from 0 (none) to 1 */
+    /* [batch] or null: the columns are orthonormal coordinates, not to be rescaled, in a space of
+     * this many standardised dimensions */
+    const double *dimensions;
+} mf_covariance_rule;
+
+typedef struct {
+    int64_t batch, columns;
+    int32_t classes, matrices;
+    double *count; /* [batch][K] */
+    double *mean;  /* [batch][K][p]           the overall mean for an absent class */
+    double
+        *whitener;   /* [batch][matrices][p][p] lower triangular W; W'W is the inverse covariance */
+    double *log_det; /* [batch][matrices]       of the covariance of the columns used */
+    double *floor;   /* [batch][matrices]       the multiple of I that the rule added */
+    uint8_t *used;   /* [batch][p]              1 for the columns used */
+    int32_t *status; /* [batch]                 that of the moments, MF_REGULARISED, MF_SINGULAR */
+} mf_gaussians;
+
+/* Fill the arrays of `gaussians`, whose sizes must be those of the moments. */
+mf_error mf_fit_gaussians(mf_context *context, const mf_moments *moments,
+                          const mf_covariance_rule *rule, const mf_gaussians *gaussians);
+
+/* Each class's log density at each row, up to a constant for the row; -infinity for an absent
+ * class. Of `rows`, only the sizes and x are read.
+ *   scores  out  [batch][rows][K] */
+mf_error mf_discriminant_scores(mf_context *context, const mf_gaussians *gaussians,
+                                const mf_table *rows, double *scores);
+
+/* The same for squared Mahalanobis distances from the class means. */
+mf_error mf_squared_distances(mf_context *context, const mf_gaussians *gaussians,
+                              const mf_table *rows, double *distances);
+
+/* Moments, rule and scores in one pass that keeps each replicate in cache: the way to resample.
+ *   priors         in   [K], or null for each replicate's class shares
+ *   held_out_only  in   non-zero if only rows of weight 0 are wanted; others may get class -1
+ *   predicted      out  [batch][rows]     the most probable class, or -1 if the fit failed
+ *   scores         out  [batch][rows][K]  as from mf_discriminant_scores; may be null
+ *   status         out  [batch] */
+mf_error mf_refit_discriminants(mf_context *context, const mf_table *table, int32_t matrices,
+                                const mf_covariance_rule *rule, const double *priors,
+                                int32_t held_out_only, int16_t *predicted, double *scores,
+                                int32_t *status);
+
 /* END DECLARATIONS */
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -1,0 +1,52 @@
+/* From whiteners to the coefficients of the scores. one_lane.c builds it again at a width of one.
+ */
+#include "core/elementary.h"
+#include "gaussian/stages.h"
+
+#ifndef prepare_scores
+#define prepare_scores prepare_scores_in_lanes
+#endif
+
+static void times_lower(int64_t p, const vec *w, const vec *x, vec *restrict out) {
+    for (int64_t i = 0; i < p; i++) {
+        vec sum = {0};
+        for (int64_t j = 0; j <= i; j++) sum += w[i * p + j] * x[j];
+        out[i] = sum;
+    }
+}
+
+/* The log ratio of class k's density to class 0's, in which the quadratic terms cancel. */
+static vec linear_score(const tile *t, int64_t k, const score_work *work) {
+    const int64_t p = t->columns;
+    const vec *w = (const vec *)t->whitener, *base = (const vec *)t->mean, *mean = base + k * p;
+    vec *restrict spare = (vec *)work->spare, *whitened = (vec *)work->shift, constant = {0};
+    for (int64_t j = 0; j < p; j++) spare[j] = mean[j] - base[j];
+    times_lower(p, w, spare, whitened);
+    for (int64_t i = 0; i < p; i++) {
+        spare[i] = splat(0);
+        for (int64_t j = 0; j <= i; j++) spare[j] += w[i * p + j] * whitened[i];
+    }
+    for (int64_t j = 0; j < p; j++) {
+        ((vec *)work->slope)[j * t->classes + k] = spare[j];
+        constant -= spare[j] * (mean[j] + base[j]) / 2;
+    }
+    return constant;
+}
+
+void prepare_scores(const tile *t, const score_request *request, const score_work *work) {
+    const int64_t p = t->columns;
+    for (int64_t k = 0; k < t->classes; k++) {
+        const int64_t matrix = smaller(k, t->matrices - 1);
+        const vec count = ((const vec *)t->count)[k];
+        vec constant = ((const vec *)t->log_det)[matrix] / -2;
+        if (t->matrices > 1 || request->distances)
+            times_lower(p, (const vec *)t->whitener + matrix * p * p, (const vec *)t->mean + k * p,
+                        (vec *)work->shift + k * p);
+        else constant = k > 0 ? linear_score(t, k, work) : splat(0);
+        constant = choose(count > 0, constant, splat(-INFINITY));
+        for (int lane = 0; lane < LANES; lane++)
+            if (t->status[lane] & MF_FAILED) constant[lane] = NAN;
+        ((vec *)work->constant)[k] = constant;
+        ((vec *)work->log_prior)[k] = vec_log(request->priors ? splat(request->priors[k]) : count);
+    }
+}

@@ -1,0 +1,239 @@
+/* Runs the stages over a batch, tile by tile. */
+#include "dense/dense.h"
+#include "gaussian/stages.h"
+
+enum {
+    LANE_COLUMNS =
+        40, /* past this, a tile of lanes leaves the cache and one replicate fills vectors */
+    TILES = GROUP / LANES,
+};
+
+static int64_t width_for(int64_t batch, int64_t columns) {
+    return columns <= LANE_COLUMNS && 2 * batch > LANES ? LANES : 1;
+}
+
+static bool shared_rows(const mf_table *table) { return !table->x_batched && !table->y_batched; }
+
+static void take_moments(arena *scratch, tile *t) {
+    const int64_t p = t->columns;
+    t->count = TAKE(scratch, double, t->classes, t->width);
+    t->mean = TAKE(scratch, double, t->classes *p, t->width);
+    t->scatter = TAKE(scratch, double, t->matrices * p * p, t->width);
+    t->status = TAKE(scratch, int32_t, 1, t->width);
+}
+
+static rule_work take_rule(arena *scratch, tile *t) {
+    const int64_t p = t->columns;
+    t->whitener = TAKE(scratch, double, t->matrices * p * p, t->width);
+    t->log_det = TAKE(scratch, double, t->matrices, t->width);
+    t->floor = TAKE(scratch, double, t->matrices, t->width);
+    t->used = TAKE(scratch, double, p, t->width);
+    rule_work work;
+    work.pooled = TAKE(scratch, double, t->matrices > 1 ? p * p : 0, t->width);
+    work.total = TAKE(scratch, double, p *p, t->width);
+    work.vectors = TAKE(scratch, double, RULE_VECTORS *p, t->width);
+    work.dense = TAKE(scratch, double, t->width == 1 ? 2 * p : 0, leading_dimension(p));
+    return work;
+}
+
+/* Products read whole bands of a whitener, so its upper triangle must be zero. */
+static void clear_whiteners(const tile *t) {
+    const int64_t values = t->matrices * t->columns * t->columns * t->width;
+    memset(t->whitener, 0, (size_t)values * sizeof(double));
+}
+
+void whiten_one(int64_t p, double *matrix, double *dense) {
+    const int64_t ld = leading_dimension(p);
+    double *inverse = dense + p * ld;
+    for (int64_t i = 0; i < p; i++) {
+        memset(dense + i * ld, 0, (size_t)ld * sizeof(double));
+        for (int64_t j = 0; j <= i; j++) dense[j * ld + i] = matrix[i * p + j];
+    }
+    cholesky(p, p, dense, ld, LEAST_PIVOT);
+    invert_upper_transposed(p, dense, ld, inverse, ld);
+    for (int64_t i = 0; i < p; i++)
+        memcpy(matrix + i * p, inverse + i * ld, (size_t)(i + 1) * sizeof(double));
+}
+
+static void run_rule(const mf_covariance_rule *rule, const rule_work *work, tile *t) {
+    (t->width == 1 ? apply_rule_to_one : apply_rule_in_lanes)(rule, work, t);
+}
+
+/* Copy between a tile's array and the caller's, which has `count` values a replicate. */
+static void load(const tile *t, double *lanes, const double *source, int64_t count) {
+    for (int64_t lane = 0; lane < t->width; lane++) {
+        const double *values = source + replicate_in(t, lane) * count;
+        for (int64_t i = 0; i < count; i++) lanes[i * t->width + lane] = values[i];
+    }
+}
+
+static void store(const tile *t, const double *lanes, double *target, int64_t count) {
+    for (int64_t lane = 0; lane < t->size; lane++)
+        for (int64_t i = 0; i < count; i++)
+            target[(t->first + lane) * count + i] = lanes[i * t->width + lane];
+}
+
+static void store_status(const tile *t, int32_t *status) {
+    memcpy(status + t->first, t->status, (size_t)t->size * sizeof *status);
+}
+
+/* Tiles that take their moments together, and share the arrays of the later stages. */
+typedef struct {
+    tile tiles[TILES];
+    int64_t capacity, count;
+    bool by_products;
+    moment_work work;
+} group;
+
+static void take_group(arena *scratch, const mf_table *table, const tile *model, group *g) {
+    g->by_products = model->width > 1 && shared_rows(table);
+    g->capacity = g->by_products ? TILES : 1;
+    for (int64_t i = 0; i < g->capacity; i++) {
+        g->tiles[i] = *model;
+        take_moments(scratch, g->tiles + i);
+    }
+    g->work = take_moment_work(scratch, table, g->by_products);
+}
+
+/* Fills the group with the moments of the replicates from `first` on, and returns the next. */
+static int64_t fill_group(const mf_context *context, const mf_table *table, int64_t first,
+                          group *g) {
+    for (g->count = 0; g->count < g->capacity && first < table->batch; g->count++) {
+        tile *t = g->tiles + g->count;
+        t->first = first;
+        t->size = smaller(table->batch - first, t->width);
+        first += t->size;
+    }
+    if (g->by_products) moments_of_group(context, table, &g->work, g->tiles, g->count);
+    for (int64_t lane = 0; !g->by_products && lane < g->tiles->width; lane++)
+        moments_of_one(context, table, &g->work, g->tiles, lane);
+    return first;
+}
+
+mf_error MF_SYMBOL(weighted_moments)(mf_context *context, const mf_table *table,
+                                     const mf_moments *out) {
+    const int64_t p = table->columns, width = shared_rows(table) ? width_for(table->batch, p) : 1;
+    const tile model = {
+        .width = width, .columns = p, .classes = out->classes, .matrices = out->matrices};
+    arena scratch = arena_open(context);
+    group g;
+    take_group(&scratch, table, &model, &g);
+    MF_TRY(arena_close(&scratch));
+
+    for (int64_t next = 0; next < table->batch;) {
+        next = fill_group(context, table, next, &g);
+        if (cancelled(context)) return MF_CANCELLED;
+        for (const tile *t = g.tiles; t < g.tiles + g.count; t++) {
+            store(t, t->count, out->count, t->classes);
+            store(t, t->mean, out->mean, t->classes * p);
+            store_status(t, out->status);
+            for (int64_t lane = 0; lane < t->size; lane++)
+                for (int64_t k = 0; k < t->matrices; k++) {
+                    const double *lower = t->scatter + k * p * p * width + lane;
+                    double *full = out->scatter + ((t->first + lane) * t->matrices + k) * p * p;
+                    for (int64_t i = 0; i < p; i++)
+                        for (int64_t j = 0; j <= i; j++)
+                            full[i * p + j] = full[j * p + i] = lower[(i * p + j) * width];
+                }
+        }
+    }
+    return MF_OK;
+}
+
+mf_error MF_SYMBOL(fit_gaussians)(mf_context *context, const mf_moments *moments,
+                                  const mf_covariance_rule *rule, const mf_gaussians *out) {
+    const int64_t p = moments->columns;
+    tile t = {.width = width_for(moments->batch, p),
+              .columns = p,
+              .classes = moments->classes,
+              .matrices = moments->matrices};
+    arena scratch = arena_open(context);
+    take_moments(&scratch, &t);
+    const rule_work work = take_rule(&scratch, &t);
+    MF_TRY(arena_close(&scratch));
+
+    clear_whiteners(&t);
+    for (; t.first < moments->batch; t.first += t.size) {
+        if (cancelled(context)) return MF_CANCELLED;
+        t.size = smaller(moments->batch - t.first, t.width);
+        load(&t, t.count, moments->count, t.classes);
+        load(&t, t.mean, moments->mean, t.classes * p);
+        load(&t, t.scatter, moments->scatter, t.matrices * p * p);
+        for (int64_t lane = 0; lane < t.width; lane++)
+            t.status[lane] = moments->status[replicate_in(&t, lane)];
+        run_rule(rule, &work, &t);
+        store(&t, t.count, out->count, t.classes);
+        store(&t, t.mean, out->mean, t.classes * p);
+        store(&t, t.whitener, out->whitener, t.matrices * p * p);
+        store(&t, t.log_det, out->log_det, t.matrices);
+        store(&t, t.floor, out->floor, t.matrices);
+        store_status(&t, out->status);
+        for (int64_t lane = 0; lane < t.size; lane++)
+            for (int64_t j = 0; j < p; j++)
+                out->used[(t.first + lane) * p + j] = t.used[j * t.width + lane] > 0;
+    }
+    return MF_OK;
+}
+
+mf_error MF_SYMBOL(score_gaussians)(mf_context *context, const mf_gaussians *fits,
+                                    const mf_table *rows, const score_request *request) {
+    const int64_t p = fits->columns;
+    tile t = {
+        .width = 1, .columns = p, .classes = fits->classes, .matrices = fits->matrices, .size = 1};
+    arena scratch = arena_open(context);
+    const score_work work = take_score_work(&scratch, &t);
+    MF_TRY(arena_close(&scratch));
+
+    for (; t.first < fits->batch; t.first++) {
+        t.count = fits->count + t.first * t.classes;
+        t.mean = fits->mean + t.first * t.classes * p;
+        t.whitener = fits->whitener + t.first * t.matrices * p * p;
+        t.log_det = fits->log_det + t.first * t.matrices;
+        t.status = fits->status + t.first;
+        prepare_scores_of_one(&t, request, &work);
+        score_one(context, rows, &t, 0, request, &work);
+        if (cancelled(context)) return MF_CANCELLED;
+    }
+    return MF_OK;
+}
+
+/* Lanes must score every row. That is the cheaper way unless few rows are wanted, as in a fold. */
+static bool scores_in_lanes(const mf_table *table, const tile *t, const score_request *request) {
+    if (t->width == 1 || table->x_batched) return false;
+    if (!request->held_out_only || t->matrices == 1) return true;
+    int64_t wanted = 0;
+    for (int64_t i = 0; i < table->rows; i++) wanted += table_weight(table, 0, i) == 0;
+    return 4 * wanted > table->rows;
+}
+
+mf_error MF_SYMBOL(refit_discriminants)(mf_context *context, const mf_table *table,
+                                        int32_t matrices, const mf_covariance_rule *rule,
+                                        const score_request *request, int32_t *status) {
+    tile model = {.width = width_for(table->batch, table->columns),
+                  .columns = table->columns,
+                  .classes = table->classes,
+                  .matrices = matrices};
+    arena scratch = arena_open(context);
+    const rule_work for_rule = take_rule(&scratch, &model);
+    const score_work for_scores = take_score_work(&scratch, &model);
+    group g;
+    take_group(&scratch, table, &model, &g);
+    MF_TRY(arena_close(&scratch));
+
+    clear_whiteners(&model);
+    const bool in_lanes = scores_in_lanes(table, &model, request);
+    for (int64_t next = 0; next < table->batch;) {
+        next = fill_group(context, table, next, &g);
+        for (tile *t = g.tiles; t < g.tiles + g.count && !cancelled(context); t++) {
+            run_rule(rule, &for_rule, t);
+            store_status(t, status);
+            (t->width == 1 ? prepare_scores_of_one : prepare_scores_in_lanes)(t, request,
+                                                                              &for_scores);
+            if (in_lanes) score_lanes(table, t, request, &for_scores);
+            for (int64_t lane = 0; !in_lanes && lane < t->size; lane++)
+                score_one(context, table, t, lane, request, &for_scores);
+        }
+        if (cancelled(context)) return MF_CANCELLED;
+    }
+    return MF_OK;
+}

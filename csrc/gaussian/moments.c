@@ -1,0 +1,216 @@
+#include "dense/dense.h"
+#include "gaussian/stages.h"
+
+enum {
+    BLOCK_ROWS = 128,
+    PRODUCT_ROWS = 48,        /* a block of products and weights that stays in cache */
+    KEPT_PRODUCTS = 64 << 10, /* up to this many, the whole table's are formed once a call */
+    CENTRE_SAMPLE = 9,
+};
+
+/* A scatter this far below its raw moment has lost digits, and is redone in two passes. */
+static const double LEAST_SHARE = 1. / 256;
+
+/* The distinct products of [1, x]: 1, then x, then the lower triangle of x x' by rows. */
+static int64_t product_count(int64_t p) { return (p + 1) * (p + 2) / 2; }
+
+moment_work take_moment_work(arena *scratch, const mf_table *table, bool in_groups) {
+    const int64_t n = table->rows, p = table->columns, ld = leading_dimension(p);
+    moment_work work = {0};
+    work.order = TAKE(scratch, int32_t, 1, n);
+    work.class_start = TAKE(scratch, int32_t, 1, table->classes + 3);
+    work.mean = TAKE(scratch, double, 1, p);
+    work.block = TAKE(scratch, double, BLOCK_ROWS, ld);
+    work.sums = TAKE(scratch, double, p, ld);
+    if (!in_groups) return work;
+    const int64_t terms = product_count(p);
+    work.products_kept = n * terms <= KEPT_PRODUCTS;
+    work.product_rows = work.products_kept ? larger(n, 1) : PRODUCT_ROWS;
+    work.centre = TAKE(scratch, double, larger(table->classes, 1), p);
+    work.products = TAKE(scratch, double, 1, work.product_rows *terms + LANES);
+    work.weights = TAKE(scratch, double, work.product_rows, GROUP);
+    work.raw = TAKE(scratch, double, terms, GROUP);
+    return work;
+}
+
+static void sort_by_class(const mf_table *table, int64_t b, moment_work *work) {
+    if (work->sorted && !table->y_batched) return;
+    const int32_t *y = table->classes ? table_y(table, b) : NULL;
+    int32_t *next = work->class_start + 1;
+    memset(work->class_start, 0, (size_t)(table->classes + 3) * sizeof *next);
+    for (int64_t i = 0; i < table->rows; i++) next[(y ? y[i] : 0) + 1]++;
+    for (int64_t k = 0; k < table->classes; k++) next[k + 1] += next[k];
+    for (int64_t i = 0; i < table->rows; i++) work->order[next[y ? y[i] : 0]++] = (int32_t)i;
+    work->sorted = true;
+}
+
+/* Sums differences from the class's first row, so that a constant column's mean is exact. */
+static double class_mean(const mf_table *table, int64_t b, const moment_work *work, int64_t k,
+                         int32_t *status) {
+    const int64_t p = table->columns;
+    const double *x = table_x(table, b), *origin = NULL;
+    double *restrict mean = work->mean, count = 0;
+    memset(mean, 0, (size_t)p * sizeof *mean);
+    for (int64_t at = work->class_start[k]; at < work->class_start[k + 1]; at++) {
+        const double weight = table_weight(table, b, work->order[at]);
+        if (weight == 0) continue;
+        if (!(weight > 0 && weight < INFINITY)) *status |= MF_NONFINITE;
+        const double *row = x + work->order[at] * p;
+        if (!origin) origin = row;
+        count += weight;
+        for (int64_t j = 0; j < p; j++) mean[j] += weight * (row[j] - origin[j]);
+    }
+    for (int64_t j = 0; origin && j < p; j++) mean[j] = origin[j] + mean[j] / count;
+    return count;
+}
+
+static void add_class_scatter(const mf_context *context, const mf_table *table, int64_t b,
+                              const moment_work *work, int64_t k) {
+    const int64_t p = table->columns, ld = leading_dimension(p), end = work->class_start[k + 1];
+    const double *x = table_x(table, b), *mean = work->mean;
+    for (int64_t at = work->class_start[k]; at < end && !cancelled(context);) {
+        int64_t rows = 0;
+        for (; at < end && rows < BLOCK_ROWS; at++) {
+            const double weight = table_weight(table, b, work->order[at]);
+            if (weight == 0) continue;
+            const double root = sqrt(weight), *row = x + work->order[at] * p;
+            double *restrict centred = work->block + rows++ * ld;
+            if (p) *(vec *)(centred + padded(p) - LANES) = splat(0);
+            for (int64_t j = 0; j < p; j++) centred[j] = root * (row[j] - mean[j]);
+        }
+        product_upper(ADD, p, p, rows, transposed(work->block, ld), work->block, ld, work->sums,
+                      ld);
+    }
+}
+
+static int32_t presence(const tile *t, int64_t lane) {
+    int64_t present = 0;
+    for (int64_t k = 0; k < t->classes; k++) present += t->count[k * t->width + lane] != 0;
+    return (present < t->classes ? MF_CLASS_ABSENT : 0) | (present == 0 ? MF_NO_ROWS : 0);
+}
+
+void moments_of_one(const mf_context *context, const mf_table *table, moment_work *work, tile *t,
+                    int64_t lane) {
+    const int64_t p = t->columns, ld = leading_dimension(p), b = replicate_in(t, lane);
+    int32_t status = 0;
+    sort_by_class(table, b, work);
+    for (int64_t k = 0; k < t->classes; k++) {
+        t->count[k * t->width + lane] = class_mean(table, b, work, k, &status);
+        for (int64_t j = 0; j < p; j++) t->mean[(k * p + j) * t->width + lane] = work->mean[j];
+        if (k < t->matrices) memset(work->sums, 0, (size_t)(p * ld) * sizeof(double));
+        add_class_scatter(context, table, b, work, k);
+        if (t->matrices == 1 && k < t->classes - 1) continue;
+        double *scatter = t->scatter + smaller(k, t->matrices - 1) * p * p * t->width + lane;
+        for (int64_t i = 0; i < p; i++) {
+            for (int64_t j = 0; j <= i; j++)
+                scatter[(i * p + j) * t->width] = work->sums[j * ld + i];
+            if (!isfinite(work->sums[i * ld + i])) status |= MF_NONFINITE;
+        }
+    }
+    t->status[lane] = status | presence(t, lane);
+}
+
+/* The median of a few rows: near the mean of any likely replicate, whatever outliers there are. */
+static void find_centre(const mf_table *table, const moment_work *work, int64_t k) {
+    const int64_t p = table->columns, start = work->class_start[k];
+    const int64_t size = work->class_start[k + 1] - start, taken = smaller(size, CENTRE_SAMPLE);
+    for (int64_t j = 0; j < p; j++) {
+        double sorted[CENTRE_SAMPLE] = {0};
+        for (int64_t s = 0; s < taken; s++) {
+            const double value = table->x[work->order[start + s * size / taken] * p + j];
+            int64_t at = s;
+            for (; at > 0 && sorted[at - 1] > value; at--) sorted[at] = sorted[at - 1];
+            sorted[at] = value;
+        }
+        work->centre[k * p + j] = isfinite(sorted[taken / 2]) ? sorted[taken / 2] : 0;
+    }
+}
+
+/* Whole vectors run past the end of each piece, and the next piece overwrites the excess. */
+static void form_products(const mf_table *table, const moment_work *work, int64_t k, int64_t from,
+                          int64_t rows, double *products) {
+    const int64_t p = table->columns;
+    double *centred = work->block;
+    if (p) *(vec *)(centred + padded(p) - LANES) = splat(0);
+    for (int64_t r = 0; r < rows; r++) {
+        const double *row = table->x + work->order[from + r] * p;
+        *products++ = 1;
+        for (int64_t j = 0; j < p; j++) *products++ = centred[j] = row[j] - work->centre[k * p + j];
+        for (int64_t i = 0; i < p; products += ++i)
+            for (int64_t j = 0; j <= i; j += LANES)
+                *(vec *)(products + j) = centred[i] * *(const vec *)(centred + j);
+    }
+}
+
+/* A negative weight goes in as NaN, which sends its replicate to the two-pass form. */
+static void gather_weights(const mf_table *table, const tile *tiles, int64_t count,
+                           const int32_t *order, int64_t rows, double *restrict weights) {
+    for (int64_t g = 0; g < count; g++) {
+        int64_t start[LANES];
+        for (int lane = 0; lane < LANES; lane++) start[lane] = replicate_in(tiles + g, lane);
+        double *out = weights + g * LANES;
+        if (!table->weights && table->counts)
+            for (int64_t r = 0; r < rows; r++) {
+                const uint8_t *counts = table->counts + order[r];
+                UNROLLED for (int lane = 0; lane < LANES; lane++)
+                    out[r * GROUP + lane] = counts[start[lane] * table->rows];
+            }
+        else
+            for (int64_t r = 0; r < rows; r++)
+                for (int lane = 0; lane < LANES; lane++) {
+                    const double weight = table_weight(table, start[lane], order[r]);
+                    out[r * GROUP + lane] = weight < 0 ? NAN : weight;
+                }
+    }
+}
+
+/* From sums of products about the centre to moments. Returns the lanes that lost digits. */
+static mask centre_moments(const double *raw, const double *centre, int64_t k, tile *t) {
+    const int64_t p = t->columns, step = GROUP / LANES;
+    const vec count = *(const vec *)raw, *sums = (const vec *)raw + step, *sum = sums + p * step;
+    const vec inverse = choose(count == 0, splat(0), 1 / count);
+    const bool adding = k >= t->matrices;
+    vec *scatter = (vec *)t->scatter + (adding ? 0 : k * p * p);
+    mask sound = count < INFINITY;
+    ((vec *)t->count)[k] = count;
+    for (int64_t i = 0; i < p; i++) {
+        const vec offset = sums[i * step] * inverse, square = sum[i * step];
+        ((vec *)t->mean)[k * p + i] = choose(count == 0, splat(0), centre[i] + offset);
+        sound &= (square - offset * sums[i * step] >= LEAST_SHARE * square) & (square < INFINITY);
+        for (int64_t j = 0; j <= i; j++, sum += step) {
+            const vec centred = *sum - offset * sums[j * step];
+            if (adding) scatter[i * p + j] += centred;
+            else scatter[i * p + j] = centred;
+        }
+    }
+    return ~sound;
+}
+
+void moments_of_group(const mf_context *context, const mf_table *table, moment_work *work,
+                      tile *tiles, int64_t count) {
+    const int64_t p = table->columns, terms = product_count(p);
+    mask redo[GROUP / LANES] = {0};
+    sort_by_class(table, 0, work);
+    for (int64_t k = 0; k < tiles->classes; k++) {
+        const int64_t start = work->class_start[k], end = work->class_start[k + 1];
+        if (!work->centred) find_centre(table, work, k);
+        for (int64_t at = start; at < end || at == start; at += work->product_rows) {
+            if (cancelled(context)) return;
+            const int64_t rows = smaller(end - at, work->product_rows);
+            double *products = work->products + (work->products_kept ? at * terms : 0);
+            if (!work->products_kept || !work->centred)
+                form_products(table, work, k, at, rows, products);
+            gather_weights(table, tiles, count, work->order + at, rows, work->weights);
+            product(at == start ? SET : ADD, terms, count * LANES, rows,
+                    transposed(products, terms), work->weights, GROUP, work->raw, GROUP);
+        }
+        for (int64_t g = 0; g < count; g++)
+            redo[g] |= centre_moments(work->raw + g * LANES, work->centre + k * p, k, tiles + g);
+    }
+    work->centred = true;
+    for (int64_t g = 0; g < count; g++)
+        for (int lane = 0; lane < LANES; lane++) {
+            if (redo[g][lane]) moments_of_one(context, table, work, tiles + g, lane);
+            else tiles[g].status[lane] = presence(tiles + g, lane);
+        }
+}

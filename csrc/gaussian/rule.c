@@ -1,0 +1,222 @@
+/* The covariance rule: from moments to whiteners. one_lane.c builds it again at a width of one. */
+#include <float.h>
+
+#include "core/elementary.h"
+#include "gaussian/stages.h"
+
+#ifndef apply_rule
+#define apply_rule apply_rule_in_lanes
+#endif
+
+/* A column whose spread is this small beside its mean holds nothing but rounding. */
+static const double ROUNDING = 4 * DBL_EPSILON;
+
+typedef struct {
+    int64_t p;
+    const vec *pooled;    /* [p][p] scatter */
+    vec *variance;        /* [p] total; 1 where the columns are not to be rescaled */
+    vec *varying;         /* [p] 1 / sd, or 0 for a constant column */
+    vec *scale;           /* [p] the same, and 0 for a column dropped as redundant too */
+    vec *overall, *spare; /* [p] */
+    vec rows, freedom, dimensions, pooling;
+    vec prior_rows; /* the weight of the regularising prior; 0 for the textbook rule */
+} problem;
+
+static vec per_replicate(const tile *t, const double *values, int64_t stride, vec otherwise) {
+    for (int lane = 0; values && lane < LANES; lane++)
+        otherwise[lane] = values[replicate_in(t, lane) * stride];
+    return otherwise;
+}
+
+static vec ratio_or_zero(vec a, vec b) { return choose(b > 0, a / b, splat(0)); }
+
+/* Grows the whitener a row at a time: with l = W a_i, the new row is [-l'W, 1] / sqrt(pivot). */
+static void whiten(int64_t p, vec *a, vec *restrict l, double *dense) {
+    if (LANES == 1) {
+        whiten_one(p, (double *)a, dense);
+        return;
+    }
+    for (int64_t i = 0; i < p; i++) {
+        vec *row = a + i * p, pivot = row[i];
+        for (int64_t j = 0; j < i; j++) {
+            vec sum = a[j * p] * row[0];
+            for (int64_t m = 1; m <= j; m++) sum += a[j * p + m] * row[m];
+            l[j] = sum;
+            pivot -= sum * sum;
+        }
+        const mask kept = pivot > LEAST_PIVOT;
+        row[i] = choose(kept, 1 / vec_sqrt(choose(kept, pivot, splat(1))), splat(0));
+        for (int64_t m = 0; m < i; m++) {
+            vec sum = l[m] * a[m * p + m];
+            for (int64_t j = m + 1; j < i; j++) sum += l[j] * a[j * p + m];
+            row[m] = -sum * row[i];
+        }
+    }
+}
+
+static const vec *pool_scatter(const tile *t, vec *pooled) {
+    const int64_t p = t->columns;
+    const vec *scatter = (const vec *)t->scatter;
+    if (t->matrices == 1) return scatter;
+    for (int64_t i = 0; i < p; i++)
+        for (int64_t j = 0; j <= i; j++) {
+            vec sum = scatter[i * p + j];
+            for (int64_t k = 1; k < t->matrices; k++) sum += scatter[(k * p + i) * p + j];
+            pooled[i * p + j] = sum;
+        }
+    return pooled;
+}
+
+static vec total_scatter(const tile *t, const problem *s, int64_t i, int64_t j) {
+    const vec *count = (const vec *)t->count, *mean = (const vec *)t->mean;
+    vec sum = s->pooled[i * s->p + j];
+    for (int64_t k = 0; k < t->classes; k++, mean += s->p)
+        sum += count[k] * (mean[i] - s->overall[i]) * (mean[j] - s->overall[j]);
+    return sum;
+}
+
+/* Finds the overall mean, gives it to absent classes, and scales or drops each column. */
+static void survey(const mf_covariance_rule *rule, tile *t, problem *s) {
+    const vec *count = (const vec *)t->count;
+    vec *mean = (vec *)t->mean, varying_columns = {0};
+    for (int64_t k = 0; k < t->classes; k++) {
+        s->rows += count[k];
+        s->freedom += vec_max(count[k] - rule->ddof, splat(0));
+    }
+    const vec share = ratio_or_zero(splat(1), s->rows);
+    s->rows = choose(s->rows > rule->ddof, s->rows - rule->ddof, s->rows);
+    for (int64_t j = 0; j < s->p; j++) {
+        vec origin = {0}, sum = {0};
+        for (int64_t k = 0; k < t->classes; k++)
+            origin = choose(count[k] > 0, mean[k * s->p + j], origin);
+        for (int64_t k = 0; k < t->classes; k++) sum += count[k] * (mean[k * s->p + j] - origin);
+        const vec overall = s->overall[j] = origin + sum * share;
+        for (int64_t k = 0; k < t->classes; k++)
+            mean[k * s->p + j] = choose(count[k] > 0, mean[k * s->p + j], overall);
+        const vec variance = total_scatter(t, s, j, j) / s->rows, noise = ROUNDING * overall;
+        const mask varies = variance > noise * noise;
+        s->variance[j] = rule->dimensions ? splat(1) : choose(varies, variance, splat(1));
+        s->scale[j] = s->varying[j] = choose(varies, 1 / vec_sqrt(s->variance[j]), splat(0));
+        varying_columns += choose(varies, splat(1), splat(0));
+    }
+    s->dimensions = per_replicate(t, rule->dimensions, 1, varying_columns);
+}
+
+/* Writes covariance k, in scaled units, and returns its multiple of I. */
+static vec blend(const mf_covariance_rule *rule, const tile *t, const problem *s, int64_t k,
+                 vec *a) {
+    const int64_t p = s->p;
+    const vec *own = (const vec *)t->scatter + k * p * p, prior = s->prior_rows;
+    const vec pooling = s->pooling, apart = 1 - pooling;
+    const vec shrinkage =
+        per_replicate(t, rule->shrinkage ? rule->shrinkage + k : NULL, t->matrices, splat(0));
+    const vec freedom = vec_max(((const vec *)t->count)[k] - rule->ddof, splat(0));
+    const vec unit = ratio_or_zero(splat(1), apart * freedom + pooling * s->freedom + prior);
+    const vec of_own = apart * unit;
+    const vec of_pooled = (apart * ratio_or_zero(prior, s->freedom + prior) + pooling) * unit;
+    const vec ridge = of_pooled * prior;
+
+    vec trace = {0};
+    for (int64_t j = 0; j < p; j++) {
+        const vec diagonal = of_own * own[j * p + j] + of_pooled * s->pooled[j * p + j];
+        const vec scaled = diagonal * s->scale[j] * s->scale[j];
+        if (rule->standardize) trace += scaled;
+        else trace += scaled * s->variance[j];
+    }
+    const vec level = shrinkage * ratio_or_zero(trace, s->dimensions);
+    for (int64_t i = 0; i < p; i++) {
+        const vec kept = (1 - shrinkage) * s->scale[i];
+        for (int64_t j = 0; j <= i; j++)
+            a[i * p + j] =
+                (of_own * own[i * p + j] + of_pooled * s->pooled[i * p + j]) * kept * s->scale[j];
+        vec target = level;
+        if (!rule->standardize) target *= s->scale[i] * s->scale[i];
+        a[i * p + i] += choose(s->scale[i] > 0, ridge + target, splat(0));
+    }
+    return ridge + level;
+}
+
+/* Whitens every covariance, and returns the lanes in which one that is needed is singular. */
+static mask attempt(const mf_covariance_rule *rule, const rule_work *work, tile *t,
+                    const problem *s) {
+    const int64_t p = s->p;
+    mask singular = {0};
+    for (int64_t k = 0; k < t->matrices; k++) {
+        vec *a = (vec *)t->whitener + k * p * p;
+        ((vec *)t->floor)[k] = blend(rule, t, s, k, a);
+        whiten(p, a, s->spare, work->dense);
+        mask skipped = {0};
+        for (int64_t j = 0; j < p; j++) skipped |= (s->scale[j] > 0) & ~(a[j * p + j] > 0);
+        if (t->matrices > 1) skipped &= ((const vec *)t->count)[k] > 0;
+        singular |= skipped;
+    }
+    return singular;
+}
+
+/* In the given lanes, drops the columns that are redundant in all classes together. */
+static bool drop_redundant(const rule_work *work, const tile *t, const problem *s, mask where) {
+    const int64_t p = s->p;
+    vec *total = (vec *)work->total;
+    const vec unit = 1 / s->rows;
+    for (int64_t i = 0; i < p; i++)
+        for (int64_t j = 0; j <= i; j++)
+            total[i * p + j] = total_scatter(t, s, i, j) * unit * s->scale[i] * s->scale[j];
+    whiten(p, total, s->spare, work->dense);
+    mask dropped = {0};
+    for (int64_t j = 0; j < p; j++) {
+        const mask redundant = where & (s->scale[j] > 0) & ~(total[j * p + j] > 0);
+        s->scale[j] = choose(redundant, splat(0), s->scale[j]);
+        dropped |= redundant;
+    }
+    return any(dropped);
+}
+
+static void return_to_data_units(tile *t, const problem *s) {
+    const int64_t p = s->p;
+    vec log_variances = {0};
+    for (int64_t j = 0; j < p; j++) {
+        ((vec *)t->used)[j] = choose(s->scale[j] > 0, splat(1), splat(0));
+        log_variances += choose(s->scale[j] > 0, vec_log(s->variance[j]), splat(0));
+    }
+    for (int64_t k = 0; k < t->matrices; k++) {
+        vec *a = (vec *)t->whitener + k * p * p, log_det = log_variances, running = splat(1);
+        for (int64_t i = 0; i < p; i++) {
+            running *= choose(a[i * p + i] > 0, a[i * p + i], splat(1));
+            /* Scaled pivots are moderate, so sixteen can share one logarithm. */
+            if (i % 16 == 15 || i == p - 1) log_det -= 2 * vec_log(running), running = splat(1);
+            for (int64_t j = 0; j <= i; j++) a[i * p + j] *= s->scale[j];
+        }
+        ((vec *)t->log_det)[k] = log_det;
+    }
+}
+
+void apply_rule(const mf_covariance_rule *rule, const rule_work *work, tile *t) {
+    const int64_t p = t->columns;
+    vec *vectors = (vec *)work->vectors;
+    problem s = {.p = p,
+                 .pooled = pool_scatter(t, (vec *)work->pooled),
+                 .variance = vectors,
+                 .varying = vectors + p,
+                 .scale = vectors + 2 * p,
+                 .overall = vectors + 3 * p,
+                 .spare = vectors + 4 * p};
+    s.pooling = t->matrices == 1 ? splat(1) : per_replicate(t, rule->pooling, 1, splat(0));
+    survey(rule, t, &s);
+    mask alive;
+    for (int lane = 0; lane < LANES; lane++) alive[lane] = -!(t->status[lane] & MF_FAILED);
+
+    /* A lane that has passed repeats the same arithmetic, so its neighbours cannot change it. */
+    mask singular = alive & attempt(rule, work, t, &s), regularised = {0};
+    if (any(singular) && drop_redundant(work, t, &s, singular))
+        singular = alive & attempt(rule, work, t, &s);
+    if (any(singular) && rule->regularise) {
+        regularised = singular;
+        s.prior_rows = choose(singular, s.dimensions, splat(0));
+        for (int64_t j = 0; j < p; j++) s.scale[j] = choose(singular, s.varying[j], s.scale[j]);
+        singular = alive & attempt(rule, work, t, &s);
+    }
+    return_to_data_units(t, &s);
+    for (int lane = 0; lane < LANES; lane++)
+        t->status[lane] |=
+            (regularised[lane] ? MF_REGULARISED : 0) | (singular[lane] ? MF_SINGULAR : 0);
+}

@@ -1,0 +1,90 @@
+/* The three stages of a Gaussian fit: moments, covariance rule, scores.
+ *
+ * Small matrices cannot fill a vector, so a `tile` holds LANES replicates, one in each lane. Large
+ * ones can, and their tile holds a single replicate. Moments and scores have a form for each;
+ * the rule is one source, built at both widths. */
+#ifndef MF_GAUSSIAN_STAGES_H
+#define MF_GAUSSIAN_STAGES_H
+
+#include "core/simd.h"
+#include "gaussian/kernels.h"
+
+#define take_moment_work MF_SYMBOL(take_moment_work)
+#define moments_of_one MF_SYMBOL(moments_of_one)
+#define moments_of_group MF_SYMBOL(moments_of_group)
+#define apply_rule_in_lanes MF_SYMBOL(apply_rule_in_lanes)
+#define apply_rule_to_one MF_SYMBOL(apply_rule_to_one)
+#define whiten_one MF_SYMBOL(whiten_one)
+#define take_score_work MF_SYMBOL(take_score_work)
+#define prepare_scores_in_lanes MF_SYMBOL(prepare_scores_in_lanes)
+#define prepare_scores_of_one MF_SYMBOL(prepare_scores_of_one)
+#define score_one MF_SYMBOL(score_one)
+#define score_lanes MF_SYMBOL(score_lanes)
+
+enum { GROUP = 32 }; /* replicates that share one pass over the table's products */
+
+static const double LEAST_PIVOT = 1e-8; /* of a covariance scaled by the total variances */
+
+/* Every array has a last axis of `width` lanes. Only lower triangles are read or written. */
+typedef struct {
+    int64_t width, columns, classes, matrices;
+    int64_t first, size;        /* the replicates held; spare lanes repeat the last */
+    double *count, *mean;       /* [K], [K][p] */
+    double *scatter, *whitener; /* [matrices][p][p] */
+    double *log_det, *floor;    /* [matrices] */
+    double *used;               /* [p] 1 or 0 */
+    int32_t *status;
+} tile;
+
+INLINE int64_t replicate_in(const tile *t, int64_t lane) {
+    return t->first + smaller(lane, t->size - 1);
+}
+
+typedef struct {
+    int32_t *order, *class_start; /* rows sorted by class */
+    bool sorted, centred, products_kept;
+    double *mean, *block, *sums; /* for one replicate */
+    int64_t product_rows;
+    double *centre, *products, *weights, *raw; /* for a group */
+} moment_work;
+
+moment_work take_moment_work(arena *scratch, const mf_table *table, bool in_groups);
+/* Two passes over the rows of non-zero weight: accurate on any data. */
+void moments_of_one(const mf_context *context, const mf_table *table, moment_work *work, tile *t,
+                    int64_t lane);
+/* One product for up to GROUP replicates of a shared x and y. */
+void moments_of_group(const mf_context *context, const mf_table *table, moment_work *work,
+                      tile *tiles, int64_t count);
+
+typedef struct {
+    double *pooled, *total; /* [p][p] */
+    double *vectors;        /* [RULE_VECTORS][p] */
+    double *dense;          /* for whiten_one */
+} rule_work;
+enum { RULE_VECTORS = 5 };
+
+void apply_rule_in_lanes(const mf_covariance_rule *rule, const rule_work *work, tile *t);
+void apply_rule_to_one(const mf_covariance_rule *rule, const rule_work *work, tile *t);
+/* Overwrite a covariance's lower triangle with its whitener. Skipped pivots give zero rows. */
+void whiten_one(int64_t p, double *matrix, double *dense);
+
+/* A score is constant + slope . x if the covariance is shared, else constant - |W x - shift|^2 / 2.
+ */
+typedef struct {
+    double *shift;                       /* [K][p] W mean */
+    double *slope;                       /* [p][K] */
+    double *constant, *log_prior;        /* [K] */
+    double *spare;                       /* [p] */
+    double *columns, *whitened, *scores; /* a block of rows */
+    int32_t *rows;
+} score_work;
+
+score_work take_score_work(arena *scratch, const tile *t);
+void prepare_scores_in_lanes(const tile *t, const score_request *request, const score_work *work);
+void prepare_scores_of_one(const tile *t, const score_request *request, const score_work *work);
+void score_one(const mf_context *context, const mf_table *table, const tile *t, int64_t lane,
+               const score_request *request, const score_work *work);
+void score_lanes(const mf_table *table, const tile *t, const score_request *request,
+                 const score_work *work);
+
+#endif

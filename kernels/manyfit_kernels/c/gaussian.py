@@ -1,0 +1,128 @@
+"""Moments and Gaussian discriminants. The JAX twins document each function."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from manyfit_kernels.c.library import Struct, call, dense, lib, table
+from manyfit_kernels.gaussian import (
+    DEFAULT_RULE,
+    CovarianceRule,
+    Gaussians,
+    GaussianShape,
+    Moments,
+    Refits,
+    gaussians_shape,
+    moments_shape,
+    per_replicate,
+)
+from manyfit_kernels.shapes import check_shape, query_rows
+
+__all__ = [
+    "discriminant_scores",
+    "fit_gaussians",
+    "moments",
+    "refit_discriminants",
+    "squared_distances",
+]
+
+_FIELD_TYPES = {"status": np.int32, "used": np.uint8}
+
+
+def moments(
+    x: ArrayLike, y: ArrayLike | None, weights: ArrayLike, n_classes: int = 1, pooled: bool = False
+) -> Moments:
+    rows, (batch, _, p) = table(x, y, weights, n_classes)
+    classes = 1 if y is None else n_classes
+    shape = GaussianShape(batch, p, classes, 1 if pooled else classes)
+    result = Moments(*_class_arrays(shape), np.empty(batch, np.int32))
+    call(lib.mf_weighted_moments, rows, _struct("mf_moments", shape, result))
+    return result
+
+
+def fit_gaussians(moments: Moments, rule: CovarianceRule = DEFAULT_RULE) -> Gaussians:
+    shape = moments_shape(moments)
+    result = Gaussians(
+        *_class_arrays(shape),
+        log_det=np.empty((shape.batch, shape.matrices)),
+        floor=np.empty((shape.batch, shape.matrices)),
+        used=np.empty((shape.batch, shape.columns), np.uint8),
+        status=np.empty(shape.batch, np.int32),
+    )
+    call(
+        lib.mf_fit_gaussians,
+        _struct("mf_moments", shape, moments),
+        _rule(rule, shape.batch, shape.matrices),
+        _struct("mf_gaussians", shape, result),
+    )
+    return result._replace(used=result.used.view(np.bool_))
+
+
+def discriminant_scores(gaussians: Gaussians, x: ArrayLike) -> NDArray[np.float64]:
+    return _score(lib.mf_discriminant_scores, gaussians, x)
+
+
+def squared_distances(gaussians: Gaussians, x: ArrayLike) -> NDArray[np.float64]:
+    return _score(lib.mf_squared_distances, gaussians, x)
+
+
+def refit_discriminants(
+    x: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike,
+    n_classes: int,
+    pooled: bool = False,
+    rule: CovarianceRule = DEFAULT_RULE,
+    priors: ArrayLike | None = None,
+    held_out_only: bool = False,
+    scores: bool = False,
+) -> Refits:
+    rows, (batch, n, _) = table(x, y, weights, n_classes)
+    matrices = 1 if pooled else n_classes
+    if priors is not None:
+        priors = dense(priors, np.float64)
+        check_shape("priors", priors, (n_classes,))
+    predicted, status = np.empty((batch, n), np.int16), np.empty(batch, np.int32)
+    densities = np.empty((batch, n, n_classes)) if scores else None
+    settings = (matrices, _rule(rule, batch, matrices), priors, held_out_only)
+    call(lib.mf_refit_discriminants, rows, *settings, predicted, densities, status)
+    return Refits(predicted, status, densities)
+
+
+def _class_arrays(shape: GaussianShape) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    batch, p, classes, matrices = shape
+    square = np.empty((batch, matrices, p, p))
+    return np.empty((batch, classes)), np.empty((batch, classes, p)), square
+
+
+def _struct(name: str, shape: GaussianShape, fits: Moments | Gaussians) -> Struct:
+    arrays = {
+        field: dense(array, _FIELD_TYPES.get(field, np.float64))
+        for field, array in fits._asdict().items()
+    }
+    return Struct(name, **shape._asdict(), **arrays)
+
+
+def _rule(rule: CovarianceRule, batch: int, matrices: int) -> Struct:
+    rule = per_replicate(rule, batch, matrices)
+    return Struct(
+        "mf_covariance_rule",
+        ddof=rule.ddof,
+        regularise=bool(rule.regularise),
+        standardize=bool(rule.standardize),
+        pooling=dense(rule.pooling, np.float64),
+        shrinkage=dense(rule.shrinkage, np.float64),
+        dimensions=None if rule.dimensions is None else dense(rule.dimensions, np.float64),
+    )
+
+
+def _score(function: Any, gaussians: Gaussians, x: ArrayLike) -> NDArray[np.float64]:
+    shape, x = gaussians_shape(gaussians), dense(x, np.float64)
+    n = query_rows(x, shape.batch, shape.columns)
+    rows = Struct(
+        "mf_table", batch=shape.batch, rows=n, columns=shape.columns, x_batched=x.ndim == 3, x=x
+    )
+    scores = np.empty((shape.batch, n, shape.classes))
+    call(function, _struct("mf_gaussians", shape, gaussians), rows, scores)
+    return scores

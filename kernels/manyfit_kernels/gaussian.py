@@ -1,0 +1,109 @@
+"""Settings and results of the moment and Gaussian discriminant kernels, for both backends.
+
+With B replicates, K classes and p columns, C is K for a matrix a class, or 1 for a pooled one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from manyfit_kernels.shapes import Array, check_shape
+
+LEAST_PIVOT = 1e-8  # of a covariance scaled by the total variances
+ROUNDING_ULPS = 4  # a column whose spread is this small beside its mean is constant
+
+
+class Moments(NamedTuple):
+    count: Array  # (B, K) the weight in each class
+    mean: Array  # (B, K, p) zero for an absent class
+    scatter: Array  # (B, C, p, p) weighted sums of centred products
+    status: Array  # (B,) CLASS_ABSENT, NONFINITE, NO_ROWS
+
+    def covariance(self, ddof: float = 1) -> Array:
+        """(B, C, p, p): scatter over the weight less `ddof` a class; NaN if none is left."""
+        xp = self.scatter.__array_namespace__()
+        freedom = xp.maximum(self.count - ddof, 0)
+        if self.scatter.shape[1] == 1:
+            freedom = freedom.sum(axis=1, keepdims=True)
+        return self.scatter / xp.where(freedom > 0, freedom, xp.nan)[..., None, None]
+
+
+class CovarianceRule(NamedTuple):
+    """How scatter becomes covariance.
+
+    Columns that are constant, or that depend on earlier ones in all classes together, are dropped.
+    If a covariance is singular even so, each is pulled toward the pooled covariance, and that
+    toward the total variances, by p rows' worth.
+    """
+
+    pooling: Array = 0.0  # () or (B,): Friedman's blend, from 0 (QDA) to 1 (LDA)
+    shrinkage: Array = 0.0  # (), (B,) or (B, C): from 0 (none) to 1
+    ddof: float = 1.0  # each class's divisor is its weight less this
+    regularise: bool = True  # if not, a singular covariance fails with SINGULAR
+    standardize: bool = True  # shrink toward a multiple of the total variances, not of I
+    # (B,): the columns are orthonormal coordinates in a space of this many standardised dimensions
+    dimensions: Array | None = None
+
+
+class Gaussians(NamedTuple):
+    count: Array  # (B, K)
+    mean: Array  # (B, K, p) the overall mean for an absent class
+    whitener: Array  # (B, C, p, p) lower triangular W; W'W is the inverse covariance
+    log_det: Array  # (B, C) of the covariance of the columns used
+    floor: Array  # (B, C) the multiple of I that the rule added, in standardised units
+    used: Array  # (B, p) bool
+    status: Array  # (B,) that of the moments, REGULARISED, SINGULAR
+
+
+class Refits(NamedTuple):
+    predicted: Array  # (B, n) int16, the most probable class; NO_CLASS if the fit failed
+    status: Array  # (B,)
+    scores: Array | None  # (B, n, K) log densities up to a constant a row, if asked for
+
+
+class GaussianShape(NamedTuple):
+    batch: int
+    columns: int
+    classes: int
+    matrices: int
+
+
+def moments_shape(moments: Moments) -> GaussianShape:
+    return _shape(moments, "scatter", moments.scatter)
+
+
+def gaussians_shape(gaussians: Gaussians) -> GaussianShape:
+    shape = _shape(gaussians, "whitener", gaussians.whitener)
+    check_shape("log_det", gaussians.log_det, (shape.batch, shape.matrices))
+    check_shape("floor", gaussians.floor, (shape.batch, shape.matrices))
+    check_shape("used", gaussians.used, (shape.batch, shape.columns))
+    return shape
+
+
+def _shape(fits: Moments | Gaussians, name: str, matrices: Array) -> GaussianShape:
+    if fits.mean.ndim != 3:
+        raise ValueError(f"mean has shape {fits.mean.shape}; expected (batch, classes, columns)")
+    batch, classes, p = fits.mean.shape
+    check_shape("count", fits.count, (batch, classes))
+    check_shape(name, matrices, (batch, 1, p, p), (batch, classes, p, p))
+    check_shape("status", fits.status, (batch,))
+    return GaussianShape(batch, p, classes, matrices.shape[1])
+
+
+def per_replicate(
+    rule: CovarianceRule, batch: int, matrices: int, xp: Array = np
+) -> CovarianceRule:
+    """The rule with `pooling` as (B,) and `shrinkage` as (B, C)."""
+    pooling, shrinkage = xp.asarray(rule.pooling), xp.asarray(rule.shrinkage)
+    check_shape("pooling", pooling, (), (batch,))
+    check_shape("shrinkage", shrinkage, (), (batch,), (batch, matrices))
+    if rule.dimensions is not None:
+        check_shape("dimensions", xp.asarray(rule.dimensions), (batch,))
+    return rule._replace(
+        pooling=pooling + xp.zeros(batch, pooling.dtype),
+        shrinkage=(shrinkage[:, None] if shrinkage.ndim == 1 else shrinkage)
+        + xp.zeros((batch, matrices), shrinkage.dtype),
+    )
+
+
+DEFAULT_RULE = CovarianceRule()

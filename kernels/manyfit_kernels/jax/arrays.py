@@ -1,0 +1,53 @@
+"""Small array helpers that the JAX kernels share."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+# A GPU would otherwise multiply float32 with a 10-bit mantissa.
+einsum: Callable[..., Array] = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+
+
+def as_real(x: Array) -> Array:
+    return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
+
+
+def epsilon(array: Array) -> float:
+    return float(jnp.finfo(array.dtype).eps)  # type: ignore[no-untyped-call]
+
+
+def ratio_or_zero(numerator: Array | float, denominator: Array) -> Array:
+    """Zero where the denominator is not positive, with a finite gradient there."""
+    positive = denominator > 0
+    return jnp.where(positive, numerator / jnp.where(positive, denominator, 1), 0)
+
+
+def rsqrt_where(where: Array, value: Array) -> Array:
+    return jnp.where(where, lax.rsqrt(jnp.where(where, value, 1)), 0)
+
+
+def map_in_slices(function: Callable[..., Any], batched: Any, elements_each: int) -> Any:
+    """Call a batched function on slices of the leading axis, to bound its temporaries.
+
+    A CPU wants them in cache, and a GPU wants enough work to fill it.
+    """
+    budget = 1 << 19 if jax.default_backend() == "cpu" else 1 << 27
+    batch = len(jax.tree.leaves(batched)[0])
+    slices = min(batch, -(-batch * elements_each // budget))
+    if slices <= 1:
+        return function(batched)
+    size = -(-batch // slices)
+    slices = -(-batch // size)
+
+    def split(array: Array) -> Array:
+        spare = [(0, slices * size - batch)] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, spare, mode="edge").reshape(slices, size, *array.shape[1:])
+
+    def join(array: Array) -> Array:
+        return array.reshape(slices * size, *array.shape[2:])[:batch]
+
+    return jax.tree.map(join, lax.map(function, jax.tree.map(split, batched)))

@@ -1,0 +1,147 @@
+"""From moments to Gaussians: pooling, shrinkage, and the rule for singular covariances."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from manyfit_kernels.codes import Status
+from manyfit_kernels.gaussian import (
+    DEFAULT_RULE,
+    LEAST_PIVOT,
+    ROUNDING_ULPS,
+    CovarianceRule,
+    Gaussians,
+    Moments,
+    moments_shape,
+    per_replicate,
+)
+from manyfit_kernels.jax.arrays import einsum, epsilon, ratio_or_zero, rsqrt_where
+from manyfit_kernels.jax.whitening import whiten
+
+__all__ = ["fit_gaussians"]
+
+
+class _Survey(NamedTuple):
+    mean: Array  # (B, K, p)
+    deviation: Array  # (B, K, p) of the class means from the overall mean
+    pooled: Array  # (B, p, p) scatter
+    divisor: Array  # (B,) of the total covariance
+    variance: Array  # (B, p) total; 1 where a column is constant or not to be rescaled
+    varying: Array  # (B, p) 1 / sd, or 0 for a constant column
+    dimensions: Array  # (B,)
+
+
+class _Attempt(NamedTuple):
+    scale: Array  # (B, p) 1 / sd of the columns used, else 0
+    regularised: Array  # (B,)
+    whitener: Array  # (B, C, p, p) in scaled units
+    floor: Array  # (B, C)
+    singular: Array  # (B,)
+
+
+@jax.jit
+def fit_gaussians(moments: Moments, rule: CovarianceRule = DEFAULT_RULE) -> Gaussians:
+    """Whiten each covariance. Pooled moments give LDA, and moments by class give QDA."""
+    shape, dtype = moments_shape(moments), moments.scatter.dtype
+    rule = per_replicate(rule, shape.batch, shape.matrices, jnp)
+    rule = rule._replace(
+        pooling=jnp.where(shape.matrices == 1, 1, rule.pooling).astype(dtype),
+        shrinkage=rule.shrinkage.astype(dtype),
+        ddof=jnp.asarray(rule.ddof, dtype),  # type: ignore[arg-type]
+    )
+    survey = _survey(moments, rule)
+    first = _attempt(moments, rule, survey, survey.varying, jnp.zeros(shape.batch, bool))
+    fit = lax.cond(
+        first.singular.any(), lambda: _rescue(moments, rule, survey, first), lambda: first
+    )
+
+    used = fit.scale > 0
+    diagonal = jnp.diagonal(fit.whitener, axis1=2, axis2=3)
+    log_det = jnp.where(used, jnp.log(survey.variance), 0).sum(axis=1, keepdims=True)
+    log_det -= 2 * jnp.log(jnp.where(diagonal > 0, diagonal, 1)).sum(axis=2)
+    status = moments.status | jnp.where(fit.regularised, int(Status.REGULARISED), 0)
+    status |= jnp.where(fit.singular, int(Status.SINGULAR), 0)
+    whitener = fit.whitener * fit.scale[:, None, None, :]
+    return Gaussians(
+        moments.count, survey.mean, whitener, log_det, fit.floor, used, status.astype(jnp.int32)
+    )
+
+
+def _least_pivot(array: Array) -> float:
+    return max(LEAST_PIVOT, 200 * epsilon(array))
+
+
+def _survey(moments: Moments, rule: CovarianceRule) -> _Survey:
+    count = moments.count[..., None]
+    rows = moments.count.sum(axis=1)
+    # Differences from one class's mean keep a constant column's overall mean exact.
+    origin = jnp.take_along_axis(moments.mean, jnp.argmax(count, axis=1, keepdims=True), axis=1)
+    moved = (count * (moments.mean - origin)).sum(axis=1, keepdims=True)
+    overall = origin + ratio_or_zero(moved, rows[:, None, None])
+    mean = jnp.where(count > 0, moments.mean, overall)
+    pooled = moments.scatter.sum(axis=1)
+    divisor = jnp.where(rows > rule.ddof, rows - rule.ddof, rows)
+    total = jnp.diagonal(pooled, axis1=1, axis2=2) + (count * (mean - overall) ** 2).sum(axis=1)
+    variance = ratio_or_zero(total, divisor[:, None])
+    varies = variance > (ROUNDING_ULPS * epsilon(total) * overall[:, 0]) ** 2
+    variance = jnp.where(varies & (rule.dimensions is None), variance, 1)
+    dimensions = varies.sum(axis=1) if rule.dimensions is None else rule.dimensions
+    varying = rsqrt_where(varies, variance)
+    return _Survey(
+        mean, mean - overall, pooled, divisor, variance, varying, dimensions.astype(total.dtype)
+    )
+
+
+def _attempt(
+    moments: Moments, rule: CovarianceRule, survey: _Survey, scale: Array, regularised: Array
+) -> _Attempt:
+    """Whiten own x W_k + pooled x W + ridge x I, shrunk, on the columns that `scale` keeps."""
+    matrices, p = moments.scatter.shape[1:3]
+    freedom = jnp.maximum(moments.count - rule.ddof, 0)
+    all_freedom = freedom.sum(axis=1, keepdims=True)
+    prior = jnp.where(regularised, survey.dimensions, 0)[:, None]
+    pooling = rule.pooling[:, None]
+    unit = ratio_or_zero(1, (1 - pooling) * freedom[:, :matrices] + pooling * all_freedom + prior)
+    of_own = (1 - pooling) * unit
+    of_pooled = ((1 - pooling) * ratio_or_zero(prior, all_freedom + prior) + pooling) * unit
+    ridge = of_pooled * prior
+
+    blend = of_own[..., None, None] * moments.scatter
+    blend += of_pooled[..., None, None] * survey.pooled[:, None]
+    blend *= (scale[:, :, None] * scale[:, None, :])[:, None]
+    units = jnp.where(rule.standardize, 1, survey.variance)[:, None]
+    trace = (jnp.diagonal(blend, axis1=2, axis2=3) * units).sum(axis=2)
+    level = rule.shrinkage * ratio_or_zero(trace, survey.dimensions[:, None])
+    added = jnp.where(scale[:, None] > 0, ridge[..., None] + level[..., None] / units, 0)
+    covariance = (1 - rule.shrinkage)[..., None, None] * blend
+    covariance += added[..., None] * jnp.eye(p, dtype=blend.dtype)
+    whitener = whiten(covariance, _least_pivot(blend))
+
+    skipped = (scale[:, None] > 0) & ~(jnp.diagonal(whitener, axis1=2, axis2=3) > 0)
+    needed = (moments.count[:, :matrices] > 0) | (matrices == 1)
+    singular = (skipped.any(axis=2) & needed).any(axis=1)
+    alive = (moments.status & int(Status.FAILED)) == 0
+    return _Attempt(scale, regularised, whitener, ridge + level, singular & alive)
+
+
+def _rescue(moments: Moments, rule: CovarianceRule, survey: _Survey, first: _Attempt) -> _Attempt:
+    """Try again without redundant columns, and then, where that fails too, regularised."""
+    total = survey.pooled + einsum("bk,bki,bkj->bij", moments.count, *[survey.deviation] * 2)
+    total *= survey.varying[:, :, None] * survey.varying[:, None, :]
+    total = lax.stop_gradient(ratio_or_zero(total, survey.divisor[:, None, None]))
+    independent = jnp.diagonal(whiten(total, _least_pivot(total)), axis1=1, axis2=2) > 0
+    reduced = jnp.where(independent | ~first.singular[:, None], survey.varying, 0)
+
+    def retry(round_number: Array, last: _Attempt) -> _Attempt:
+        regularised = last.singular & rule.regularise & (round_number > 0)
+        scale = jnp.where(regularised[:, None], survey.varying, reduced)
+        changed = (scale != last.scale).any() | regularised.any()
+        again: _Attempt = lax.cond(
+            changed, lambda: _attempt(moments, rule, survey, scale, regularised), lambda: last
+        )
+        return again
+
+    final: _Attempt = lax.fori_loop(0, 2, retry, first)
+    return final

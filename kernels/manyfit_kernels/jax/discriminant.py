@@ -1,0 +1,111 @@
+"""Scoring rows under fitted Gaussians, and the whole refit from weights to classes."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit_kernels.codes import NO_CLASS, Status
+from manyfit_kernels.gaussian import (
+    DEFAULT_RULE,
+    CovarianceRule,
+    Gaussians,
+    Refits,
+    gaussians_shape,
+)
+from manyfit_kernels.jax.arrays import as_real, einsum, map_in_slices
+from manyfit_kernels.jax.covariance_rule import fit_gaussians
+from manyfit_kernels.jax.scatter import moments
+from manyfit_kernels.shapes import check_shape, query_rows
+
+__all__ = ["discriminant_scores", "refit_discriminants", "squared_distances"]
+
+
+@jax.jit
+def squared_distances(gaussians: Gaussians, x: Array) -> Array:
+    """Mahalanobis distances, (B, m, K), of x (m, p) or (B, m, p) from each class mean."""
+    return _in_slices(_distances, gaussians, x).mT
+
+
+@jax.jit
+def discriminant_scores(gaussians: Gaussians, x: Array) -> Array:
+    """Log densities (B, m, K) at x (m, p) or (B, m, p), up to a constant for each row.
+
+    An absent class scores -inf, and a failed fit NaN.
+    """
+    return _scores(gaussians, x).mT
+
+
+@partial(jax.jit, static_argnames=("n_classes", "pooled", "held_out_only", "scores"))
+def refit_discriminants(
+    x: Array,
+    y: Array,
+    weights: Array,
+    n_classes: int,
+    pooled: bool = False,
+    rule: CovarianceRule = DEFAULT_RULE,
+    priors: Array | None = None,
+    held_out_only: bool = False,
+    scores: bool = False,
+) -> Refits:
+    """Fit LDA (`pooled`) or QDA to each replicate and classify the table's rows.
+
+    `priors` (K,) default to each replicate's class shares. `held_out_only` allows a backend to
+    skip the rows of non-zero weight.
+    """
+    gaussians = fit_gaussians(moments(x, y, weights, n_classes, pooled), rule)
+    if priors is not None:
+        check_shape("priors", priors, (n_classes,))
+    density = _scores(gaussians, x)
+    joint = density + jnp.log(gaussians.count if priors is None else priors)[..., None]
+    # A minimum over the best classes fuses and vectorises, where argmax does not.
+    top = joint.max(axis=1, keepdims=True)
+    classes = jnp.arange(n_classes, dtype=jnp.int16)[:, None]
+    best = jnp.where((joint == top) & (top > -jnp.inf), classes, n_classes).min(axis=1)
+    predicted = jnp.where(best < n_classes, best, NO_CLASS)
+    return Refits(predicted, gaussians.status, density.mT if scores else None)
+
+
+def _in_slices(score: Callable[[Gaussians, Array], Array], gaussians: Gaussians, x: Array) -> Array:
+    shape, x = gaussians_shape(gaussians), as_real(x)
+    rows = query_rows(x, shape.batch, shape.columns)
+    size = rows * shape.classes * (1 if score is _linear else shape.columns)
+    result: Array = map_in_slices(
+        lambda part: score(part[0], x if part[1] is None else part[1]),
+        (gaussians, x if x.ndim == 3 else None),
+        size,
+    )
+    return result
+
+
+def _scores(gaussians: Gaussians, x: Array) -> Array:
+    """(B, K, m)"""
+    if gaussians_shape(gaussians).matrices == 1:
+        scores = _in_slices(_linear, gaussians, x)
+    else:
+        scores = (_in_slices(_distances, gaussians, x) + gaussians.log_det[..., None]) / -2
+    failed = (gaussians.status & int(Status.FAILED)) != 0
+    scores = jnp.where(gaussians.count[..., None] > 0, scores, -jnp.inf)
+    return jnp.where(failed[:, None, None], jnp.nan, scores)
+
+
+def _times_rows(vectors: Array, x: Array) -> Array:
+    """(B, r, p) times the rows of x: (B, r, m). A shared x makes it a single matrix product."""
+    return einsum("brp,bmp->brm" if x.ndim == 3 else "brp,mp->brm", vectors, x)
+
+
+def _distances(gaussians: Gaussians, x: Array) -> Array:
+    batch, matrices, p, _ = gaussians.whitener.shape
+    whitened = _times_rows(gaussians.whitener.reshape(batch, matrices * p, p), x)
+    shift = (gaussians.whitener * gaussians.mean[:, :, None, :]).sum(axis=3)
+    return jnp.sum((whitened.reshape(batch, matrices, p, x.shape[-2]) - shift[..., None]) ** 2, 2)
+
+
+def _linear(gaussians: Gaussians, x: Array) -> Array:
+    """The log ratio of each class's density to class 0's, in which the quadratic terms cancel."""
+    whitener, base = gaussians.whitener, gaussians.mean[:, :1]
+    whitened = (whitener * (gaussians.mean - base)[:, :, None, :]).sum(axis=3)
+    slope = (whitener * whitened[..., None]).sum(axis=2)
+    return _times_rows(slope, x) - jnp.sum(slope * (gaussians.mean + base), 2, keepdims=True) / 2
