@@ -128,7 +128,8 @@ def _held_out_sums(
         costs = 1 - np.eye(table.n_classes) if rule.costs is None else rule.costs
         # NO_CLASS picks the last column: no answer costs as much as the worst answer.
         loss = np.column_stack([costs, costs.max(axis=1)])[table.y, predicted]
-        misses = np.exp(outcome.log_posterior) - (table.y[..., None] == np.arange(table.n_classes))
+        truth = table.y[..., None] == np.arange(table.n_classes)
+        misses = np.exp(np.asarray(outcome.log_posterior)) - truth
         brier = np.einsum("bnk,bnk->bn", misses, misses)
     else:
         loss = brier = (predicted - table.y) ** 2

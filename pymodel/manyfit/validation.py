@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
+from manyfit.batch import Table
 from manyfit_kernels.codes import MAX_CLASSES
 
 
@@ -100,6 +102,17 @@ def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"y has {len(classes)} classes; the limit is {MAX_CLASSES}")
     return classes, np.searchsorted(classes, y).astype(np.int32)
+
+
+def check_table(X: Any, y: Any, *, labelled: bool = True) -> Table:
+    """X and its labels as a Table. Without labels, every row is of one class."""
+    record = BaseEstimator()
+    x = check_features(record, X, reset=True)
+    names = tuple(record.feature_names_in_) if hasattr(record, "feature_names_in_") else None
+    if not labelled:
+        return Table(x, np.zeros(len(x), np.int32), np.zeros(1), feature_names=names)
+    classes, codes = encode_labels(y, len(x))
+    return Table(x, codes, classes, feature_names=names)
 
 
 def check_weights(sample_weight: Any, rows: int) -> NDArray[Any]:
