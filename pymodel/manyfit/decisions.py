@@ -13,6 +13,8 @@ from manyfit.validation import check_number
 from manyfit_kernels.codes import NO_CLASS
 from manyfit_kernels.shapes import Array
 
+_SLACK = 1e-9  # three votes of five must reach a threshold of 0.6, however they are rounded
+
 
 class Decision(NamedTuple):
     priors: NDArray[np.float64] | None  # (K,) summing to 1; None for each fit's class shares
@@ -101,5 +103,5 @@ def decide(log_posterior: Array, costs: Array | None, reject: float | None) -> A
         choice = xp.argmax(log_posterior, axis=-1)
     else:
         choice = xp.argmin(xp.exp(log_posterior) @ costs, axis=-1)
-    accepted = xp.exp(top) >= (0.0 if reject is None else reject)  # false for NaN
+    accepted = xp.exp(top) >= (0.0 if reject is None else reject - _SLACK)  # false for NaN
     return xp.where(accepted, choice, NO_CLASS).astype(xp.int16)

@@ -49,12 +49,12 @@ class _Search:
         self.cross = np.zeros((2, batch.size, 0, self.table.columns))
         self.steps: list[tuple[str, int, float, float]] = []  # those of replicate 0
 
-    def _inverse(self, live: Indices) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    def _selected(self, live: Indices) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         filled = np.arange(self.chosen.shape[1]) < self.size[live, None]
         cross = self.cross[:, live] * filled[..., None]
         square = np.take_along_axis(cross, self.chosen[None, live, None], axis=3) * filled[:, None]
         square += np.eye(filled.shape[1]) * np.where(filled, _RIDGE, 1)[..., None]
-        return np.asarray(np.linalg.inv(square)), cross, filled
+        return square, cross, filled
 
     def _test(self, live: Indices, ratio: Floats, others: Indices) -> tuple[Floats, Floats]:
         """The partial F of a column whose total scatter, given the others, is `ratio` x within."""
@@ -64,8 +64,9 @@ class _Search:
 
     def enter(self, live: Indices, level: float) -> Indices:
         """Add the best column where it is significant, or is the first. Returns where to go on."""
-        inverse, cross, _ = self._inverse(live)
-        within, total = self.diagonal[:, live] - (cross * (inverse @ cross)).sum(axis=2)
+        square, cross, _ = self._selected(live)
+        explained = (cross * np.linalg.solve(square, cross)).sum(axis=2)
+        within, total = self.diagonal[:, live] - explained
         ratio = (total > LEAST_PIVOT) / np.maximum(ratio_or_zero(within, total), LEAST_PIVOT)
         best = ratio.argmax(axis=1)
         top, size = ratio.max(axis=1), self.size[live]
@@ -78,8 +79,8 @@ class _Search:
 
     def remove(self, live: Indices, level: float) -> Indices:
         """Drop the weakest column where it is not significant, or is one too many."""
-        inverse, _, filled = self._inverse(live)
-        within, total = np.diagonal(inverse, axis1=2, axis2=3)
+        square, _, filled = self._selected(live)
+        within, total = np.diagonal(np.linalg.inv(square), axis1=2, axis2=3)
         ratio = np.where(filled, within / total, np.inf)
         slot, size = ratio.argmin(axis=1), self.size[live]
         f, p_value = self._test(live, ratio.min(axis=1), size - 1)
