@@ -1,0 +1,125 @@
+/* k nearest neighbours: the walk finds every k-th distance, and the rows that it kept then vote. */
+#include "core/elementary.h"
+#include "neighbours/search.h"
+
+enum {
+    GROUP = 8,   /* rows that are dismissed by one test */
+    SHALLOW = 8, /* up to this k, inserting a row costs less than asking whether to */
+};
+
+/* What one vector of queries has found so far. */
+typedef struct {
+    vec *nearest;  /* [depth] the least distances in order, a row's as often as it has places */
+    vec *distance; /* [count] of the rows that were within reach when they were met */
+    int64_t *row, count;
+} shortlist;
+
+typedef struct {
+    rule base;
+    const int32_t *k;
+    int64_t depth; /* the largest k, or all the places that the replicate's rows fill */
+    shortlist found[VECTORS];
+    vec *limits; /* [candidates] */
+} voting;
+
+INLINE int64_t places(double weight, int64_t most) {
+    return weight < 1 ? 1 : weight < (double)most ? (int64_t)(weight + 0.5) : most;
+}
+
+/* Merge copies of a distance into a sorted list, without branching on where they belong. */
+INLINE void insert(vec *nearest, int64_t depth, vec distance, int64_t copies) {
+    for (int64_t j = depth - 1; j >= 0; j--) {
+        const vec floor = j >= copies ? nearest[j - copies] : splat(0);
+        nearest[j] = vec_min(vec_max(floor, distance), nearest[j]);
+    }
+}
+
+static void visit(rule *self, const searcher *s, int64_t first, int count, const vec *distance) {
+    voting *votes = (voting *)self;
+    const int64_t depth = votes->depth;
+    for (int v = 0; v < VECTORS; v++) {
+        shortlist *list = votes->found + v;
+        vec reach = self->reach[v];
+        for (int from = 0; from < count; from += GROUP) {
+            const int to = (int)smaller(from + GROUP, count);
+            vec least = splat(INFINITY);
+            for (int i = from; i < to; i++) least = vec_min(distance[i * VECTORS + v], least);
+            if (!any(least <= reach)) continue;
+            for (int i = from; i < to; i++) {
+                const vec away = distance[i * VECTORS + v];
+                if (depth > SHALLOW && !any(away <= reach)) continue;
+                insert(list->nearest, depth, away, places(s->weight[first + i], depth));
+                list->distance[list->count] = away;
+                list->row[list->count++] = first + i;
+            }
+            reach = list->nearest[depth - 1] * (1 + TIE_TOLERANCE);
+        }
+        self->reach[v] = reach;
+    }
+}
+
+static void count_votes(const voting *votes, const searcher *s, int v) {
+    const shortlist *list = votes->found + v;
+    const int64_t candidates = s->request->candidates;
+    vec *restrict limits = votes->limits;
+    for (int64_t c = 0; c < candidates; c++)
+        limits[c] = list->nearest[smaller(votes->k[c], votes->depth) - 1] * (1 + TIE_TOLERANCE);
+    const vec reach = votes->base.reach[v];
+    const vec fade = choose(reach > 1 / LARGEST_SQUARE, TIE_BREAK / reach, splat(0));
+    for (int64_t i = 0; i < list->count; i++) {
+        const vec away = list->distance[i], vote = (1 - away * fade) * s->weight[list->row[i]];
+        vec *restrict sums = s->sums + s->label[list->row[i]] * candidates * VECTORS + v;
+        for (int64_t c = 0; c < candidates; c++)
+            sums[c * VECTORS] += choose(away <= limits[c], vote, splat(0));
+    }
+}
+
+static void answer(rule *self, searcher *s) {
+    voting *votes = (voting *)self;
+    for (int v = 0; v < VECTORS; v++) {
+        votes->found[v].count = 0;
+        self->reach[v] = splat(EVERYWHERE);
+        for (int64_t j = 0; j < votes->depth; j++) votes->found[v].nearest[j] = splat(EVERYWHERE);
+    }
+    for (int32_t t = 0; t < s->n_sets; t++) walk_set(s, s->sets + t, self);
+    for (int v = 0; v < VECTORS; v++) count_votes(votes, s, v);
+    const int64_t sums = (int64_t)s->request->table->classes * s->request->candidates * VECTORS;
+    for (int64_t i = 0; i < sums; i++) s->sums[i] = vec_log(s->sums[i]);
+}
+
+/* Any k past the places that a replicate's rows fill takes them all, so one more is deep enough. */
+static int64_t depth_needed(const search_request *request, int64_t b, const int32_t *k) {
+    int64_t depth = 1, filled = 0;
+    for (int32_t c = 0; c < request->candidates; c++)
+        depth = larger(depth, k[b * request->candidates + c]);
+    for (int64_t i = 0; i < request->table->rows && filled < depth; i++) {
+        const double weight = table_weight(request->table, b, i);
+        filled += weight > 0 ? places(weight, depth) : 0;
+    }
+    return smaller(depth, filled + 1);
+}
+
+mf_error MF_SYMBOL(neighbour_votes)(mf_context *context, const search_request *request,
+                                    const int32_t *k) {
+    const mf_table *table = request->table;
+    int64_t deepest = 1;
+    for (int64_t b = 0; b < table->batch; b++)
+        deepest = larger(deepest, depth_needed(request, b, k));
+    arena scratch = arena_open(context);
+    searcher s;
+    take_searcher(&scratch, request, request->search->metrics > 1, &s);
+    voting votes = {.base = {.answer = answer, .visit = visit}};
+    votes.limits = TAKE(&scratch, vec, 1, request->candidates);
+    for (int v = 0; v < VECTORS; v++) {
+        votes.found[v].nearest = TAKE(&scratch, vec, 1, deepest);
+        votes.found[v].distance = TAKE(&scratch, vec, 1, table->rows);
+        votes.found[v].row = TAKE(&scratch, int64_t, 1, table->rows);
+    }
+    MF_TRY(arena_close(&scratch));
+    for (int64_t b = 0; b < table->batch; b++) {
+        votes.k = k + b * request->candidates;
+        votes.depth = depth_needed(request, b, k);
+        MF_TRY(search_replicate(&s, b, 0, &votes.base));
+    }
+    return MF_OK;
+}
