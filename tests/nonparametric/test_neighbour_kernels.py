@@ -92,10 +92,11 @@ def test_rows_tied_with_the_kth_all_vote(kernels, k):
 
 @pytest.mark.parametrize("kernel", [None, "biweight", "normal"])
 def test_large_tables_skip_only_rows_that_do_not_matter(kernels, kernel):
-    rng, x, y, _ = replicates(2100, 2)
-    weights = rng.integers(1, 3, (1, len(x))).astype(np.uint8)
-    settings = KS[:1, 1:3] if kernel is None else RADII[:1, :2] / 20
-    check(kernels, x, y, weights, Search(x, units=np.arange(len(x))), settings, kernel)
+    rng, x, y, _ = replicates(1700, 2)
+    weights = (1 + (rng.random((1, len(x))) < 0.1)).astype(np.uint8)
+    settings = KS[:1, 2:3] if kernel is None else RADII[:1, 1:2] / 20
+    wanted = rng.random(weights.shape) < 0.35  # just enough queries for a tree
+    check(kernels, x, y, weights, Search(x, None, wanted, np.arange(len(x))), settings, kernel)
 
 
 def test_votes_match_scikit_learn(kernels):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit_kernels.codes import Status
+from manyfit_kernels.jax.arrays import as_real, map_in_slices
 from manyfit_kernels.neighbours import (
     CLASS_TILT,
     LARGEST_SQUARE,
@@ -24,9 +25,6 @@ from manyfit_kernels.shapes import check_integer, table_shape
 
 __all__ = ["kernel_sums", "neighbour_votes"]
 
-T = TypeVar("T")
-
-_PAIRS_AT_ONCE = 1 << 22  # distances held in memory, over all the replicates in flight
 _SORT_PAST = 64  # up to this k, taking the minimum k times is quicker than sorting
 
 _matmul = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
@@ -68,7 +66,7 @@ def kernel_sums(
     biweight and triweight kernels have g = (1 - u)^s for u <= 1, with s from 0 to 3.
     """
     rule = _normal if kernel == "normal" else partial(_compact, power=kernel_code(kernel))
-    square = radius.astype(jnp.result_type(x, float)) ** 2
+    square = radius.astype(as_real(x).dtype) ** 2
     largest = _largest(square)
     valid = (radius > 0) & (square > 1 / largest) & (square < largest)
     return _search(rule, x, y, weights, n_classes, search, 1 / square, valid)
@@ -94,10 +92,7 @@ def _search(
 ) -> ClassSums:
     shape = table_shape(x, y, weights, n_classes)
     queries = check_search(shape, n_classes, search, settings)
-    x = x.astype(jnp.result_type(x, float))
-    pairs = _PAIRS_AT_ONCE // (1 if search.whitener is None else search.whitener.shape[1])
-    block = max(1, min(queries, pairs // max(shape.rows, 1)))
-    together = max(1, pairs // max(shape.rows * (block + shape.columns), 1))
+    x = as_real(x)
 
     def replicate(b: Array) -> ClassSums:
         labels, weight = y[b] if y.ndim == 2 else y, weights[b].astype(x.dtype)
@@ -108,30 +103,19 @@ def _search(
             None if search.wanted is None else search.wanted[b],
             search.units,
         )
-        log_sum, finite = _replicate(
-            rule, x[b] if x.ndim == 3 else x, rows, own, settings[b], block
-        )
+        log_sum, finite = _replicate(rule, x[b] if x.ndim == 3 else x, rows, own, settings[b])
         valid = ((weight >= 0) & (weight < jnp.inf)).all()
         status = jnp.where(valid & finite & valid_settings[b].all(), 0, int(Status.NONFINITE))
         status = jnp.where(valid & ~(weight > 0).any(), int(Status.NO_ROWS), status)
         return ClassSums(jnp.where(status == 0, log_sum, jnp.nan), status.astype(jnp.int32))
 
-    result: ClassSums = _in_blocks(jax.vmap(replicate), shape.batch, together)
+    size = shape.rows * (queries + shape.columns)
+    result: ClassSums = map_in_slices(jax.vmap(replicate), jnp.arange(shape.batch), size)
     return result
 
 
-def _in_blocks(function: Callable[[Array], T], count: int, size: int) -> T:
-    """`function(arange(count))`, computed for at most `size` numbers at a time."""
-    if count <= size:
-        return function(jnp.arange(count))
-    blocks = -(-count // size)
-    numbers = jnp.minimum(jnp.arange(blocks * -(-count // blocks)), count - 1)
-    parts = lax.map(function, numbers.reshape(blocks, -1))
-    return cast(T, jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:])[:count], parts))
-
-
 def _replicate(
-    rule: _Rule, x: Array, rows: _Rows, search: Search, settings: Array, block: int
+    rule: _Rule, x: Array, rows: _Rows, search: Search, settings: Array
 ) -> tuple[Array, Array]:
     """Log sums (m, C, K), and whether the training rows are finite."""
     metrics = 1 if search.whitener is None else len(search.whitener)
@@ -155,7 +139,7 @@ def _replicate(
         log_sum -= CLASS_TILT * jnp.arange(log_sum.shape[-1], dtype=x.dtype)
         return jnp.where((square < _largest(x))[:, None, None], log_sum, jnp.nan)
 
-    log_sum = _in_blocks(answer, len(search.x), block)
+    log_sum = map_in_slices(answer, jnp.arange(len(search.x)), len(x) * metrics)
     if search.wanted is not None:
         log_sum = jnp.where(search.wanted[:, None, None] != 0, log_sum, 0)
     return log_sum, ((points**2).sum(axis=0) < _largest(x)).all()

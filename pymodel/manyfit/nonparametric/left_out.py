@@ -1,0 +1,69 @@
+"""Leave-one-out inside a replicate, from sums that each omit a row's own unit."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from manyfit.batch import Table
+from manyfit.decisions import Decision, decide, log_posteriors
+from manyfit.discriminant.scatter import Floats, ratio_or_zero
+from manyfit.inner import InnerLosses
+
+# Tie-breaking moves a Brier score by 1e-10, which must not choose among equal candidates.
+_BRIER_DIGITS = 8
+
+
+def find_units(table: Table) -> NDArray[np.int32]:
+    """Rows that leave together: a group, or all rows at one point, whatever their class.
+
+    Were only the copies in its own class to leave, a repeated row would always be outvoted.
+    """
+    if table.groups is not None:
+        return np.unique(table.groups, return_inverse=True)[1].astype(np.int32)
+    if table.x.ndim == 3:
+        return np.arange(table.rows, dtype=np.int32)
+    as_bytes = np.ascontiguousarray(table.x + 0.0).view(f"V{8 * table.columns}")[:, 0]
+    return np.unique(as_bytes, return_inverse=True)[1].astype(np.int32)
+
+
+class LeftOut:
+    """The T training rows of all the replicates, and the class totals that each leaves behind."""
+
+    def __init__(
+        self, y: NDArray[np.int32], weights: Floats, units: NDArray[np.int32], n_classes: int
+    ) -> None:
+        self.batch, rows = weights.shape
+        self.replicate, self.row = np.nonzero(weights > 0)
+        self.weight = weights[self.replicate, self.row].astype(np.float64)
+        self.y = np.broadcast_to(y, weights.shape)[self.replicate, self.row]
+        unit = self.replicate * rows + units[self.row]
+        cells = self.batch * rows
+        in_unit = np.bincount(self.y * np.intp(cells) + unit, self.weight, n_classes * cells)
+        in_unit = in_unit.reshape(n_classes, cells)
+        self.totals = in_unit.reshape(n_classes, self.batch, rows).sum(axis=2).T
+        self.remaining = np.asfortranarray(self.totals[self.replicate] - in_unit[:, unit].T)
+
+    def log_posteriors(self, log_sum: Floats, log_det: Floats, priors: Floats | None) -> Floats:
+        """(T, C, K), from sums (B, n, C, K) and the metric's log determinants (B, G)."""
+        log_size = np.log(np.where(self.remaining > 0, self.remaining, 1))
+        log_size += log_det[self.replicate] / 2
+        # With the rows adjacent in memory, NumPy's inner loops are long.
+        log_density = np.asfortranarray(log_sum[self.replicate, self.row]) - log_size[:, None]
+        return np.asarray(log_posteriors(log_density, self.remaining, priors))
+
+    def best(self, log_posterior: Floats, rule: Decision) -> NDArray[np.intp]:
+        """Each replicate's candidate of least expected cost, ties going to the Brier score."""
+        n_classes = log_posterior.shape[2]
+        costs = 1 - np.eye(n_classes) if rule.costs is None else rule.costs / rule.costs.max()
+        loss = costs[self.y[:, None], decide(log_posterior, rule.costs, None)]
+        truth = np.asfortranarray(self.y[:, None] == np.arange(n_classes))[:, None]
+        brier = ((np.exp(log_posterior) - truth) ** 2).sum(axis=2)
+        if rule.priors is None:
+            share = ratio_or_zero(self.weight, self.totals.sum(axis=1)[self.replicate])
+        else:
+            share = rule.priors[self.y] * self.weight / self.totals[self.replicate, self.y]
+
+        def mean(values: Floats) -> Floats:
+            sums = [np.bincount(self.replicate, share * one, self.batch) for one in values.T]
+            return np.stack(sums, axis=1).astype(np.float64)
+
+        return InnerLosses(mean(loss), np.round(mean(brier), _BRIER_DIGITS)).best()
