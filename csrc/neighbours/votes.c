@@ -5,6 +5,7 @@
 enum {
     GROUP = 8,   /* rows that are dismissed by one test */
     SHALLOW = 8, /* up to this k, inserting a row costs less than asking whether to */
+    DEEP = 48,   /* past this k, an unsorted pool for each lane beats a sorted list of vectors */
 };
 
 /* What one vector of queries has found so far. */
@@ -12,6 +13,8 @@ typedef struct {
     vec *nearest;  /* [depth] the least distances in order, a row's as often as it has places */
     vec *distance; /* [count] of the rows that were within reach when they were met */
     int64_t *row, count;
+    keyed_row *pools; /* [LANES][3 depth] past DEEP; `nearest` then holds only the k-th */
+    int64_t pooled[LANES];
 } shortlist;
 
 typedef struct {
@@ -34,6 +37,33 @@ INLINE void insert(vec *nearest, int64_t depth, vec distance, int64_t copies) {
     }
 }
 
+/* Keep a distance in each lane that it improves, and cut a full pool back to its least. */
+static void pool(shortlist *list, int64_t depth, vec distance, int64_t copies) {
+    vec *kth = list->nearest + depth - 1;
+    for (int lane = 0; lane < LANES; lane++) {
+        if (!(distance[lane] < (*kth)[lane])) continue;
+        keyed_row *keys = list->pools + 3 * depth * lane;
+        for (int64_t i = 0; i < copies; i++) keys[list->pooled[lane]++].key = distance[lane];
+        if (list->pooled[lane] < 2 * depth) continue;
+        select_place(keys, list->pooled[lane], depth - 1);
+        list->pooled[lane] = depth;
+        (*kth)[lane] = keys[depth - 1].key;
+    }
+}
+
+/* The distance within which each lane's rows fill k places, and a little more for ties. */
+static vec limit(shortlist *list, int64_t depth, int64_t k) {
+    k = smaller(k, depth);
+    vec kth = list->nearest[k - 1];
+    for (int lane = 0; depth > DEEP && lane < LANES; lane++) {
+        keyed_row *keys = list->pools + 3 * depth * lane;
+        if (list->pooled[lane] < k) continue;
+        select_place(keys, list->pooled[lane], k - 1);
+        kth[lane] = keys[k - 1].key;
+    }
+    return kth * (1 + TIE_TOLERANCE);
+}
+
 static void visit(rule *self, const searcher *s, int64_t first, int count, const vec *distance) {
     voting *votes = (voting *)self;
     const int64_t depth = votes->depth;
@@ -48,7 +78,9 @@ static void visit(rule *self, const searcher *s, int64_t first, int count, const
             for (int i = from; i < to; i++) {
                 const vec away = distance[i * VECTORS + v];
                 if (depth > SHALLOW && !any(away <= reach)) continue;
-                insert(list->nearest, depth, away, places(s->weight[first + i], depth));
+                const int64_t copies = places(s->weight[first + i], depth);
+                if (depth > DEEP) pool(list, depth, away, copies);
+                else insert(list->nearest, depth, away, copies);
                 list->distance[list->count] = away;
                 list->row[list->count++] = first + i;
             }
@@ -58,13 +90,15 @@ static void visit(rule *self, const searcher *s, int64_t first, int count, const
     }
 }
 
-static void count_votes(const voting *votes, const searcher *s, int v) {
-    const shortlist *list = votes->found + v;
+static void count_votes(voting *votes, const searcher *s, int v) {
+    shortlist *list = votes->found + v;
     const int64_t candidates = s->request->candidates;
     vec *restrict limits = votes->limits;
-    for (int64_t c = 0; c < candidates; c++)
-        limits[c] = list->nearest[smaller(votes->k[c], votes->depth) - 1] * (1 + TIE_TOLERANCE);
-    const vec reach = votes->base.reach[v];
+    vec reach = {0};
+    for (int64_t c = 0; c < candidates; c++) {
+        limits[c] = limit(list, votes->depth, votes->k[c]);
+        reach = vec_max(limits[c], reach);
+    }
     const vec fade = choose(reach > 1 / LARGEST_SQUARE, TIE_BREAK / reach, splat(0));
     for (int64_t i = 0; i < list->count; i++) {
         const vec away = list->distance[i], vote = (1 - away * fade) * s->weight[list->row[i]];
@@ -78,6 +112,7 @@ static void answer(rule *self, searcher *s) {
     voting *votes = (voting *)self;
     for (int v = 0; v < VECTORS; v++) {
         votes->found[v].count = 0;
+        memset(votes->found[v].pooled, 0, sizeof votes->found[v].pooled);
         self->reach[v] = splat(EVERYWHERE);
         for (int64_t j = 0; j < votes->depth; j++) votes->found[v].nearest[j] = splat(EVERYWHERE);
     }
@@ -112,6 +147,7 @@ mf_error MF_SYMBOL(neighbour_votes)(mf_context *context, const search_request *r
     votes.limits = TAKE(&scratch, vec, 1, request->candidates);
     for (int v = 0; v < VECTORS; v++) {
         votes.found[v].nearest = TAKE(&scratch, vec, 1, deepest);
+        votes.found[v].pools = TAKE(&scratch, keyed_row, deepest > DEEP ? LANES : 0, 3 * deepest);
         votes.found[v].distance = TAKE(&scratch, vec, 1, table->rows);
         votes.found[v].row = TAKE(&scratch, int64_t, 1, table->rows);
     }

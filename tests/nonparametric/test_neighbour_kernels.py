@@ -99,6 +99,11 @@ def test_large_tables_skip_only_rows_that_do_not_matter(kernels, kernel):
     check(kernels, x, y, weights, Search(x, None, wanted, np.arange(len(x))), settings, kernel)
 
 
+def test_a_large_k_among_many_rows(kernels):
+    rng, x, y, weights = replicates(900)
+    check(kernels, x, y, weights, Search(rng.normal(size=(21, P))), KS * 7)
+
+
 def test_votes_match_scikit_learn(kernels):
     rng, x, y, weights = replicates()
     queries, weights = rng.normal(size=(N, P)) + 1, np.minimum(weights, 1)

@@ -237,6 +237,16 @@ def test_memory_is_linear_in_rows_and_in_columns():
         assert peak < 8 * max(shape) ** 2 / 10
 
 
+def test_a_search_on_threads_equals_one_in_a_piece(monkeypatch):
+    rng = np.random.default_rng(9)
+    x, labels, weights = rng.normal(size=(1500, 9)), rng.integers(3, size=1500), np.arange(1500) % 5
+    whole = NeighborsClassifier().fit(x, labels, weights)
+    expected = whole.predict_proba(x), whole.left_out_proba()
+    monkeypatch.setattr("manyfit.nonparametric.threads._PART_FLOPS", 1)
+    in_parts = NeighborsClassifier(n_jobs=2).fit(x, labels, weights)
+    assert_allclose((in_parts.predict_proba(x), in_parts.left_out_proba()), expected, atol=1e-14)
+
+
 def test_the_model_keeps_its_own_rows():
     x = X.copy()
     model = NeighborsClassifier(1).fit(x, y)

@@ -1,6 +1,7 @@
 """What the kernel and nearest-neighbour rules share: a metric, a smoothing setting, and rows."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from manyfit.nonparametric.metric import (
     metric_effort,
     searched_columns,
 )
+from manyfit.nonparametric.threads import sums_on_threads
+from manyfit.pool import thread_count
 from manyfit.validation import check_option
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.neighbours import ClassSums, Search
@@ -39,6 +42,7 @@ class NonparametricClassifier(BatchedClassifier):
     """A class's density at a point is a sum over the class's rows, divided by their weight."""
 
     metric: str
+    n_jobs: int | None
     _smoothing: ClassVar[str]  # the name of the parameter
 
     @abstractmethod
@@ -58,6 +62,7 @@ class NonparametricClassifier(BatchedClassifier):
     def check_settings(self, table: Table) -> None:
         super().check_settings(table)
         check_option("metric", self.metric, METRICS)
+        thread_count(self.n_jobs)
         if (size := metric_effort(self.metric, table).bytes) > MOST_MATRIX_BYTES:
             raise ValueError(
                 f"the {self.metric} metric on {table.rows} rows and {table.columns} columns needs "
@@ -71,6 +76,14 @@ class NonparametricClassifier(BatchedClassifier):
         cells = table.rows * (table.n_classes + 1) * candidates
         flops = table.rows**2 * each_pair * min(candidates, 2) + 400 * cells
         return Effort(metric.flops + flops, metric.bytes + 56 * cells)
+
+    def _search(
+        self, kernels: Backend, fits: NeighbourFits, search: Search, candidates: Floats
+    ) -> ClassSums:
+        sums = partial(self._sums, kernels, fits, candidates=candidates)
+        if kernels.name != "c" or len(candidates) > 1:
+            return sums(search)
+        return sums_on_threads(sums, search, fits.x.shape[-2], thread_count(self.n_jobs))
 
     def _fit_metric(self, kernels: Backend, batch: Batch, for_new_rows: bool) -> NeighbourFits:
         table = batch.table
@@ -103,7 +116,7 @@ class NonparametricClassifier(BatchedClassifier):
         """The training rows, their log posteriors without their units, and a status."""
         weights = np.asarray(fits.weights)
         search = Search(fits.x, fits.metric.whitener, weights > 0, units)
-        sums: ClassSums = to_host(self._sums(kernels, fits, search, candidates))
+        sums: ClassSums = to_host(self._search(kernels, fits, search, candidates))
         rows = LeftOut(fits.y, weights, units, fits.totals.shape[1])
         return rows, rows.log_posteriors(sums.log_sum, fits.metric.log_det, priors), sums.status
 
@@ -112,7 +125,7 @@ class NonparametricClassifier(BatchedClassifier):
     ) -> tuple[Array, Array]:
         """Log densities (B, m, K) at rows in the metric's coordinates, and a status."""
         search = Search(x, fits.metric.whitener, wanted)
-        sums = self._sums(kernels, fits, search, fits.smoothing[:, None])
+        sums = self._search(kernels, fits, search, fits.smoothing[:, None])
         log_size = np.log(np.where(fits.totals > 0, fits.totals, 1)) + fits.metric.log_det / 2
         return sums.log_sum[:, :, 0] - log_size[:, None], sums.status | fits.status
 

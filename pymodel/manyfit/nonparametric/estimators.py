@@ -49,6 +49,8 @@ class NeighborsClassifier(NonparametricClassifier):
         diagonals; "standardized", by the total standard deviations; or "identity".
     priors, costs, reject, backend
         As for LinearDiscriminant.
+    n_jobs : int
+        Threads for a long search in `fit` or `predict`; -1 for every core.
     """
 
     batched_settings = ("k",)
@@ -63,6 +65,7 @@ class NeighborsClassifier(NonparametricClassifier):
         costs: Any = None,
         reject: float | None = None,
         backend: str = "auto",
+        n_jobs: int | None = -1,
     ) -> None:
         self.k = k
         self.metric = metric
@@ -70,6 +73,7 @@ class NeighborsClassifier(NonparametricClassifier):
         self.costs = costs
         self.reject = reject
         self.backend = backend
+        self.n_jobs = n_jobs
 
     def _values(self) -> Floats:
         if isinstance(self.k, str):
@@ -109,7 +113,7 @@ class KernelDiscriminant(NonparametricClassifier):
     radius : "auto", "reference", number or list of numbers
         In the metric's units. "reference" suits normal classes. Candidates are compared by
         leave-one-out; "auto" tries multiples of the reference. Kept as `radius_`.
-    metric, priors, costs, reject, backend
+    metric, priors, costs, reject, backend, n_jobs
         As for NeighborsClassifier.
     """
 
@@ -126,6 +130,7 @@ class KernelDiscriminant(NonparametricClassifier):
         costs: Any = None,
         reject: float | None = None,
         backend: str = "auto",
+        n_jobs: int | None = -1,
     ) -> None:
         self.kernel = kernel
         self.radius = radius
@@ -134,6 +139,7 @@ class KernelDiscriminant(NonparametricClassifier):
         self.costs = costs
         self.reject = reject
         self.backend = backend
+        self.n_jobs = n_jobs
 
     def _values(self) -> Floats:
         """The radii; or, for a named rule, their multiples of the reference radius."""
