@@ -35,6 +35,8 @@ def map_in_slices(function: Callable[..., Any], batched: Any, elements_each: int
 
     A CPU wants them in cache, and a GPU wants enough work to fill it.
     """
+    if jax.export.is_symbolic_dim(elements_each):
+        return function(batched)
     budget = 1 << 19 if jax.default_backend() == "cpu" else 1 << 27
     batch = len(jax.tree.leaves(batched)[0])
     slices = min(batch, -(-batch * elements_each // budget))

@@ -52,7 +52,7 @@ def fit_gaussians(moments: Moments, rule: CovarianceRule = DEFAULT_RULE) -> Gaus
         ddof=jnp.asarray(rule.ddof, dtype),  # type: ignore[arg-type]
     )
     survey = _survey(moments, rule)
-    first = _attempt(moments, rule, survey, survey.varying, jnp.zeros(shape.batch, bool))
+    first = _attempt(moments, rule, survey, survey.varying, jnp.zeros_like(moments.status, bool))
     fit = lax.cond(
         first.singular.any(), lambda: _rescue(moments, rule, survey, first), lambda: first
     )
