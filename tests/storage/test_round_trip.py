@@ -1,0 +1,124 @@
+"""What is loaded behaves as what was saved."""
+
+import importlib
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import preprocessing
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import SelectKBest, SelectPercentile, VarianceThreshold
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+
+import manyfit as mf
+from support import three_classes
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+X, CODES = three_classes()
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
+Y = np.array(["NA", "=1", "é"])[CODES]
+WIDE = np.random.default_rng(0).normal(size=(12, 30))
+
+
+def public_estimators():
+    for package in mf._PACKAGES:
+        if find_spec(f"manyfit.{package}"):
+            module = importlib.import_module(f"manyfit.{package}")
+            things = [getattr(module, name) for name in getattr(module, "__all__", ())]
+            yield from (t for t in things if isinstance(t, type) and issubclass(t, BaseEstimator))
+
+
+@pytest.fixture
+def copy(tmp_path):
+    def copy(value, **options):
+        mf.save(value, tmp_path / "saved")
+        return mf.load(tmp_path / "saved", **options)
+
+    return copy
+
+
+def assert_same_answers(loaded, model, rows):
+    assert repr(loaded) == repr(model)
+    methods = [name for name in ("predict", "predict_proba", "transform") if hasattr(model, name)]
+    assert methods
+    for name in methods:
+        assert_array_equal(getattr(loaded, name)(rows), getattr(model, name)(rows))
+
+
+@pytest.mark.parametrize("kind", list(public_estimators()), ids=lambda kind: kind.__name__)
+def test_every_public_estimator(copy, kind):
+    model = kind()
+    assert repr(copy(model)) == repr(model)
+    rows = np.sign(FRAME) if "Hopfield" in kind.__name__ else FRAME
+    model.fit(rows, X[:, 0] ** 2 if is_regressor(model) else Y)
+    assert_same_answers(copy(model), model, rows)
+
+
+@pytest.mark.parametrize("rows", [X, WIDE], ids=["tall", "wide"])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("LinearDiscriminant", {"priors": {0: 3, 1: 1}, "costs": [[0, 1], [4, 0]]}),
+        ("LinearDiscriminant", {"covariance": "diagonal", "reject": 0.6}),
+        ("QuadraticDiscriminant", {"costs": pd.DataFrame([[0, 2], [1, 0]], [1, 0], [1, 0])}),
+        ("QuadraticDiscriminant", {"method": "predictive", "priors": pd.Series([1, 2])}),
+        ("RegularizedDiscriminant", {}),
+        ("LinearRegressionClassifier", {}),
+        ("KernelDiscriminant", {"metric": "diagonal"}),
+        ("NeighborsClassifier", {}),
+    ],
+)
+def test_settings_that_change_the_fitted_state(copy, name, settings, rows):
+    model = getattr(mf, name)(**settings).fit(rows, np.arange(len(rows)) % 2)
+    assert_same_answers(copy(model), model, rows + 0.1)
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        preprocessing.StandardScaler(),
+        preprocessing.MinMaxScaler((-1, 1)),
+        preprocessing.MaxAbsScaler(),
+        preprocessing.RobustScaler(),
+        SelectKBest(k=2),
+        SelectPercentile(percentile=70),
+        VarianceThreshold(),
+        PCA(2, whiten=True),
+        "passthrough",
+    ],
+    ids=str,
+)
+def test_pipelines(copy, step, output):
+    gaps = FRAME.mask(np.arange(X.size).reshape(X.shape) % 7 == 0)
+    model = make_pipeline(SimpleImputer(strategy="median"), step, mf.QuadraticDiscriminant())
+    model.set_output(transform=output).fit(gaps, Y)
+    assert_same_answers(copy(model), model, gaps)
+
+
+def test_fitted_on_one_backend_and_loaded_on_each(copy, backend):
+    model = mf.QuadraticDiscriminant().fit(X, Y)
+    loaded = copy(make_pipeline(model), backend=backend)
+    assert loaded[-1].backend == backend
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    assert_allclose(loaded.predict_proba(X), model.predict_proba(X), rtol=0, atol=1e-12)
+
+
+def test_bootstrap_distribution(copy):
+    distribution = mf.bootstrap_statistic("correlation", FRAME, replicates=50)
+    assert_array_equal(copy(distribution).interval(), distribution.interval())
+
+
+def test_plain_values_and_tables(copy):
+    values = {("a", 1): [np.inf, None, (1.5, "x")], 2: {"float": "nan"}}
+    assert copy(values) == values
+    index = pd.MultiIndex.from_tuples([("a", 1), ("b", 2)], names=["model", None])
+    table = pd.DataFrame(
+        {"n": [1, 2], "x": [np.nan, 0.1], "t": ["p", "q"], 3: [True, False]}, index
+    )
+    pd.testing.assert_frame_equal(copy(table), table)
