@@ -1,12 +1,17 @@
 """The chunk pool: runs independent chunks on threads and yields their results in order."""
 
 import os
+import sys
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from contextvars import copy_context
-from functools import partial
-from typing import TypeVar
+from functools import lru_cache, partial
+from typing import Any, TypeVar, cast
+
+from threadpoolctl import ThreadpoolController
 
 from manyfit.validation import check_number
 from manyfit_kernels.cancellation import CancelFlag
@@ -33,14 +38,69 @@ def map_chunks(task: Callable[[Chunk], T], chunks: Iterable[Chunk], threads: int
     """
     flag = CancelFlag()
     pool = ThreadPoolExecutor(threads, "manyfit")
-    running: deque[Future[T]] = deque()
+
+    def submit(chunk: Chunk) -> Future[T]:
+        return pool.submit(copy_context().run, flag.run, partial(task, chunk))
+
     try:
-        for chunk in chunks:
-            running.append(pool.submit(copy_context().run, flag.run, partial(task, chunk)))
-            if len(running) >= 4 * threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        yield from in_order(submit, chunks, 4 * threads)
     finally:
         flag.set()
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_order(
+    submit: Callable[[Chunk], Future[T]], chunks: Iterable[Chunk], in_flight: int
+) -> Generator[T, None, None]:
+    """Keep `in_flight` chunks submitted, and cancel those that are left when the caller stops."""
+    running: deque[Future[T]] = deque()
+    try:
+        for chunk in chunks:
+            running.append(submit(chunk))
+            if len(running) >= in_flight:
+                yield running[0].result()
+                running.popleft()
+        while running:
+            yield running[0].result()
+            running.popleft()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+@lru_cache(maxsize=2)
+def _libraries(user_api: str, modules_loaded: int) -> Any:
+    # A scan takes milliseconds, and only an import can bring another library.
+    return ThreadpoolController().select(user_api=user_api)
+
+
+def one_openmp_thread() -> AbstractContextManager[Any]:
+    """OpenMP's limit belongs to the calling thread."""
+    return cast(AbstractContextManager[Any], _libraries("openmp", len(sys.modules)).limit(limits=1))
+
+
+class _OneBlasThread:
+    """Chunks fill the cores, and a product's rounding must not depend on how many there are.
+
+    The limit belongs to the process, so the last of any overlapping users lifts it.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._limit = _libraries("blas", len(sys.modules)).limit(limits=1)
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()

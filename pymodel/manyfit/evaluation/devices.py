@@ -1,0 +1,75 @@
+"""Where a chunk of replicates runs, and how large it is."""
+
+import math
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from manyfit.batch import Effort
+from manyfit_kernels import Backend
+from manyfit_kernels.shapes import Array
+
+_CHUNK_FLOPS = 1e9  # some tens of milliseconds, so that progress moves and Ctrl-C is heard
+_LEAST_FLOPS = 4e7  # below this the Python around a chunk shows
+_CHUNK_BYTES = 128 << 20
+_CACHED_CELLS = 1 << 18  # replicates x rows whose tallies stay in a core's cache
+_AMORTISED = 256  # replicates that repay what a kernel prepares in each call
+_ACCELERATOR_FLOPS = 1e12
+_TILE = 32
+
+
+class Devices(NamedTuple):
+    number: int = 1
+    memory: int | None = None  # bytes on each accelerator; None for the processor
+
+
+def find_devices(kernels: Backend) -> Devices:
+    if kernels.name == "c":
+        return Devices()
+    import jax
+
+    found = jax.local_devices()
+    return Devices(len(found), (found[0].memory_stats() or {}).get("bytes_limit"))
+
+
+def spread(kernels: Backend, array: Array) -> Array:
+    """Split the replicates over JAX's devices. What is computed from them is split likewise."""
+    if kernels.name == "c":
+        return array
+    import jax
+
+    devices = jax.local_device_count()
+    if devices == 1 or len(array) % devices:
+        return array
+    return jax.device_put(array, _over_replicates())
+
+
+@cache
+def _over_replicates() -> Any:
+    import jax
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+    mesh = Mesh(np.array(jax.local_devices()), ("replicates",))
+    return NamedSharding(mesh, PartitionSpec("replicates"))  # type: ignore[no-untyped-call]
+
+
+def chunk_size(effort: Effort, rows: int, count: int, devices: Devices, compiled: bool) -> int:
+    """Replicates in a chunk. The job alone fixes it, so no result depends on the workers."""
+    flops, size_in_bytes = max(effort.flops, 1), max(effort.bytes, 1)
+    if devices.memory:
+        # A quarter, since two chunks are in flight and an effort is only a rough price.
+        most = min(devices.memory / 4 / size_in_bytes, _ACCELERATOR_FLOPS / flops)
+    else:
+        cached = max(_CACHED_CELLS / rows, _AMORTISED)
+        most = min(_CHUNK_FLOPS / flops, _CHUNK_BYTES / size_in_bytes, cached)
+    if compiled:
+        # Powers of two, so that jobs of similar size share what has been compiled.
+        each = min(
+            int(math.log2(max(most, 1))), math.ceil(math.log2(max(count / devices.number, 1)))
+        )
+        return devices.number << each
+    most = max(1, int(min(most, max(count / 16, _LEAST_FLOPS / flops))))
+    even = math.ceil(count / math.ceil(count / most)) if count else 1
+    tile = _TILE if even >= 4 * _TILE else 8 if even > 8 else 1
+    return math.ceil(even / tile) * tile

@@ -1,0 +1,173 @@
+"""One call of `evaluate` or `compare`: from the models to streams of refits, and on to results."""
+
+from collections.abc import Mapping
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from manyfit.evaluation.comparison import Comparison, Difference
+from manyfit.evaluation.data import Data
+from manyfit.evaluation.draws import Draws
+from manyfit.evaluation.estimates import Finding
+from manyfit.evaluation.findings import fill_result
+from manyfit.evaluation.fingerprint import fingerprint
+from manyfit.evaluation.intervals import TAIL
+from manyfit.evaluation.measures import FROM_POSTERIORS, MEASURES, Scoring
+from manyfit.evaluation.pipelines import make_refitter
+from manyfit.evaluation.plans import MAIN, MOST_REPLICATES, Plan
+from manyfit.evaluation.refitters import cause_of
+from manyfit.evaluation.results import Fits, Result
+from manyfit.evaluation.runner import Stream
+from manyfit.evaluation.tally import Totals
+from manyfit.evaluation.tasks import Task
+from manyfit.evaluation.tuning import batches_of
+from manyfit.text import counted
+from manyfit_kernels import get_backend
+
+
+@dataclass
+class _Entry:
+    """One model's streams, and its place among their variants; or why it has none."""
+
+    streams: dict[str, Stream] = field(default_factory=dict)
+    variant: int = 0
+    refusal: Exception | None = None
+
+    def totals(self) -> dict[str, Totals]:
+        return {name: stream.totals[self.variant] for name, stream in self.streams.items()}
+
+
+@dataclass
+class Job:
+    models: Mapping[str, Any]
+    data: Data
+    plan: Plan
+    scoring: Scoring
+    seed: int
+    backend: str
+    posteriors: bool
+    per_replicate: bool
+    _entries: dict[str, _Entry] = field(default_factory=dict, init=False)
+
+    def prepare(self) -> dict[str, Stream]:
+        """Every stream to run, by a name that is the same when the job is resumed."""
+        shared = self._draws(self.plan)
+        streams: dict[str, Stream] = {}
+        for place, (names, model, settings) in enumerate(batches_of(self.models)):
+            try:
+                model, plan = self.plan.adapt(model)
+                draws = shared if plan is self.plan else self._draws(plan)
+                own = self._streams(model, draws, settings)
+            except CancelledError:
+                raise
+            except Exception as error:
+                self._entries |= {name: _Entry(refusal=error) for name in names}
+                continue
+            self._entries |= {name: _Entry(own, variant) for variant, name in enumerate(names)}
+            streams |= {f"{place}/{name}": stream for name, stream in own.items()}
+        return streams
+
+    def refusal(self, name: str) -> Exception | None:
+        return self._entries[name].refusal
+
+    def identity(self) -> dict[str, Any]:
+        """What a checkpoint must agree on."""
+        table = self.data.table
+        x = self.data.given if self.data.not_numeric else table.x
+        plan = {name: value for name, value in vars(self.plan).items() if name != self.plan.extent}
+        return {
+            "seed": self.seed,
+            "data": fingerprint([x, table.y, table.classes, table.groups, table.feature_names]),
+            "models": fingerprint([type(self.models) is dict, *self.models.items()]),
+            "plan": fingerprint([type(self.plan), plan]),
+            "measure": fingerprint(vars(self.scoring)),
+            "kept values": fingerprint([self.posteriors, self.per_replicate]),
+        }
+
+    def conclude(self) -> Comparison:
+        results, findings = {}, {}
+        for name in self.models:
+            results[name], finding = self._result(name)
+            if finding:
+                findings[name] = finding
+        pairs = list(combinations(findings, 2))
+        differences = []
+        for first, second in pairs:
+            # Bonferroni's share of the 5%, so that all the intervals hold at once.
+            ends = self.plan.difference(findings[first], findings[second], TAIL / len(pairs))
+            low, high = sorted(self.scoring.shown(end) - self.scoring.shown(0.0) for end in ends)
+            gap = results[first].error - results[second].error
+            differences.append(Difference(first, second, gap, low, high))
+        return Comparison(results, tuple(differences))
+
+    def _draws(self, plan: Plan) -> dict[str, Draws]:
+        streams = plan.streams(self.data, self.seed)
+        if (most := max(draws.count for draws in streams.values())) > MOST_REPLICATES:
+            raise ValueError(f"{plan!r} needs {most:,} fits; the limit is {MOST_REPLICATES:,}")
+        return streams
+
+    def _streams(self, model: Any, draws: dict[str, Draws], settings: Any) -> dict[str, Stream]:
+        refitter = make_refitter(model, self.data, self.backend)
+        measure = self.scoring.measure
+        enough = ("posteriors", "ranks") if measure == "auc" else ("posteriors",)
+        if measure in FROM_POSTERIORS and refitter.scores not in enough:
+            raise ValueError(f"{MEASURES[measure]} needs a model with predict_proba")
+        # Real fits of other libraries' steps gain nothing from an accelerator.
+        fits = 0 if refitter.holds_gil else sum(each.count for each in draws.values())
+        backend = self.backend if refitter.backend == "auto" else refitter.backend
+        kernels = get_backend(backend, refitter.effort.flops * fits)
+        common = Task(refitter, draws[MAIN], self.data.table, self.scoring, kernels, self.seed)
+        streams: dict[str, Stream] = {}
+        for name, each in draws.items():
+            task = replace(
+                common,
+                draws=each,
+                keep_scores=self.posteriors and name == MAIN and refitter.scores is not None,
+                keep_replicates=name == MAIN and (self.per_replicate or self.plan.needs_replicates),
+                settings=settings,
+            )
+            totals = [Totals() for _ in range(task.variants)]
+            if closed := task.closed_form():
+                task = closed[0]
+                totals[0].add(closed[1])
+            task = task.sized()
+            if each.keeps == "outcome" and task.padded:
+                task = replace(task, size=streams[MAIN].task.size)  # one shape, one compilation
+            streams[name] = Stream(task, totals)
+        return streams
+
+    def _result(self, name: str) -> tuple[Result, Finding | None]:
+        entry, table = self._entries[name], self.data.table
+        totals = entry.totals()
+        counted_streams = [
+            key for key in totals if entry.streams[key].task.draws.keeps != "outcome"
+        ]
+        counts = sum((totals[key]["fits"] for key in counted_streams), np.zeros(5, np.int64))
+        main = entry.streams[MAIN].task if entry.streams else None
+        blank = Result(
+            name,
+            self.scoring.measure,
+            str(self.plan),
+            self.seed,
+            main.kernels.name if main else self.backend,
+            table.classes,
+            table.y,
+            Fits(*counts.tolist()),
+        )
+        if main is None:
+            assert entry.refusal is not None
+            return replace(blank, failure=cause_of(entry.refusal)), None
+        causes = list(dict.fromkeys(c for key in counted_streams for c in totals[key].causes))
+        if totals[MAIN].all_failed:
+            tried = counted(totals[MAIN].fits, "fit")
+            return replace(blank, failure=f"all {tried} failed: {'; '.join(causes)}"), None
+        try:
+            finding = self.plan.conclude(totals, table, self.scoring)
+        except ValueError as error:
+            return replace(blank, failure="; ".join([str(error), *causes])), None
+        are_posteriors = main.refitter.scores == "posteriors"
+        interval = self.plan.interval(finding)
+        return fill_result(blank, finding, interval, totals[MAIN], causes, are_posteriors), finding

@@ -1,0 +1,201 @@
+"""What `evaluate` returns: plain arrays and values, from which tables are built when asked for."""
+
+import html
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from manyfit.evaluation.curves import Curve, Roc, Scores, roc_curve, sweep_costs
+from manyfit.evaluation.estimates import Floats, ratio
+from manyfit.evaluation.measures import MEASURES
+from manyfit.text import counted, visible
+
+DEFAULT_RATIOS = tuple(2.0 ** (step / 2) for step in range(-8, 9))
+
+
+class Fits(NamedTuple):
+    """How many fits were made, and how many of them were not ordinary."""
+
+    total: int = 0
+    failed: int = 0
+    regularised: int = 0
+    class_absent: int = 0
+    unconverged: int = 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """One model's performance under one plan. docs/evaluation.md describes every field."""
+
+    name: str
+    measure: str
+    plan: str
+    seed: int
+    backend: str
+    classes: NDArray[Any] | None
+    y: NDArray[Any]  # (n,) places in `classes`, or a regressor's targets
+    fits: Fits
+    error: float = np.nan  # the plan's headline estimate of the measure
+    interval: tuple[float, float] = (np.nan, np.nan)  # 95%, for the true value
+    estimates: dict[str, float] = field(default_factory=dict)
+    monte_carlo_error: float | None = None  # of `error`; None if there was one round only
+    measures: dict[str, float] = field(default_factory=dict)  # all that held-out rows also give
+    failure: str | None = None  # why there is no estimate
+    notes: tuple[str, ...] = ()
+    row_losses: Floats | None = None  # (n,) mean held-out loss; NaN if never held out
+    row_weights: Floats | None = None  # (n,) each row's part in the held-out estimate
+    votes: NDArray[np.int64] | None = None  # (n, K + 1) held-out answers; the last is none
+    distribution: Floats | None = None  # the measure in each of the first rounds
+    replicate_values: Floats | None = None  # the measure in every replicate, if asked for
+    scores: Scores | None = None  # if posteriors were asked for
+    p_value: float | None = None  # of a permutation test
+    permuted: Floats | None = None  # the measure under each permutation
+    curve: Curve | None = None  # of a LearningCurve
+
+    @property
+    def confusion(self) -> Floats:
+        """[truth, answer], (K, K): the rows' held-out answers, each row counting once in all."""
+        return self._answers()[:, :-1]
+
+    @property
+    def class_rates(self) -> Any:
+        """A DataFrame of each class's held-out rows, error, recall, precision and specificity."""
+        import pandas as pd
+
+        answers = pd.DataFrame(self._answers())
+        rows, said, right = answers.sum(axis=1), answers.sum(axis=0)[:-1], np.diag(answers)
+        rates = {
+            "rows": rows.round().astype(int),
+            "error": 1 - right / rows,
+            "recall": right / rows,
+            "precision": right / said,
+            "specificity": 1 - (said - right) / (rows.sum() - rows),
+            "rejected": answers.iloc[:, -1] / rows,
+        }
+        return pd.DataFrame(rates).set_axis(pd.Index(self.classes, name="class"))
+
+    def worst_rows(self, count: int = 10) -> Any:
+        """A DataFrame of the rows with the most held-out loss, by their position in X."""
+        import pandas as pd
+
+        loss = self._need(self.row_losses)
+        rows = np.argsort(-loss, kind="stable")[:count]
+        rows = rows[loss[rows] > 0]
+        columns = {"loss": loss[rows], "truth": self.y[rows]}
+        if self.classes is not None:
+            labels = np.append(self.classes.astype(object), [None])
+            votes = self._need(self.votes)[rows]
+            held_out = votes.sum(axis=1)
+            votes[np.arange(len(rows)), self.y[rows]] = 0
+            columns |= {
+                "truth": self.classes[self.y[rows]],
+                "mistaken_for": labels[np.where(votes.any(axis=1), votes.argmax(axis=1), -1)],
+                "wrong": votes.sum(axis=1),
+                "held_out": held_out,
+            }
+        return pd.DataFrame(columns, index=pd.Index(rows, name="row"))
+
+    @property
+    def posteriors(self) -> Floats:
+        """Each row's mean held-out posteriors, (n, K); NaN if it was never held out."""
+        rows, log_posterior, _ = self._scores(posteriors=True)
+        sums = [np.bincount(rows, np.exp(column), len(self.y)) for column in log_posterior.T]
+        times = np.bincount(rows, minlength=len(self.y))
+        return np.asarray(np.transpose(sums / np.where(times > 0, times, np.nan)))
+
+    def roc(self, positive: Any = None) -> Roc:
+        """The ROC curve of one class (by default the last) against the rest, over all folds."""
+        return roc_curve(self._scores(posteriors=False), self.y, self._place(positive))
+
+    def cost_sweep(self, ratios: Any = DEFAULT_RATIOS, positive: Any = None) -> Any:
+        """A DataFrame of losses if missing class `positive` costs `ratio` and other errors 1.
+
+        Each ratio's rule of least expected cost is applied to the same fits; none is refitted.
+        """
+        import pandas as pd
+
+        values = np.atleast_1d(np.asarray(ratios, np.float64))
+        if values.ndim != 1 or not values.size or not (np.isfinite(values) & (values > 0)).all():
+            raise ValueError(f"ratios must be positive numbers, not {ratios!r}")
+        scores, weights = self._scores(posteriors=True), self._need(self.row_weights)
+        swept = sweep_costs(scores, self.y, weights, self._place(positive), values)
+        return pd.DataFrame(swept).set_index("ratio")
+
+    @property
+    def verdict(self) -> str:
+        if self.failure:
+            return f"{self.name} could not be evaluated: {self.failure}"
+        error, low, high = (shown(value, self.measure) for value in (self.error, *self.interval))
+        words = f"{self.name}: {MEASURES[self.measure]} {error} (95% interval {low} to {high})."
+        if self.p_value is not None:
+            tries = counted(len(self._need(self.permuted)), "permutation")
+            words += f" Against {tries}, p = {self.p_value:.2g}."
+        return words
+
+    def __repr__(self) -> str:
+        lines = [self.verdict, *(f"  {name}: {text}" for name, text in self._facts()), *self.notes]
+        return "\n".join(map(visible, lines))
+
+    def _repr_html_(self) -> str:
+        facts = "".join(
+            f"<tr><th>{html.escape(name)}</th><td>{html.escape(text)}</td></tr>"
+            for name, text in self._facts()
+        )
+        return (
+            f"<div>{paragraphs([self.verdict])}<table>{facts}</table>{paragraphs(self.notes)}</div>"
+        )
+
+    def _facts(self) -> list[tuple[str, str]]:
+        facts = [("plan", f"{self.plan}, {counted(len(self.y), 'row')}, seed {self.seed}")]
+        if len(self.estimates) > 1:
+            facts += [(name, shown(value, self.measure)) for name, value in self.estimates.items()]
+        if self.curve is not None:
+            for rows, *values in zip(*self.curve, strict=True):
+                error, low, high = (shown(value, self.measure) for value in values)
+                facts.append((f"trained on {rows:,.0f} rows", f"{error} ({low} to {high})"))
+        if self.monte_carlo_error:
+            facts.append(("Monte Carlo error", f"{self.monte_carlo_error:.2g}"))
+        return [*facts, ("fits", f"{self.fits.total:,}")]
+
+    def _answers(self) -> Floats:
+        if self.classes is None:
+            raise ValueError("a regressor has no classes to count")
+        votes = self._need(self.votes)
+        shares = ratio(votes, votes.sum(axis=1, keepdims=True))
+        return np.transpose([np.bincount(self.y, each, len(self.classes)) for each in shares.T])
+
+    def _need(self, value: NDArray[Any] | None) -> NDArray[Any]:
+        if value is None:
+            raise ValueError(self.verdict)
+        return value
+
+    def _scores(self, posteriors: bool) -> Scores:
+        self._need(self.row_losses)
+        if self.scores is None or (posteriors and not self.scores.are_posteriors):
+            raise ValueError(
+                f"no posteriors of {self.name} were kept; "
+                "evaluate a classifier that has predict_proba, with posteriors=True"
+            )
+        return self.scores
+
+    def _place(self, label: Any) -> int:
+        labels = self._need(self.classes).tolist()
+        if label is not None and label not in labels:
+            raise ValueError(f"unknown class {label!r}; the classes are {labels}")
+        return len(labels) - 1 if label is None else int(labels.index(label))
+
+
+def shown(value: float, measure: str, sign: str = "") -> str:
+    if np.isnan(value):
+        return "-"
+    if measure in ("error", "balanced_error"):
+        return f"{value:{sign}.1%}"
+    return (
+        f"{value:{sign}.3f}" if measure in ("auc", "brier") else f"{value:{sign}#.3g}".rstrip(".")
+    )
+
+
+def paragraphs(texts: Any) -> str:
+    return "".join(f"<p>{html.escape(text)}</p>" for text in texts)
