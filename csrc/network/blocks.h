@@ -1,0 +1,152 @@
+/* The inside of an engine. Rows are taken a block at a time, and lie along the vectors: an array
+ * [unit][BLOCK] holds one quantity for each unit and row. */
+#ifndef MF_BLOCKS_H
+#define MF_BLOCKS_H
+
+#include "dense/dense.h"
+#include "network/engine.h"
+
+#define load_rows MF_SYMBOL(network_load_rows)
+#define pack_inputs MF_SYMBOL(network_pack_inputs)
+#define set_weights MF_SYMBOL(network_set_weights)
+#define forward MF_SYMBOL(network_forward)
+#define backward MF_SYMBOL(network_backward)
+#define add_to_gradient MF_SYMBOL(network_add_to_gradient)
+#define take_gradient MF_SYMBOL(network_take_gradient)
+#define measure_rows MF_SYMBOL(network_measure_rows)
+#define predict_rows MF_SYMBOL(network_predict_rows)
+#define activate_outputs MF_SYMBOL(network_activate_outputs)
+#define output_loss MF_SYMBOL(network_output_loss)
+#define output_hits MF_SYMBOL(network_output_hits)
+#define output_roots MF_SYMBOL(network_output_roots)
+#define primal_open MF_SYMBOL(network_primal_open)
+#define primal_add MF_SYMBOL(network_primal_add)
+#define primal_row MF_SYMBOL(network_primal_row)
+#define primal_form MF_SYMBOL(network_primal_form)
+#define primal_step MF_SYMBOL(network_primal_step)
+#define dual_open MF_SYMBOL(network_dual_open)
+#define dual_add MF_SYMBOL(network_dual_add)
+#define dual_form MF_SYMBOL(network_dual_form)
+#define dual_step MF_SYMBOL(network_dual_step)
+
+/* Few enough for a strip of a product to stay in the first-level cache, and no power of two. */
+enum { BLOCK = 144 };
+
+/* Anything smaller counts as this, or as zero: its powers would be slow subnormal numbers. */
+static const real NEGLIGIBLE = MF_REAL_BITS == 64 ? (real)1e-30 : (real)1e-10;
+
+/* Some rows of one quantity after another: quantity i starts at at + i * stride. */
+typedef struct {
+    const real *at;
+    int64_t stride;
+} columns;
+
+/* Rows past `rows` fill the last vector, and have no share. */
+typedef struct {
+    int64_t first, rows, stride;
+    const real *inputs;  /* [inputs + 1][stride], scaled, then ones */
+    const real *targets; /* [outputs][stride] */
+    const real *share;   /* [stride] of the role's total weight */
+} block;
+
+typedef struct {
+    real *sums;        /* the distinct entries of the matrix, for each pair of layers in turn */
+    real *unit_pairs;  /* [pairs of units][BLOCK] */
+    real *input_pairs; /* [BLOCK][pairs of inputs] */
+    real *row;         /* [params] */
+    int64_t *kept;     /* [params] the parameter of each equation */
+} primal_work;
+
+/* Residual r of row n is equation r * rows + n. */
+typedef struct {
+    real *inputs;     /* [each layer's inputs and 1][rows] */
+    real *roots;      /* [units][equations] */
+    real *residuals;  /* [equations] */
+    real *table_gram; /* [rows][rows] of the first layer's inputs, which never change */
+    real *gram;       /* [rows][rows] */
+    real *panel;      /* [BLOCK][equations] */
+    real *inverse;    /* [params] reciprocals of the diagonal; 0 where masked */
+    bool has_table_gram;
+} dual_work;
+
+struct engine {
+    const layout *net;
+    const mf_context *context;
+    int64_t rows[ROLES];
+    real *data, *part[ROLES]; /* each role's blocks */
+    real *weights;            /* [params] */
+    real *gradient;           /* each layer's [inputs + 1][padded(units)] */
+    real *activity;           /* each layer's [units + 1][BLOCK]; the last holds sums */
+    real *outputs;            /* [outputs][BLOCK] */
+    real *signal;             /* [units][BLOCK] derivatives of the loss by the units' sums */
+    real *by_row;             /* [BLOCK][widest] for whatever must be transposed */
+    /* With A'A the curvature of a row's loss in the last sums, the derivatives of A z by each
+     * unit's sum, and the residuals that A' takes to the loss's derivatives. */
+    real *roots;     /* [units][residuals][BLOCK] */
+    real *residuals; /* [residuals][BLOCK] */
+    bool is_dual;
+    primal_work primal;
+    dual_work dual;
+    int64_t order, ld; /* of the system, whose right-hand side is column `order` */
+    real *system, *inverse, *solution;
+};
+
+#define AT(pointer) (*(vec *)(pointer))
+
+INLINE int64_t block_height(const layout *net) { return net->inputs + net->outputs + 2; }
+
+INLINE block block_at(const engine *e, mf_role role, int64_t first) {
+    const int64_t rows = smaller(e->rows[role] - first, BLOCK), stride = padded(rows);
+    const real *inputs = e->part[role] + first * block_height(e->net);
+    const real *targets = inputs + (e->net->inputs + 1) * stride;
+    return (block){first, rows, stride, inputs, targets, targets + e->net->outputs * stride};
+}
+
+INLINE real *layer_activity(const engine *e, int l) {
+    return e->activity + (e->net->first_unit[l] + l) * BLOCK;
+}
+
+INLINE columns layer_inputs(const engine *e, const block *b, int l) {
+    return l ? (columns){layer_activity(e, l - 1), BLOCK} : (columns){b->inputs, b->stride};
+}
+
+/* Write `count` quantities of some rows to e->by_row, as [rows][padded(count)]. */
+INLINE void transpose_rows(const engine *e, columns from, int64_t count, int64_t rows) {
+    const int64_t ld = padded(count);
+    for (int64_t n = 0; n < rows; n++) AT(e->by_row + (n + 1) * ld - LANES) = splat(0);
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t n = 0; n < rows; n++) e->by_row[n * ld + i] = from.at[i * from.stride + n];
+}
+
+/* rows.c */
+void load_rows(engine *e, const replicate *rep);
+void pack_inputs(const replicate *rep, const int64_t *which, int64_t rows, real *inputs);
+
+/* passes.c. In `backward`, unit u's signal is at signal + u * stride. */
+void set_weights(engine *e, const double *params);
+void forward(engine *e, const block *b);
+void backward(engine *e, const block *b, real *signal, int64_t stride);
+void add_to_gradient(engine *e, int l, columns inputs, int64_t rows, bool first);
+void take_gradient(const engine *e, double *gradient);
+score measure_rows(engine *e, mf_role role, const double *params, double *gradient);
+void predict_rows(engine *e, const replicate *rep, const double *params, bool raw, double *out);
+
+/* outputs.c. Each follows `forward`; the last two follow `activate_outputs` too, which returns
+ * nothing but fills e->outputs. `output_loss` also sets the last layer's signal. */
+void activate_outputs(engine *e, const block *b);
+double output_hits(const engine *e, const block *b);
+double output_loss(engine *e, const block *b);
+void output_roots(engine *e, const block *b);
+
+/* primal.c and dual.c: take in a block's roots, form e->system, and turn e->solution to a step. */
+void primal_open(engine *e, arena *scratch);
+void primal_add(engine *e, const block *b);
+void primal_row(const engine *e, int l, int64_t unit, int64_t input, real *row);
+void primal_form(engine *e, const damped_system *system);
+void primal_step(const engine *e, double *step);
+void dual_open(engine *e, arena *scratch, int64_t rows);
+void dual_add(engine *e, const block *b);
+void dual_form(engine *e, const damped_system *system);
+void dual_step(engine *e, const damped_system *system, double *step);
+
+#endif

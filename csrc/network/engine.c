@@ -1,0 +1,107 @@
+/* Lays an engine out, and solves the damped system in whichever form the replicate uses. */
+#include "network/blocks.h"
+
+static void open_systems(engine *e, arena *scratch, demand most) {
+    const layout *net = e->net;
+    const int64_t order = larger(most.primal ? net->params : 0, most.dual_rows * net->residuals);
+    if (order == 0) return;
+    e->roots = TAKE(scratch, real, net->units, net->residuals * BLOCK);
+    e->residuals = TAKE(scratch, real, net->residuals, BLOCK);
+    e->system = TAKE(scratch, real, order, order + 64);
+    e->solution = TAKE(scratch, real, 1, order);
+    if (most.inverse) e->inverse = TAKE(scratch, real, order, order + 64);
+    if (most.primal) primal_open(e, scratch);
+    if (most.dual_rows) dual_open(e, scratch, most.dual_rows);
+}
+
+static engine *open_engine(arena *scratch, const layout *net, demand most) {
+    engine *place = TAKE(scratch, engine, 1, 1), e = {.net = net, .context = scratch->context};
+    int64_t gradient_size = 0;
+    for (int l = 0; l < net->layers; l++)
+        gradient_size += (net->size[l] + 1) * padded(net->size[l + 1]);
+    e.data = TAKE(scratch, real, larger(most.rows + ROLES * LANES, BLOCK), block_height(net));
+    e.weights = TAKE(scratch, real, 1, net->params);
+    e.gradient = TAKE(scratch, real, 1, gradient_size);
+    e.activity = TAKE(scratch, real, net->units + net->layers, BLOCK);
+    e.outputs = TAKE(scratch, real, net->outputs, BLOCK);
+    e.signal = TAKE(scratch, real, net->units, BLOCK);
+    e.by_row = TAKE(scratch, real, BLOCK + 1,
+                    padded(larger(net->widest, most.primal ? net->inputs : 0) + 1));
+    open_systems(&e, scratch, most);
+    if (place) *place = e;
+    return place;
+}
+
+static void linearise(engine *e, const double *params) {
+    const int64_t residuals = e->net->residuals;
+    set_weights(e, params);
+    for (int64_t first = 0; first < e->rows[MF_ROLE_TRAINING]; first += BLOCK) {
+        if (cancelled(e->context)) return;
+        const block b = block_at(e, MF_ROLE_TRAINING, first);
+        forward(e, &b);
+        activate_outputs(e, &b);
+        output_roots(e, &b);
+        for (int64_t r = 0; r < residuals; r++)
+            backward(e, &b, e->roots + r * BLOCK, residuals * BLOCK);
+        if (e->is_dual) dual_add(e, &b);
+        else primal_add(e, &b);
+    }
+}
+
+/* A large system is factored a slab at a time, so that a cancellation is seen in between. */
+static bool factor(engine *e, const damped_system *system) {
+    if (cancelled(e->context)) return false;
+    if (e->is_dual) dual_form(e, system);
+    else primal_form(e, system);
+    const int64_t order = e->order, ld = e->ld, slab = order > 1536 ? 192 : order;
+    for (int64_t top = 0; top < order; top += slab) {
+        const int64_t rows = smaller(order - top, slab), width = order + 1 - top;
+        real *above = e->system + top, *corner = above + top * ld;
+        product_upper(SUBTRACT, rows, width, top, transposed(above, ld), above, ld, corner, ld);
+        if (cancelled(e->context) || cholesky(rows, width, corner, ld, 0) < rows) return false;
+    }
+    return true;
+}
+
+static bool solve(engine *e, const damped_system *system, double *step) {
+    if (!factor(e, system)) return false;
+    for (int64_t a = 0; a < e->order; a++) e->solution[a] = e->system[a * e->ld + e->order];
+    solve_upper(e->order, e->system, e->ld, e->solution);
+    if (e->is_dual) dual_step(e, system, step);
+    else primal_step(e, step);
+    return true;
+}
+
+/* In either form the system is A = G + D with D diagonal, and the answer is order - tr(D A^-1). */
+static double effective_parameters(engine *e, const damped_system *system) {
+    if (!factor(e, system)) return NAN;
+    const int64_t order = e->order, ld = e->ld;
+    invert_upper_transposed(order, e->system, ld, e->inverse, ld);
+    real *diagonal = e->solution;
+    memset(diagonal, 0, (size_t)order * sizeof(real));
+    for (int64_t a = 0; a < order; a++) {
+        const real *row = e->inverse + a * ld;
+        for (int64_t c = 0; c <= a; c++) diagonal[c] += row[c] * row[c];
+    }
+    double trace = 0;
+    for (int64_t a = 0; a < order; a++)
+        trace += diagonal[a] * (e->is_dual ? 1 : system->pull[e->primal.kept[a]] + system->damping);
+    return (double)order - trace;
+}
+
+static void write_matrix(engine *e, double *matrix) {
+    const layout *net = e->net;
+    const int64_t order = net->params;
+    for (int l = 0; l < net->layers; l++)
+        for (int64_t a = net->first_param[l]; a < net->first_param[l + 1]; a++) {
+            const int64_t place = a - net->first_param[l], width = net->size[l] + 1;
+            primal_row(e, l, place / width, place % width, e->primal.row);
+            for (int64_t c = a; c < order; c++)
+                matrix[a * order + c] = matrix[c * order + a] = e->primal.row[c];
+        }
+}
+
+engine_methods MF_SYMBOL(network_engine)(void) {
+    return (engine_methods){open_engine, load_rows, measure_rows,         predict_rows,
+                            linearise,   solve,     effective_parameters, write_matrix};
+}

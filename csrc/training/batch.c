@@ -1,0 +1,158 @@
+/* Runs a batch, one replicate after another through the same scratch memory. */
+#include "training/fit.h"
+
+static void fill(double *values, int64_t count, double value) {
+    for (int64_t i = 0; i < count; i++) values[i] = value;
+}
+
+static replicate survey(const layout *net, const mf_network_data *data, int64_t b,
+                        mf_system system) {
+    replicate rep = {.data = data, .index = b};
+    for (int64_t row = 0; row < data->table->rows; row++) {
+        const double weight = table_weight(data->table, b, row);
+        if (!(weight >= 0 && weight < INFINITY)) rep.status = MF_NONFINITE;
+        rep.rows[role_of(&rep, row)] += weight > 0;
+        rep.total[role_of(&rep, row)] += weight;
+    }
+    const int64_t equations = rep.rows[MF_ROLE_TRAINING] * net->residuals;
+    if (!rep.status && equations == 0) rep.status = MF_NO_ROWS;
+    rep.dual = system == MF_SYSTEM_AUTO ? equations < net->params : system == MF_SYSTEM_DUAL;
+    return rep;
+}
+
+static demand batch_demand(const layout *net, const mf_network_data *data, mf_system system) {
+    demand most = {0};
+    for (int64_t b = 0; b < data->table->batch; b++) {
+        const replicate rep = survey(net, data, b, system);
+        if (rep.status) continue;
+        most.rows = larger(most.rows, rep.rows[0] + rep.rows[1] + rep.rows[2]);
+        if (rep.dual) most.dual_rows = larger(most.dual_rows, rep.rows[MF_ROLE_TRAINING]);
+        else most.primal = true;
+    }
+    return most;
+}
+
+static machine open_machine(arena *scratch, const layout *net, bool single, demand most) {
+    const engine_methods methods =
+        single ? MF_SYMBOL_AT(network_engine, 32)() : MF_SYMBOL_AT(network_engine, 64)();
+    return (machine){methods, methods.open(scratch, net, most)};
+}
+
+static mf_error take_vectors(arena *scratch, fit *f) {
+    double **vectors[] = {&f->is_free,        &f->is_weight,             &f->direction,
+                          &f->best,           &f->current.params,        &f->current.pull,
+                          &f->trial.params,   &f->current.gradient,      &f->trial.pull,
+                          &f->trial.gradient, &f->current.loss_gradient, &f->trial.loss_gradient};
+    const int count = sizeof vectors / sizeof *vectors;
+    for (int i = 0; i < count; i++) *vectors[i] = TAKE(scratch, double, 1, f->length);
+    MF_TRY(arena_close(scratch));
+    for (int i = 0; i < count; i++) fill(*vectors[i], f->length, 0);
+    const layout *net = f->net;
+    for (int l = 0; l < net->layers; l++)
+        for (int64_t j = net->first_param[l]; j < net->first_param[l + 1]; j += net->size[l] + 1)
+            fill(f->is_weight + j, net->size[l], 1);
+    return MF_OK;
+}
+
+static void set_start(fit *f, const replicate *rep, const double *start, const uint8_t *kept) {
+    const int64_t count = f->net->params;
+    for (int64_t j = 0; j < count; j++) {
+        f->is_free[j] = !kept || kept[j];
+        f->current.params[j] = !kept || kept[j] ? start[j] : 0;
+    }
+    /* A fit that failed may have left NaN in the padding. */
+    fill(f->current.params + count, f->length - count, 0);
+    for (int role = 0; role < ROLES; role++) f->has_rows[role] = rep->rows[role] > 0;
+    f->total_weight = rep->total[MF_ROLE_TRAINING];
+    f->passes.methods.load(f->passes.state, rep);
+    if (f->curvature.state != f->passes.state) f->curvature.methods.load(f->curvature.state, rep);
+}
+
+static void report(fit *f, double *params, mf_network_outcome *outcome) {
+    *outcome = f->outcome;
+    memcpy(params, f->best, (size_t)f->net->params * sizeof *params);
+    if (!(outcome->status & MF_FAILED)) return;
+    outcome->stop = MF_STOP_FAILED;
+    outcome->objective = NAN;
+    fill(outcome->losses, ROLES, NAN);
+    fill(params, f->net->params, NAN);
+}
+
+mf_error MF_SYMBOL(network_train)(mf_context *context, const layout *net,
+                                  const mf_network_data *data, const mf_trainer *trainer,
+                                  double *params, mf_network_outcome *outcomes, double *history) {
+    fit f = {.net = net, .context = context, .solver = trainer->solver};
+    f.single = trainer->precision == MF_FLOAT32;
+    f.length = padded(net->params);
+    demand most = batch_demand(net, data, trainer->system);
+    most.inverse = f.solver == MF_SOLVER_BAYES;
+    if (f.solver != MF_SOLVER_LM && !most.inverse) most = (demand){.rows = most.rows};
+
+    arena scratch = arena_open(context);
+    const bool mixed = trainer->precision == MF_MIXED && most.primal;
+    machine rough = {0};
+    if (mixed) rough = open_machine(&scratch, net, true, (demand){most.rows, 0, 1, most.inverse});
+    most.primal &= !mixed;
+    f.passes = open_machine(&scratch, net, f.single, most);
+    MF_TRY(take_vectors(&scratch, &f));
+
+    const int64_t record = trainer->history_length * ROLES;
+    for (int64_t b = 0; b < data->table->batch; b++) {
+        const replicate rep = survey(net, data, b, trainer->system);
+        const int64_t first = b * net->params;
+        double *epochs = record ? history + b * record : NULL;
+        fill(epochs, record, NAN);
+        f.settings = trainer->settings + (trainer->settings_batched ? b : 0);
+        f.outcome = (mf_network_outcome){.status = rep.status,
+                                         .decay = f.settings->decay,
+                                         .elimination = f.settings->elimination,
+                                         .elimination_scale = f.settings->elimination_scale,
+                                         .effective_parameters = NAN};
+        if (!rep.status) {
+            f.curvature = mixed && !rep.dual ? rough : f.passes;
+            set_start(&f, &rep, params + first, trainer->mask ? trainer->mask + first : NULL);
+            run_fit(&f, epochs, trainer->history_length);
+        }
+        if (cancelled(context)) return MF_CANCELLED;
+        report(&f, params + first, outcomes + b);
+    }
+    return MF_OK;
+}
+
+mf_error MF_SYMBOL(network_outputs)(mf_context *context, const layout *net,
+                                    const mf_network_data *data, const double *params, bool raw,
+                                    double *outputs) {
+    arena scratch = arena_open(context);
+    const machine m = open_machine(&scratch, net, false, (demand){0});
+    MF_TRY(arena_close(&scratch));
+    for (int64_t b = 0; b < data->table->batch; b++) {
+        const replicate rep = {.data = data, .index = b};
+        m.methods.predict(m.state, &rep, params + b * net->params, raw,
+                          outputs + b * data->table->rows * net->outputs);
+    }
+    return cancelled(context) ? MF_CANCELLED : MF_OK;
+}
+
+mf_error MF_SYMBOL(network_normal_equations)(mf_context *context, const layout *net,
+                                             const mf_network_data *data, const double *params,
+                                             double *loss, double *gradient, double *matrix) {
+    arena scratch = arena_open(context);
+    const machine m = open_machine(&scratch, net, false, batch_demand(net, data, MF_SYSTEM_PRIMAL));
+    MF_TRY(arena_close(&scratch));
+    const int64_t n = net->params;
+    for (int64_t b = 0; b < data->table->batch; b++, params += n, gradient += n, matrix += n * n) {
+        const replicate rep = survey(net, data, b, MF_SYSTEM_PRIMAL);
+        if (rep.status) {
+            loss[b] = NAN;
+            fill(gradient, n, NAN);
+            fill(matrix, n * n, NAN);
+            continue;
+        }
+        m.methods.load(m.state, &rep);
+        loss[b] = m.methods.measure(m.state, MF_ROLE_TRAINING, params, gradient).loss;
+        m.methods.linearise(m.state, params);
+        if (cancelled(context)) return MF_CANCELLED;
+        m.methods.write_matrix(m.state, matrix);
+    }
+    return MF_OK;
+}

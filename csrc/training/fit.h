@@ -1,0 +1,67 @@
+/* One fit in progress. Parameter vectors are float64 at any precision, and padded with zeros. */
+#ifndef MF_FIT_H
+#define MF_FIT_H
+
+#include "core/simd.h"
+#include "training/training.h"
+
+#define penalise MF_SYMBOL(fit_penalise)
+#define evaluate MF_SYMBOL(fit_evaluate)
+#define accept_trial MF_SYMBOL(fit_accept_trial)
+#define run_fit MF_SYMBOL(fit_run)
+#define begin_steps MF_SYMBOL(fit_begin_steps)
+#define take_step MF_SYMBOL(fit_take_step)
+
+typedef struct {
+    engine_methods methods;
+    engine *state;
+} machine;
+
+typedef struct {
+    double *params, *loss_gradient;
+    double *gradient; /* of the objective; zero where masked */
+    double *pull;     /* the penalty's curvature: its gradient is pull * params */
+    double loss, objective, gradient_norm;
+} point;
+
+typedef struct {
+    const layout *net;
+    const mf_context *context;
+    const mf_training *settings;
+    mf_solver solver;
+    bool single;
+    machine passes, curvature;
+    bool has_rows[ROLES];
+    double total_weight; /* of the training rows */
+    int64_t length;              /* of every vector */
+    double *is_free, *is_weight; /* ones and zeros */
+    point current, trial;
+    double *direction, *best;
+    mf_network_outcome outcome; /* holds the penalty in force and the count of epochs */
+    double best_score;
+    int64_t failures, stalls;
+    /* Levenberg-Marquardt adds damping * damping_unit to the diagonal. */
+    double damping, damping_unit;
+    bool moved; /* since the curvature was last worked out */
+    /* Scaled conjugate gradient: Moller's delta, lambda and lambda bar. */
+    double bend, lambda, lambda_counted;
+} fit;
+
+INLINE double dot(const fit *f, const double *a, const double *b) {
+    vec sum = {0};
+    for (int64_t j = 0; j < f->length; j += LANES) sum += *(vec *)(a + j) * *(vec *)(b + j);
+    return vec_sum(sum);
+}
+
+/* fit.c. `penalise` brings a point's objective up to date with the penalty in force, and
+ * `evaluate` sets f->trial to current + length * direction. */
+void penalise(const fit *f, point *at);
+void evaluate(fit *f, double length);
+void accept_trial(fit *f);
+void run_fit(fit *f, double *history, int64_t history_length);
+
+/* solvers.c. `take_step` returns whether the trial counts as an epoch. */
+void begin_steps(fit *f);
+bool take_step(fit *f);
+
+#endif

@@ -1,0 +1,121 @@
+/* One trial step of each solver. */
+#include "core/damping.h"
+#include "training/fit.h"
+
+static bool is_squared(const layout *net) {
+    return net->output == MF_OUTPUT_LINEAR || net->output == MF_OUTPUT_TANH;
+}
+
+static damped_system system_at(const fit *f, double damping) {
+    const point *at = &f->current;
+    return (damped_system){at->params, at->gradient, at->pull, f->is_free, damping};
+}
+
+/* MacKay's estimates of alpha and beta in beta (summed loss) + alpha (summed squared parameters).
+ * Divided by beta and the number of terms in the loss, that is the objective. */
+static void estimate_decay(fit *f) {
+    mf_network_outcome *now = &f->outcome;
+    const damped_system system = system_at(f, 0);
+    const double effective =
+        now->epochs ? f->curvature.methods.effective_parameters(f->curvature.state, &system)
+                    : dot(f, f->is_free, f->is_free);
+    const double alpha = effective / (2 * dot(f, f->current.params, f->current.params));
+    const bool squared = is_squared(f->net);
+    const double terms = f->total_weight * (double)(squared ? f->net->outputs : 1);
+    double beta = (terms - effective) / (2 * terms * f->current.loss);
+    if (!squared || !(beta > 0 && isfinite(beta))) beta = 1;
+    if (!(alpha > 0 && isfinite(alpha))) return;
+    now->effective_parameters = effective;
+    now->decay = alpha / (beta * terms);
+    f->damping_unit = (squared ? 2 : 1) / (beta * terms);
+    penalise(f, &f->current);
+}
+
+static bool marquardt_step(fit *f) {
+    const machine *curvature = &f->curvature;
+    if (f->moved) {
+        curvature->methods.linearise(curvature->state, f->current.params);
+        if (f->solver == MF_SOLVER_BAYES) estimate_decay(f);
+        f->moved = false;
+    }
+    const damped_system system = system_at(f, f->damping * f->damping_unit);
+    bool accepted = curvature->methods.solve(curvature->state, &system, f->direction);
+    if (accepted) {
+        evaluate(f, 1);
+        accepted = f->trial.objective < f->current.objective; /* false for NaN */
+    }
+    if (accepted) accept_trial(f);
+    f->damping = next_damping(f->damping, accepted, f->settings->damping_decrease,
+                              f->settings->damping_increase);
+    return accepted;
+}
+
+/* direction = keep * direction - descend * gradient */
+static void turn(fit *f, double keep, double descend) {
+    for (int64_t j = 0; j < f->length; j++)
+        f->direction[j] = keep * f->direction[j] - descend * f->current.gradient[j];
+}
+
+static void momentum_step(fit *f) {
+    const mf_training *settings = f->settings;
+    const double keep = f->outcome.epochs ? settings->momentum : 0;
+    turn(f, keep, (1 - keep) * settings->learning_rate);
+    evaluate(f, 1);
+    accept_trial(f);
+}
+
+/* Moller (1993), A scaled conjugate gradient algorithm for fast supervised learning. */
+static void conjugate_step(fit *f) {
+    const double *direction = f->direction;
+    double slope = -dot(f, direction, f->current.gradient);
+    if (slope == 0) { /* at the start, or along a contour: go straight downhill */
+        turn(f, 0, 1);
+        slope = -dot(f, direction, f->current.gradient);
+        f->moved = true;
+    }
+    const double square = dot(f, direction, direction);
+    if (f->moved) {
+        /* Float32 would lose a shorter probe in its rounding. */
+        const double probe = (f->single ? 5e-3 : 5e-5) / sqrt(square);
+        evaluate(f, probe);
+        f->bend = (dot(f, direction, f->trial.gradient) + slope) / probe;
+        f->lambda_counted = 0;
+        f->moved = false;
+    }
+    f->bend += (f->lambda - f->lambda_counted) * square;
+    if (f->bend <= 0) {
+        const double raised = 2 * (f->lambda - f->bend / square);
+        f->bend = f->lambda * square - f->bend;
+        f->lambda = raised;
+    }
+    f->lambda_counted = f->lambda;
+    evaluate(f, slope / f->bend);
+    double agreement = 2 * f->bend * (f->current.objective - f->trial.objective) / (slope * slope);
+    if (!isfinite(agreement)) agreement = -1;
+    if (agreement >= 0) {
+        accept_trial(f);
+        const double *now = f->current.gradient, *before = f->trial.gradient;
+        const bool restart = f->outcome.epochs % f->net->params == 0;
+        turn(f, restart ? 0 : (dot(f, now, now) - dot(f, now, before)) / slope, 1);
+    }
+    if (agreement >= 0.75) f->lambda /= 4;
+    if (agreement < 0.25) f->lambda += f->bend * (1 - agreement) / square;
+    f->damping = f->lambda;
+}
+
+void begin_steps(fit *f) {
+    const bool marquardt = f->solver == MF_SOLVER_LM || f->solver == MF_SOLVER_BAYES;
+    f->damping = marquardt ? f->settings->damping : 0;
+    /* By custom the damping of a squared error is added to half its curvature. */
+    f->damping_unit = is_squared(f->net) ? 2 : 1;
+    f->lambda = 5e-7;
+    f->moved = true;
+    memset(f->direction, 0, (size_t)f->length * sizeof *f->direction);
+}
+
+bool take_step(fit *f) {
+    if (f->solver == MF_SOLVER_SCG) conjugate_step(f);
+    else if (f->solver == MF_SOLVER_MOMENTUM) momentum_step(f);
+    else return marquardt_step(f);
+    return true;
+}
