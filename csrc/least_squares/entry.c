@@ -1,0 +1,49 @@
+#include <float.h>
+#include <math.h>
+
+#include "least_squares/least_squares.h"
+
+static mf_error check_sizes(int64_t batch, int64_t rows, int64_t parameters) {
+    MF_TRY(mf_check_extents(batch, rows, parameters, 1));
+    MF_TRY(mf_check_extents(batch, parameters, parameters, 1));
+    return parameters > 0 ? MF_OK : MF_BAD_ARGUMENT;
+}
+
+static bool settings_in_range(const mf_problems *p) {
+    /* Each comparison is false for NaN. */
+    bool sound = p->max_iterations >= 0 && p->tolerance >= 0 && p->tolerance < 1;
+    for (int64_t j = 0; j < p->parameters; j++) {
+        sound &= (p->lower ? p->lower[j] : -INFINITY) <= (p->upper ? p->upper[j] : INFINITY);
+        sound &= !p->elimination || p->elimination[j] >= 0;
+        sound &= !p->elimination_scale || p->elimination_scale[j] > 0;
+    }
+    return sound;
+}
+
+mf_error mf_least_squares(mf_context *context, const mf_problems *problems,
+                          const mf_solutions *solutions) {
+    mf_isa isa;
+    MF_TRY(mf_check_context(context, &isa));
+    if (!problems || !problems->residual || !problems->start) return MF_BAD_ARGUMENT;
+    if (!solutions || !solutions->params || !solutions->status) return MF_BAD_ARGUMENT;
+    MF_TRY(check_sizes(problems->batch, problems->rows, problems->parameters));
+    if (!settings_in_range(problems)) return MF_BAD_ARGUMENT;
+    mf_problems filled = *problems;
+    if (filled.max_iterations == 0) filled.max_iterations = 1000;
+    if (filled.tolerance == 0) filled.tolerance = pow(DBL_EPSILON, 0.85);
+    return MF_SELECT(isa, least_squares, f64)(context, &filled, solutions);
+}
+
+mf_error mf_damped_update(mf_context *context, int64_t batch, int64_t rows, int64_t parameters,
+                          const double *jacobian, const double *residuals, const double *weights,
+                          const double *damping, const double *scale, double *step,
+                          double *decrease, int32_t *status) {
+    mf_isa isa;
+    MF_TRY(mf_check_context(context, &isa));
+    if (!jacobian || !residuals || !damping || !step || !decrease || !status)
+        return MF_BAD_ARGUMENT;
+    MF_TRY(check_sizes(batch, rows, parameters));
+    const update_request request = {batch,   rows,  parameters, jacobian, residuals, weights,
+                                    damping, scale, step,       decrease, status};
+    return MF_SELECT(isa, damped_update, f64)(context, &request);
+}

@@ -1,0 +1,186 @@
+"""Least squares on the caller's own model: one problem, to be batched with `vmap`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from manyfit_kernels.codes import Status
+from manyfit_kernels.jax.arrays import epsilon
+from manyfit_kernels.jax.nonlinear_search import RUNNING, Point, Problem, Search, held
+from manyfit_kernels.jax.normal_equations import solve_positive, total_weight, unit_diagonal
+from manyfit_kernels.jax.traced_residual import Program, adopt, as_reals, trace_residual
+from manyfit_kernels.jax.vmap_loop import Loop, run_loop
+from manyfit_kernels.nonlinear import MAX_ITERATIONS, LeastSquaresFit, check_settings
+
+__all__ = ["least_squares"]
+
+# The Jacobians in flight under `vmap` hold about this many numbers: a CPU's fit in its cache.
+_CPU_ELEMENTS, _GPU_ELEMENTS = 2**15, 2**24
+
+
+def least_squares(
+    residual: Callable[..., Any],
+    start: Any,
+    args: Any = (),
+    *,
+    weights: Any = None,
+    bounds: tuple[Any, Any] | None = None,
+    elimination: Any = None,
+    elimination_scale: Any = 1.0,
+    max_iterations: int = MAX_ITERATIONS,
+    tolerance: float | None = None,
+) -> LeastSquaresFit:
+    """Minimise sum(weights * residual(params, *args) ** 2) by Levenberg-Marquardt.
+
+    `start` and the residuals may be any pytrees of real numbers. `weights` are frequencies, one
+    for each row of the residuals. `bounds` is (lower, upper). `elimination` adds its value times
+    u^2 / (1 + u^2) for each parameter, where u is the parameter over `elimination_scale`. Each
+    of those four is a number, or shaped like `start`.
+
+    The search ends when a Gauss-Newton step would lower the cost by less than `tolerance` times
+    the cost; the default is near the dtype's precision. The result is differentiable in `args`,
+    `weights` and whatever `residual` closes over.
+    """
+    given = (start, tuple(args) if isinstance(args, tuple | list) else (args,), weights, bounds)
+    start, args, weights, bounds = jax.tree.map(adopt, given)
+    start = as_reals(start)
+    check_settings(sum(leaf.size for leaf in jax.tree.leaves(start)), max_iterations, tolerance)
+    limits = (bounds, None if elimination is None else (elimination, elimination_scale))
+    program, operands = trace_residual(residual, start, args)
+    if not jax.sharding.get_abstract_mesh().empty:
+        # Inside `shard_map`, the parameters must from the outset vary wherever any input does.
+        zero = sum(
+            jnp.zeros_like(a, bool, ()) for a in jax.tree.leaves((operands, weights, limits))
+        )
+        start = jax.tree.map(lambda leaf: leaf + zero, start)
+        program, operands = trace_residual(residual, start, args)
+    fit: LeastSquaresFit = _fit(
+        program, max_iterations, tolerance, start, operands, weights, *limits
+    )
+    return fit
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _fit(
+    program: Program,
+    max_iterations: int,
+    tolerance: float | None,
+    start: Any,
+    operands: Any,
+    weights: Any,
+    bounds: Any,
+    penalty: Any,
+) -> LeastSquaresFit:
+    flat, unravel = ravel_pytree(start)
+    shapes = program.structure.unflatten(program.shapes)
+    rows = sum(shape.size for shape in program.shapes)
+
+    def flat_residual(at: Array, operands: Any) -> Array:
+        parts = program(unravel(at), operands)
+        return jnp.concatenate([jnp.ravel(part).astype(at.dtype) for part in parts])
+
+    like_start = partial(_spread, like=start, dtype=flat.dtype)
+    problem = Problem(
+        flat,
+        operands,
+        None if weights is None else _spread("weights", weights, shapes, flat.dtype),
+        None if bounds is None else _pair(like_start, "bounds", bounds),
+        None if penalty is None else _pair(like_start, "elimination", penalty),
+    )
+    search = Search(flat_residual, max_iterations, tolerance or epsilon(flat) ** 0.85)
+    point, iterations, status = _minimise(search, rows, problem)
+    params, covariance, rss, status = _conclude(problem, point, status, rows)
+    variances = jnp.diagonal(covariance)
+    # The root has no derivative at a held parameter's 0, and NaN there would spread to the rest.
+    errors = unravel(jnp.sqrt(jnp.where(variances == 0, lax.stop_gradient(variances), variances)))
+    return LeastSquaresFit(unravel(params), errors, covariance, rss, iterations, status)
+
+
+def _pair(spread: Callable[..., Array], name: str, values: Any) -> tuple[Array, Array]:
+    if len(values) != 2:
+        raise ValueError(f"{name} must be a pair (lower, upper), not {len(values)} values")
+    return spread(name, values[0]), spread(name, values[1])
+
+
+def _spread(name: str, value: Any, like: Any, dtype: Any) -> Array:
+    """One number for each element of the pytree `like`, from one for all, each leaf or each row."""
+
+    def over(target: Any, part: Any) -> Array:
+        part = jnp.asarray(part, dtype)
+        if part.shape != target.shape[: part.ndim]:
+            raise ValueError(f"{name} has shape {part.shape}; expected () or {target.shape}")
+        aligned = part.reshape(part.shape + (1,) * (target.ndim - part.ndim))
+        return jnp.broadcast_to(aligned, target.shape).ravel()
+
+    targets = jax.tree.leaves(like)
+    if type(like) in (list, tuple) and type(value) in (list, tuple):
+        value = type(like)(value)
+    if not isinstance(value, Array):
+        return jnp.concatenate(jax.tree.leaves(jax.tree.map(over, like, value)))
+    if value.shape == (sum(target.size for target in targets),):
+        return value.astype(dtype)
+    return jnp.concatenate([over(target, value) for target in targets])
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _minimise(search: Search, rows: int, problem: Problem) -> tuple[Point, Array, Array]:
+    order = problem.start.size + 1
+    elements = order * (rows + order)
+    loop = Loop(search.begin, search.advance, lambda state: state.status == RUNNING)
+    cpu_lanes, gpu_lanes = (
+        1 << (budget // elements).bit_length() for budget in (_CPU_ELEMENTS, _GPU_ELEMENTS)
+    )
+    state = run_loop(loop, problem, cpu_lanes, gpu_lanes)
+    return state.best, state.iterations, state.status
+
+
+@_minimise.defjvp
+def _minimise_jvp(search: Search, rows: int, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """The implicit function theorem: free parameters move so as to keep their gradient zero."""
+    (problem,) = primals
+    point, iterations, status = _minimise(search, rows, problem)
+    free = ~held(problem, point)
+
+    def imbalance(problem: Problem, params: Array) -> Array:
+        slope = search.evaluate(problem, params).gram[-1, :-1]
+        if problem.bounds is None:
+            return slope
+        lower, upper = problem.bounds
+        return jnp.where(free, slope, params - jnp.where(point.params <= lower, lower, upper))
+
+    hessian = jax.jacfwd(imbalance, 1)(problem, point.params)
+    push = jax.jvp(lambda moved: imbalance(moved, point.params), primals, tangents)[1]
+    shift = -jnp.linalg.solve(hessian, push)
+    moved = jax.jvp(search.evaluate, (problem, point.params), (*tangents, shift))[1]
+    none = np.zeros((), jax.dtypes.float0)
+    return (point, iterations, status), (moved, none, none)
+
+
+def _conclude(
+    problem: Problem, point: Point, status: Array, rows: int
+) -> tuple[Array, Array, Array, Array]:
+    """Parameters, their covariance, the sum of squares and the final status."""
+    free, curvature = ~held(problem, point), point.gram[:-1, :-1]
+    scaled, units = unit_diagonal(curvature, free)
+    inverse = solve_positive(scaled, jnp.eye(len(free), dtype=scaled.dtype))
+    inflation = jnp.diagonal(inverse) * (64 * epsilon(scaled))
+    determined = (inflation < 1).all() & jnp.isfinite(units).all()
+    total = total_weight(problem.weights, rows)
+    spare = total - free.sum(dtype=scaled.dtype)
+    variance = jnp.where(determined & (spare > 0), point.rss / spare, jnp.nan)
+    covariance = (inverse + inverse.T) / 2 * variance * units[:, None] * units
+
+    evaluated = status != Status.NONFINITE
+    status = jnp.where(determined, status, status | Status.SINGULAR)
+    status = jnp.where(evaluated, jnp.where(total == 0, Status.NO_ROWS, status), Status.NONFINITE)
+    params, covariance, rss = (
+        jnp.where(evaluated & (total != 0), value, jnp.nan)
+        for value in (point.params, covariance, point.rss)
+    )
+    return params, covariance, rss, status.astype(jnp.int32)
