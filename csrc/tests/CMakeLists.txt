@@ -1,0 +1,8 @@
+find_package(Threads REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(manyfit_tests ${sources})
+target_compile_definitions(manyfit_tests PRIVATE MF_VERSION="${PROJECT_VERSION}")
+target_link_libraries(manyfit_tests PRIVATE manyfit Threads::Threads m)
+foreach(part values refusals threads)
+  add_test(NAME ${part} COMMAND manyfit_tests ${part})
+endforeach()
