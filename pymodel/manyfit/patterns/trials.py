@@ -1,0 +1,181 @@
+"""Train on each of several data sets and on their union, and test every model on each set."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+
+from manyfit.base import to_host
+from manyfit.batch import Batch
+from manyfit.discriminant.scatter import Floats, ratio_or_zero
+from manyfit.evaluation.data import Data
+from manyfit.evaluation.devices import chunk_size, find_devices
+from manyfit.evaluation.pipelines import make_refitter
+from manyfit.pool import map_chunks, one_blas_thread, thread_count
+from manyfit.text import listed
+from manyfit_kernels import Backend, Purpose, Status, get_backend
+
+UNION = "union"
+MEASURES = {"class": "accuracy", "numeric": "R squared", "rank": "rank correlation"}
+
+Flags = NDArray[np.bool_]
+
+
+class Stack(NamedTuple):
+    """Several data sets, one below another."""
+
+    names: list[Any]
+    X: Any
+    y: NDArray[Any]
+    sizes: NDArray[np.intp]
+
+    @property
+    def set_of_row(self) -> NDArray[np.intp]:
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+
+def stack_sets(sets: Any) -> Stack:
+    """From a mapping or a list of (X, y). The columns of DataFrames are matched by name."""
+    named = sets if isinstance(sets, Mapping) else {f"set {i}": s for i, s in enumerate(sets, 1)}
+    if len(named) < 2:
+        raise ValueError(f"dominance needs two or more data sets, not {len(named)}")
+    if UNION in named:
+        raise ValueError(f"{UNION!r} names all the sets together; give that set another name")
+    tables, targets = {}, []
+    for name, pair in named.items():
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ValueError(f"data set {name!r} must be a pair (X, y)")
+        X, y = pair[0] if hasattr(pair[0], "iloc") else np.asarray(pair[0]), np.asarray(pair[1])
+        if X.ndim != 2 or y.shape != X.shape[:1]:
+            raise ValueError(f"data set {name!r} has X of shape {X.shape} but y of {y.shape}")
+        tables[name] = X
+        targets.append(y)
+    if len({any(isinstance(label, str) for label in y[:1].tolist()) for y in targets}) > 1:
+        raise ValueError("the targets are text in one data set and numbers in another")
+    sizes = np.array([len(y) for y in targets])
+    return Stack(list(named), _stack_tables(tables), np.concatenate(targets), sizes)
+
+
+def _stack_tables(tables: dict[Any, Any]) -> Any:
+    (first, model), *others = tables.items()
+    by_name = all(hasattr(X, "iloc") for X in tables.values())
+    for name, X in others:
+        if by_name and len(unshared := model.columns.symmetric_difference(X.columns)):
+            raise ValueError(f"only one of {first!r} and {name!r} has {listed(unshared)}")
+        if X.shape[1] != model.shape[1]:
+            raise ValueError(
+                f"{first!r} has {model.shape[1]} columns, but {name!r} has {X.shape[1]}"
+            )
+    if by_name:
+        return pd.concat(tables.values(), ignore_index=True)
+    return np.concatenate([np.asarray(X) for X in tables.values()])
+
+
+@dataclass(frozen=True)
+class Design:
+    target: str
+    repeats: int
+    test_share: float  # 0 to test on the training rows
+    balance: bool
+    seed: int
+
+
+class Trials(NamedTuple):
+    """With R repeats of k sets; the model numbered k is the union's."""
+
+    scores: Floats  # (R, k + 1, k) of each model on each set
+    perfect: Flags  # (R, k + 1, k) every class, or the whole ranking, was reproduced
+    trivial: Floats  # (R, k) the score of ignoring the columns
+    unconverged: int
+
+
+def run_trials(
+    model: Any, stack: Stack, data: Data, design: Design, backend: str, n_jobs: int | None
+) -> Trials:
+    refitter, table, sets = make_refitter(model, data, backend), data.table, len(stack.sizes)
+    count = design.repeats * (sets + 1)
+    chosen = backend if refitter.backend == "auto" else refitter.backend
+    kernels = get_backend(chosen, refitter.effort.flops * count)
+    compiled = kernels.name != "c" and not refitter.holds_gil
+    size = chunk_size(refitter.effort, table.rows, count, find_devices(kernels), compiled)
+    seed = design.seed if refitter.seed is None else refitter.seed
+    of_row = stack.set_of_row
+
+    def run(start: int) -> tuple[Any, ...]:
+        stop = start + size if compiled else min(start + size, count)
+        repeat, trained_on = np.divmod(np.minimum(np.arange(start, stop), count - 1), sets + 1)
+        # The models of a repeat share its number, and with it their starting weights.
+        numbers, own = repeat.astype(np.uint32), trained_on[:, None]
+        with kernels.float64():
+            train, test = _split(kernels, stack, data, design, numbers)
+            weights = (train & ((of_row == own) | (own == sets))).view(np.uint8)
+            batch = Batch(table, weights, seed, numbers, held_out_only=design.test_share > 0)
+            outcome, causes = to_host(refitter.refit(kernels, batch, False))
+        if (failed := np.flatnonzero(outcome.status & Status.FAILED)).size:
+            name = [*stack.names, UNION][trained_on[failed[0]]]
+            raise ValueError(f"the model cannot be fitted to {name!r}: {listed(causes[:1])}")
+        parts = [
+            _score(design.target, table.y[rows], outcome.predicted[:, rows], test[:, rows])
+            for rows in (of_row == j for j in range(sets))
+        ]
+        return *np.stack(parts, axis=2), (outcome.status & Status.UNCONVERGED) > 0
+
+    with one_blas_thread:
+        chunks = list(map_chunks(run, range(0, count, size), thread_count(n_jobs)))
+    *cells, unconverged = (np.concatenate(part)[:count] for part in zip(*chunks, strict=True))
+    scores, perfect, trivial = (part.reshape(design.repeats, sets + 1, sets) for part in cells)
+    return Trials(scores, perfect > 0, trivial[:, 0], int(unconverged.sum()))
+
+
+def _split(
+    kernels: Backend, stack: Stack, data: Data, design: Design, repeats: NDArray[np.uint32]
+) -> tuple[Flags, Flags]:
+    """Training rows and test rows, each (B, n), in proportion within every set and class."""
+    table, of_row = data.table, stack.set_of_row
+
+    def ranks(strata: NDArray[Any], purpose: Purpose) -> NDArray[np.int32]:
+        codes = np.unique(strata, return_inverse=True)[1].astype(np.int32)
+        return np.asarray(kernels.shuffled_ranks(design.seed, repeats, table.rows, codes, purpose))
+
+    strata = of_row if table.classes is None else of_row * table.n_classes + table.y
+    phase = np.asarray(kernels.random_bits(design.seed, repeats, 1, Purpose.RESAMPLE)) / 2**32
+    due = ranks(strata, Purpose.SPLIT) * design.test_share + phase
+    held_out = np.floor(due + design.test_share) > np.floor(due)
+    train = ~held_out
+    if design.balance:
+        order = ranks(of_row, Purpose.PERMUTATION) + table.rows * held_out.astype(np.intp)
+        most = np.add.reduceat(train, np.cumsum(stack.sizes) - stack.sizes, axis=1, dtype=np.intp)
+        for j in range(len(stack.sizes)):
+            place = rankdata(order[:, of_row == j], axis=1)
+            train[:, of_row == j] = place <= most.min(axis=1, keepdims=True)
+    return train, held_out if design.test_share else train
+
+
+def _score(target: str, y: NDArray[Any], predicted: NDArray[Any], test: Flags) -> Floats:
+    """One set's score, whether it is perfect, and the trivial score: (3, B)."""
+    if target == "class":
+        share = test / test.sum(axis=1, keepdims=True)
+        wrong = test & (predicted != y)
+        commonest = (share @ (y[:, None] == np.unique(y))).max(axis=1)
+        return np.stack([1 - wrong.sum(axis=1) / test.sum(axis=1), ~wrong.any(axis=1), commonest])
+    truth, guess = np.where(test, y, np.nan), np.where(test, predicted, np.nan)
+    # In order of target and then of guess, a perfect ranking rises wherever the target does.
+    order = np.lexsort((guess, truth), axis=1)
+    rises, steps = (np.diff(np.take_along_axis(part, order, axis=1)) for part in (truth, guess))
+    perfect = ~((rises > 0) & (steps <= 0)).any(axis=1)
+    if target == "rank":
+        truth, guess = (rankdata(part, axis=1, nan_policy="omit") for part in (truth, guess))
+    centre = np.nanmean(truth, axis=1, keepdims=True)  # of the guesses' ranks as well
+    truth, guess = np.nan_to_num(truth - centre), np.nan_to_num(guess - centre)
+    if target == "rank":
+        spread = np.sqrt(np.vecdot(truth, truth) * np.vecdot(guess, guess))
+        score = ratio_or_zero(np.vecdot(truth, guess), spread)
+    else:
+        # Against the whole set's variance, since that of a few test rows may be near 0.
+        error = np.vecdot(truth - guess, truth - guess) / test.sum(axis=1)
+        score = ratio_or_zero(y.var() - error, y.var())
+    return np.stack([score, perfect, np.zeros(len(score))])
