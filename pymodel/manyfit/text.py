@@ -1,9 +1,15 @@
-"""Putting users' words and counts into sentences."""
+"""Putting users' words, counts and tables into text."""
 
+import math
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_NUMBER_FIRST = re.compile(r"[-+<]?\d|-?inf$|-?$")
 
 
 def visible(value: object) -> str:
@@ -20,3 +26,32 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     if len(words) > most + 1:
         return f"{', '.join(words[:most])} and {len(words) - most:,} more"
     return ", ".join(words)
+
+
+def table_cells(table: "pd.DataFrame") -> list[tuple[list[str], bool]]:
+    """Each index level and column as text under its heading, and whether it aligns right."""
+    index = table.index
+    labels = [(name or "", index.get_level_values(level)) for level, name in enumerate(index.names)]
+    columns = [([visible(name), *map(visible, values)], False) for name, values in labels]
+    for name, values in table.items():
+        heading = " ".join(map(str, name)) if isinstance(name, tuple) else name
+        cells = _column_text(values.tolist())
+        columns.append(([visible(heading), *cells], all(map(_NUMBER_FIRST.match, cells))))
+    return columns
+
+
+def _column_text(values: list[object]) -> list[str]:
+    numbers = [abs(value) for value in values if isinstance(value, float) and math.isfinite(value)]
+    if all(number.is_integer() and number < 1e15 for number in numbers):
+        style = ".0f"
+    else:
+        style = ".3f" if all(n == 0 or 0.001 <= n < 1000 for n in numbers) else ".4g"
+    return [_cell_text(value, style) for value in values]
+
+
+def _cell_text(value: object, style: str) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return format(value, "z" + style) if isinstance(value, float) else visible(value)

@@ -5,6 +5,7 @@ from manyfit.files.dataset import BUILT_IN, Dataset, read_table
 from manyfit.files.encoder import TableEncoder
 from manyfit.files.new_rows import NewRows, read_new_rows
 from manyfit.files.options import Layout
+from manyfit.files.sets import encode_alike
 from manyfit.files.writing import csv_text
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "NewRows",
     "TableEncoder",
     "csv_text",
+    "encode_alike",
     "read_new_rows",
     "read_table",
 ]

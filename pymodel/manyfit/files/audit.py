@@ -22,14 +22,11 @@ class Column:
 @dataclass(frozen=True)
 class Audit:
     source: str
-    classes: dict[str, int]
+    rows: int
+    classes: dict[str, int]  # empty if the target is a measurement
     columns: list[Column]
     features: int  # after encoding
     notes: list[str]
-
-    @property
-    def rows(self) -> int:
-        return sum(self.classes.values())
 
     def named(self, *roles: str) -> list[Column]:
         return [column for column in self.columns if column.role in roles]
@@ -50,13 +47,14 @@ class Audit:
             "Unused": [f"{c.name} ({c.remark})" for c in unused],
         }
         entries = [("Table", f"{self.source}: {size}")]
-        entries += [("Classes", f"{c.name}: {classes}") for c in self.named("target")]
+        target = self.named("target")[0].name
+        entries.append(("Classes", f"{target}: {classes}") if classes else ("Target", target))
         entries += [(heading, listed(parts, most)) for heading, parts in items.items() if parts]
         return entries + [("Note", note) for note in self.notes]
 
     def to_dict(self) -> dict[str, Any]:
         columns = [{key: v for key, v in vars(column).items() if v} for column in self.columns]
-        return {**vars(self), "rows": self.rows, "columns": columns}
+        return {**vars(self), "columns": columns}
 
     def __str__(self) -> str:
         return "\n".join(f"{heading:8} {text}" for heading, text in self.entries())

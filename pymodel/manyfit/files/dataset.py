@@ -15,10 +15,10 @@ from sklearn.pipeline import Pipeline
 
 from manyfit.files.audit import Audit, Column
 from manyfit.files.categories import SPELLINGS, settle_spellings
-from manyfit.files.columns import read_features, typed_frame
+from manyfit.files.columns import read_features, read_numeric, typed_frame
 from manyfit.files.encoder import TableEncoder
 from manyfit.files.grid import Grid, blaming, name_key, read_grid
-from manyfit.files.numbers import looks_numeric, read_numbers
+from manyfit.files.numbers import check_no_stray, looks_numeric, read_numbers
 from manyfit.files.options import Layout
 from manyfit.text import counted, listed
 from manyfit.validation import check_option
@@ -31,7 +31,7 @@ _USUAL_TARGETS = ("class", "target", "label")
 @dataclass(frozen=True, eq=False)
 class Dataset:
     X: pd.DataFrame  # encoded features, NaN where missing
-    y: NDArray[np.str_]
+    y: NDArray[Any]
     groups: NDArray[np.str_] | None
     lines: NDArray[np.intp]  # where each row is in the file
     frame: pd.DataFrame  # the columns in use, before encoding
@@ -57,12 +57,14 @@ def read_table(
     numeric: Sequence[str] = (),
     categorical: Sequence[str] = (),
     spellings: str = "check",
+    numeric_target: bool = False,
     layout: Layout | None = None,
 ) -> Dataset:
     """Read a CSV, TSV or xlsx file, or a built-in table, for classification.
 
     `ignore`, `numeric` and `categorical` name columns, or patterns with `*`, and override what
-    would be made of them. `spellings` says what to do with "Male" beside "male".
+    would be made of them. `spellings` says what to do with "Male" beside "male". With
+    `numeric_target`, a target column of numbers is read as numbers rather than as labels.
     """
     check_option("spellings", spellings, SPELLINGS)
     layout = layout or Layout()
@@ -78,7 +80,8 @@ def read_table(
             categorical=categorical,
         )
         grid = _labelled_rows(grid, target_place, layout)
-        y = _labels(grid, target_place, spellings)
+        y = _measurements(grid, target_place, layout) if numeric_target else None
+        y = _labels(grid, target_place, spellings) if y is None else y
         others = {p: role for p, role in given.items() if role in ("target", "groups", "ignore")}
         kinds = {p: given.get(p) for p in range(len(grid.names)) if p not in others}
         features = read_features(grid, kinds, layout, spellings)
@@ -92,9 +95,9 @@ def read_table(
         frame = typed_frame(features.values)
         X = encoder.encode(frame)
         group_names = _groups(grid, groups, spellings) if groups else None
-    classes = dict(sorted(Counter(y.tolist()).items()))
+    classes = dict(sorted(Counter(y.tolist()).items())) if y.dtype.kind == "U" else {}
     notes = grid.notes + _copies_of_target(frame, y)
-    audit = Audit(os.fspath(source), classes, ordered, X.shape[1], notes)
+    audit = Audit(os.fspath(source), len(y), classes, ordered, X.shape[1], notes)
     return Dataset(X, y, group_names, grid.lines, frame, encoder, audit)
 
 
@@ -174,6 +177,15 @@ def _labelled_rows(grid: Grid, target: int, layout: Layout) -> Grid:
     lines = grid.lines[~labelled]
     grid.notes.append(f"left out {counted(len(lines), 'row')} with no class: line {listed(lines)}")
     return grid.take(labelled)
+
+
+def _measurements(grid: Grid, target: int, layout: Layout) -> NDArray[Any] | None:
+    reading = read_numeric(grid, [target], layout)[target]
+    if not reading.numeric:
+        return None
+    reading = reading._replace(stray=np.isnan(reading.values))
+    check_no_stray(reading, grid.names[target], grid.cells[:, target], grid.lines, "")
+    return reading.values
 
 
 def _labels(grid: Grid, target: int, spellings: str) -> NDArray[np.str_]:

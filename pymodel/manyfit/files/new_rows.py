@@ -45,9 +45,20 @@ def read_new_rows(
     gaps = {name: int(pd.isna(column).sum()) for name, column in values.items()}
     if imputed := [f"{name} ({counted(n, 'cell')})" for name, n in gaps.items() if n]:
         grid.notes.append(f"missing cells: {listed(imputed)}")
+    if empty := _empty_lines(grid):
+        grid.notes.append(f"no row on line {listed(empty)}")
     rest = sorted(set(range(len(grid.names))) - set(places.values()))
     others = pd.DataFrame(grid.cells[:, rest], columns=[grid.names[p] for p in rest], dtype=object)
     return NewRows(typed_frame(values), others, grid.lines, grid.notes)
+
+
+def _empty_lines(grid: Grid) -> list[int]:
+    """Those between rows, which whoever pastes the answers beside the file must know about."""
+    lines, empty = grid.lines.tolist(), []
+    for row in np.flatnonzero(np.diff(lines) > 1):
+        last = lines[row] + "".join(grid.cells[row]).count("\n")
+        empty += list(range(last + 1, lines[row + 1]))
+    return empty
 
 
 def _match(grid: Grid, names: list[str]) -> dict[str, int]:

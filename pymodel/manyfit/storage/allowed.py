@@ -11,6 +11,7 @@ _MODULES: dict[str, dict[str, str]] = {
             "StepwiseSelector UniformCovarianceDiscriminant"
         ),
         "manyfit.files.encoder": "TableEncoder",
+        "manyfit.neural": "NeuralClassifier NeuralRegressor",
         "manyfit.nonparametric": "KernelDiscriminant NeighborsClassifier",
         "sklearn.decomposition": "PCA",
         "sklearn.feature_selection": "SelectKBest SelectPercentile VarianceThreshold",
@@ -28,6 +29,10 @@ _MODULES: dict[str, dict[str, str]] = {
         "manyfit.discriminant.regression": "RegressionFits",
         "manyfit.discriminant.span": "Span",
         "manyfit.discriminant.summary": "Summary",
+        "manyfit.evaluation.comparison": "Comparison Difference",
+        "manyfit.evaluation.curves": "Curve Roc Scores",
+        "manyfit.evaluation.results": "Fits Result",
+        "manyfit.neural.model": "NetworkFits",
         "manyfit.nonparametric.base": "NeighbourFits",
         "manyfit.nonparametric.metric": "Metric",
         "manyfit_kernels.gaussian": "Gaussians",

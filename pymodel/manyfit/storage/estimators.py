@@ -1,4 +1,4 @@
-"""An estimator is its parameters and its public fitted attributes: what scikit-learn keeps stable."""
+"""An estimator is its parameters and public fitted attributes, which scikit-learn keeps stable."""
 
 import warnings
 from itertools import pairwise

@@ -1,0 +1,140 @@
+"""`manyfit compare`: which model is better on a table, and how sure can one be?"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from manyfit.cli.decisions import DecisionOptions, describe
+from manyfit.cli.models import build_model, parse_model, split_models
+from manyfit.cli.options import ColumnOptions, Groups, Json, LayoutOptions, Report, Source, option
+from manyfit.cli.output import (
+    check_outputs,
+    command_line,
+    print_entries,
+    print_json,
+    print_paragraphs,
+    print_table,
+    remark,
+)
+from manyfit.cli.progress import waiting
+from manyfit.cli.resampling import ResamplingOptions, Runs
+
+if TYPE_CHECKING:
+    from manyfit.files import Dataset
+
+
+def compare(
+    context: typer.Context,
+    source: Source,
+    *,
+    models: Annotated[
+        str, option("From the list below, with commas.", "MODELS", "--models", "-m")
+    ] = "lda,qda,net",
+    columns: ColumnOptions,
+    groups: Groups = None,
+    decisions: DecisionOptions,
+    resampling: ResamplingOptions,
+    report: Report = None,
+    as_json: Json = False,
+    layout: LayoutOptions,
+) -> None:
+    """Compare classifiers on a table, with honest intervals.
+
+    Models are ranked by repeated cross-validation on the same folds, with the bootstrap's .632+
+    estimate beside it. A difference whose interval holds 0 reads "cannot tell".
+    """
+    specs, seed = split_models(models), resampling.seed
+    check_outputs({"--report": report, **resampling.files()}, [source])
+    with waiting(f"Reading {source}"):
+        data = columns.read(source, layout, groups=groups)
+        labels = list(data.audit.classes)
+        decision = decisions.decision(labels)
+        built = {
+            spec: build_model(spec, decision, data.audit.classes, seed, resampling.backend)
+            for spec in specs
+        }
+        resampling.check(decision)
+    audit = [*data.audit.entries(), *describe(decision, labels), ("Seed", str(seed))]
+    if not as_json:
+        print_entries(audit)
+    runs = resampling.run(built, data, decision, posteriors=report is not None)
+    if as_json:
+        print_json(_as_json(runs, data, seed))
+    else:
+        _print(runs)
+    if report is not None:
+        with waiting("Drawing the report"):
+            _write_report(report, runs, data, built, audit, command_line(context, seed))
+        remark(f"wrote {report}")
+
+
+def _print(runs: Runs) -> None:
+    from manyfit import tables
+
+    folds, bootstrap = runs
+    beside = f"; .632+ by {bootstrap[bootstrap.best].plan}" if bootstrap else ""
+    print_table(tables.comparison_title(folds) + beside, tables.comparison_table(*runs))
+    print()
+    print_paragraphs([folds.verdict])
+    if notes := tables.comparison_notes(*runs):
+        print()
+        print_paragraphs(notes, hanging=2)
+
+
+def _as_json(runs: Runs, data: "Dataset", seed: int) -> dict[str, Any]:
+    folds, bootstrap = runs
+    return {
+        "rows": data.audit.rows,
+        "models": {name: _model_json(name, runs) for name in folds},
+        "measure": folds.measure,
+        "best": folds.best,
+        "verdict": folds.verdict,
+        "pairs": folds.pairs.to_dict("records"),
+        "plan": folds[folds.best].plan,
+        "replicates": bootstrap[bootstrap.best].fits.total if bootstrap else 0,
+        "seed": seed,
+        "audit": data.audit.to_dict(),
+    }
+
+
+def _model_json(name: str, runs: Runs) -> dict[str, Any]:
+    result, gap = runs.folds[name], runs.folds.difference(name, runs.folds.best)
+    sampled = runs.bootstrap.get(name) if runs.bootstrap else None
+    fits = [run.fits for run in (result, sampled) if run]
+    return {
+        "error": result.error,
+        "interval": result.interval,
+        ".632+": None,
+        **(sampled.estimates if sampled else {}),
+        "difference": gap.difference,
+        "difference_interval": [gap.low, gap.high],
+        "monte_carlo_error": result.monte_carlo_error,
+        "measures": result.measures,
+        "confusion": None if result.failure else result.confusion,
+        "fits": dict(zip(result.fits._fields, map(sum, zip(*fits, strict=True)), strict=True)),
+        "failure": result.failure,
+        "notes": [*result.notes, *(f"Bootstrap: {n}" for n in (sampled.notes if sampled else ()))],
+    }
+
+
+def _write_report(
+    path: Path,
+    runs: Runs,
+    data: "Dataset",
+    models: dict[str, Any],
+    audit: list[tuple[str, str]],
+    command: str,
+) -> None:
+    from manyfit.report import write_report
+
+    write_report(
+        runs.folds,
+        path,
+        bootstrap=runs.bootstrap,
+        data=data,
+        models=models,
+        descriptions={spec: parse_model(spec)[0].description for spec in models},
+        audit=audit,
+        command=command,
+    )

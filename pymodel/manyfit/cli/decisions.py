@@ -1,0 +1,122 @@
+"""The options that say what a mistake costs and how common each class really is."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from manyfit.cli.options import option
+from manyfit.text import listed
+
+if TYPE_CHECKING:
+    from manyfit.decisions import Decision
+
+
+@dataclass(frozen=True)
+class DecisionOptions:
+    cost: Annotated[
+        list[str] | None,
+        option(
+            "CLASS=4: missing this class costs 4, and other mistakes 1. Also TRUTH:ANSWER=4, or "
+            "1:4 for the classes in sorted order. Repeatable.",
+            "COST",
+        ),
+    ] = None
+    priors: Annotated[
+        str | None,
+        option(
+            "The classes' real shares, if not the table's: equal, a=9,b=1, or 9,1.",
+            "SHARES",
+        ),
+    ] = None
+
+    def decision(self, labels: list[str], reject: float | None = None) -> "Decision":
+        import numpy as np
+
+        from manyfit.decisions import check_decision
+
+        priors = None if self.priors is None else _priors(self.priors, labels)
+        costs = _costs(self.cost, labels) if self.cost else None
+        return check_decision(priors, costs, reject, np.array(labels))
+
+
+def describe(decision: "Decision", labels: list[str]) -> list[tuple[str, str]]:
+    """The options as they were understood, for the audit."""
+    entries = []
+    if decision.priors is not None:
+        shares = (f"{label} {p:.3g}" for label, p in zip(labels, decision.priors, strict=True))
+        entries.append(("Priors", listed(shares)))
+    if decision.costs is not None:
+        rows = zip(labels, decision.costs.tolist(), strict=True)
+        unusual = [text for truth, row in rows for text in _unusual_costs(truth, row, labels)]
+        entries.append(("Costs", listed([*unusual, "any other mistake 1"], 40)))
+    return entries
+
+
+def _unusual_costs(truth: str, row: list[float], labels: list[str]) -> list[str]:
+    costs = dict(zip(labels, row, strict=True))
+    unusual = {answer: cost for answer, cost in costs.items() if cost != (answer != truth)}
+    if len(unusual) == len(row) - 1 > 1 and not costs[truth] and len(set(unusual.values())) == 1:
+        return [f"missing a true {truth} costs {max(unusual.values()):g}"]
+    return [f"saying {answer} for a true {truth} costs {c:g}" for answer, c in unusual.items()]
+
+
+def _number(text: str, option_name: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{option_name} needs a number where it has {text!r}") from None
+
+
+def _place(name: str, labels: list[str], option_name: str) -> int:
+    if name.strip() not in labels:
+        raise ValueError(f"{option_name} names {name!r}, but the classes are {listed(labels, 20)}")
+    return labels.index(name.strip())
+
+
+def _assignments(text: str) -> list[tuple[str, str]]:
+    """The pairs of a=1,b=2. A name may itself hold a comma or an equals sign."""
+    pairs, pending = [], ""
+    for piece in text.split(","):
+        name, equals, value = (pending := pending + piece).rpartition("=")
+        if equals and value.strip()[:1] in set("0123456789.-+"):
+            pairs.append((name, value))
+            pending = ""
+        else:
+            pending += ","
+    if pending:
+        raise ValueError(f"expected CLASS=NUMBER, not {pending[:-1]!r}")
+    return pairs
+
+
+def _in_class_order(text: str, labels: list[str], option_name: str) -> list[float]:
+    values = [_number(part, option_name) for part in text.replace(":", ",").split(",")]
+    if len(values) != len(labels):
+        raise ValueError(
+            f"{option_name} needs a number for each of the classes {listed(labels, 20)}"
+        )
+    return values
+
+
+def _priors(text: str, labels: list[str]) -> Any:
+    if text == "equal":
+        return text
+    if "=" not in text:
+        return _in_class_order(text, labels, "--priors")
+    return {name.strip(): _number(value, "--priors") for name, value in _assignments(text)}
+
+
+def _costs(texts: list[str], labels: list[str]) -> Any:
+    import numpy as np
+
+    mistakes = 1 - np.eye(len(labels))
+    costs = mistakes.copy()
+    for text in texts:
+        if "=" not in text:
+            costs = mistakes * np.array(_in_class_order(text, labels, "--cost"))[:, None]
+            continue
+        for name, value in _assignments(text):
+            cells = [(a, name[len(a) + 1 :]) for a in labels if name.startswith(f"{a}:")]
+            truth, answer = cells[-1] if cells and name not in labels else (name, None)
+            row = _place(truth, labels, "--cost")
+            columns = mistakes[row] > 0 if answer is None else _place(answer, labels, "--cost")
+            costs[row, columns] = _number(value, "--cost")
+    return costs

@@ -1,0 +1,123 @@
+"""`manyfit dominance`: which data set does a model follow when it is trained on several?"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import manyfit as mf
+from manyfit.cli.models import configured, parse_model
+from manyfit.cli.options import (
+    BackendName,
+    ColumnOptions,
+    Jobs,
+    Json,
+    LayoutOptions,
+    Report,
+    Seed,
+    option,
+)
+from manyfit.cli.output import (
+    check_outputs,
+    command_line,
+    print_entries,
+    print_json,
+    print_paragraphs,
+    print_table,
+    remark,
+)
+from manyfit.cli.progress import waiting
+
+if TYPE_CHECKING:
+    from manyfit.files import Dataset
+
+
+def dominance(
+    context: typer.Context,
+    sources: Annotated[
+        list[str], typer.Argument(metavar="TABLE...", help="Tables with the same columns.")
+    ],
+    *,
+    by: Annotated[str | None, option("Split one table into sets by this column.", "COLUMN")] = None,
+    columns: ColumnOptions,
+    kind: Annotated[str, option("The target: auto, class, numeric or rank.", "KIND")] = "auto",
+    spec: Annotated[
+        str | None, option("As in manyfit compare; by default net.", "MODEL", "--model", "-m")
+    ] = None,
+    repeats: Annotated[int, option("Random splits into training and test rows.", "N")] = 50,
+    tolerance: Annotated[float, option("A smaller drop in score still matches.", "DROP")] = 0.05,
+    protocol: Annotated[
+        str, option("held_out, or paper for one run on the training rows.", "NAME")
+    ] = "held_out",
+    balance: Annotated[bool, option("Train on sets of equal size.", None, "--balance")] = False,
+    report: Report = None,
+    seed: Seed = 0,
+    backend: BackendName = "auto",
+    jobs: Jobs = -1,
+    as_json: Json = False,
+    layout: LayoutOptions,
+) -> None:
+    """Find which data set a model follows when trained on several."""
+    if (len(sources) == 1) != (by is not None):
+        raise ValueError("give two or more tables, or one table and --by COLUMN")
+    check_outputs({"--report": report}, sources)
+    with waiting("Training on each set and on their union"):
+        numbers = kind != "class"
+        tables = [columns.read(s, layout, groups=by, numeric_target=numbers) for s in sources]
+        result = mf.dominance(
+            _sets(tables, layout),
+            None if spec is None else _model(spec, kind),
+            target=kind,
+            protocol=protocol,
+            repeats=repeats,
+            tolerance=tolerance,
+            balance=balance,
+            random_state=seed,
+            backend=backend,
+            n_jobs=jobs,
+        )
+    audit = [*(entry for table in tables for entry in table.audit.entries()), ("Seed", str(seed))]
+    if as_json:
+        print_json({**vars(result), "audit": [table.audit.to_dict() for table in tables]})
+    else:
+        _print(result, audit)
+    if report is not None:
+        from manyfit.report import write_dominance_report
+
+        write_dominance_report(result, report, audit=audit, command=command_line(context, seed))
+        remark(f"wrote {report}")
+
+
+def _sets(tables: "list[Dataset]", layout: LayoutOptions) -> dict[str, Any]:
+    from manyfit.files import encode_alike
+
+    if (groups := tables[0].groups) is not None:
+        X, y = tables[0].X, tables[0].y
+        return {
+            name: (X[groups == name], y[groups == name]) for name in sorted(set(groups.tolist()))
+        }
+    names = [Path(table.audit.source).stem for table in tables]
+    if len(set(names)) < len(names):
+        names = [f"{place}: {name}" for place, name in enumerate(names, 1)]
+    frames = encode_alike(tables, layout.layout())
+    return {name: (X, table.y) for name, X, table in zip(names, frames, tables, strict=True)}
+
+
+def _model(spec: str, kind: str) -> Any:
+    choice, settings = parse_model(spec)
+    name = choice.estimator
+    if name is None:
+        raise ValueError(f"{spec} is only a baseline for manyfit compare")
+    if name == "NeuralClassifier" and kind in ("numeric", "rank"):
+        name = "NeuralRegressor"
+    return configured(getattr(mf, name)(), spec, settings)
+
+
+def _print(result: Any, audit: list[tuple[str, str]]) -> None:
+    from manyfit.tables import dominance_tables
+
+    print_entries(audit)
+    for title, table in dominance_tables(result).items():
+        print_table(title, table)
+    print()
+    print_paragraphs([result.verdict, *result.notes])

@@ -1,0 +1,102 @@
+"""`manyfit fit`: fit one model to all rows, save it, and describe it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from manyfit.cli.decisions import DecisionOptions, describe
+from manyfit.cli.models import build_model, parse_model
+from manyfit.cli.options import (
+    BackendName,
+    ColumnOptions,
+    Json,
+    LayoutOptions,
+    Seed,
+    Source,
+    option,
+)
+from manyfit.cli.output import (
+    check_outputs,
+    print_entries,
+    print_json,
+    print_paragraphs,
+    print_table,
+)
+from manyfit.cli.progress import waiting
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_ROWS = 40
+
+
+def fit(
+    source: Source,
+    *,
+    output: Annotated[Path, option("Save the model here.", "FILE", "--output", "-o")],
+    spec: Annotated[
+        str, option("One of the models in manyfit compare --help.", "MODEL", "--model", "-m")
+    ] = "lda",
+    columns: ColumnOptions,
+    decisions: DecisionOptions,
+    reject: Annotated[
+        float | None, option("Give no class where the top posterior is lower.", "POSTERIOR")
+    ] = None,
+    seed: Seed = 0,
+    backend: BackendName = "auto",
+    as_json: Json = False,
+    layout: LayoutOptions,
+) -> None:
+    """Fit one model to all rows, save it and describe it.
+
+    The file holds the encoding and imputation too, so manyfit predict takes tables as they come.
+    """
+    choice, _ = parse_model(spec)
+    if choice.estimator is None:
+        raise ValueError(f"{spec} is a baseline for manyfit compare, and cannot be saved")
+    check_outputs({"--output": output}, [source])
+    from sklearn.pipeline import Pipeline
+
+    from manyfit.storage import save
+
+    with waiting(f"Fitting {spec}"):
+        data = columns.read(source, layout)
+        labels = list(data.audit.classes)
+        decision = decisions.decision(labels, reject)
+        model = build_model(spec, decision, data.audit.classes, seed, backend)
+        pipeline = Pipeline([("encode", data.encoder), ("model", model)]).fit(data.frame, data.y)
+        save(pipeline, output)
+        notes, tables = _summary(model, data.encoder.transform(data.frame), data.y)
+    if as_json:
+        facts = {"rows": data.audit.rows, "model": spec, "seed": seed, "saved": str(output)}
+        print_json({**facts, "notes": notes, "tables": tables, "audit": data.audit.to_dict()})
+        return
+    facts_shown = [("Model", choice.description), ("Seed", str(seed)), ("Saved", str(output))]
+    print_entries([*data.audit.entries(), *describe(decision, labels), *facts_shown])
+    for title, table in tables.items():
+        print_table(title, table, _MOST_ROWS)
+    print()
+    print_paragraphs(notes)
+
+
+def _summary(model: Any, X: Any, y: Any) -> "tuple[list[str], dict[str, pd.DataFrame]]":
+    import numpy as np
+    import pandas as pd
+
+    notes, tables = [], {}
+    if hasattr(model, "summary"):
+        summary = model.summary(X, y)
+        notes, tables = list(summary.notes), dict(summary.tables)
+    elif found := {
+        name[:-1]: f"{value:.4g}" if isinstance(value, float) else str(value)
+        for name, value in vars(model).items()
+        if name.endswith("_") and np.isscalar(value) and name != "n_features_in_"
+    }:
+        tables["Fitted"] = pd.DataFrame({"value": found})
+    predicted = pd.Series(model.predict(X)).fillna("(no class)").to_numpy()
+    confusion = pd.crosstab(y, predicted, rownames=["truth"], colnames=["answer"])
+    tables["Answers on the training rows"] = confusion
+    notes.append(
+        f"The model gets {np.mean(predicted != y):.1%} of its own training rows wrong or "
+        "unanswered. Expect more on new rows: manyfit compare estimates how many."
+    )
+    return notes, tables

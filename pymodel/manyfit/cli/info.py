@@ -1,0 +1,66 @@
+"""`manyfit info`: what this installation runs on."""
+
+from typing import Any
+
+from manyfit import __version__
+from manyfit.cli.options import Json
+from manyfit.cli.output import print_entries, print_json
+
+_PACKAGES = ("numpy", "scipy", "scikit-learn", "pandas", "jax", "jaxlib", "cffi", "distributed")
+
+
+def info(as_json: Json = False) -> None:
+    """Show the backends, instruction set, devices and versions."""
+    from manyfit.pool import thread_count
+
+    backends, versions, threads = (
+        {n: _backend(n) for n in ("c", "jax")},
+        _versions(),
+        thread_count(-1),
+    )
+    if as_json:
+        print_json({"backends": backends, "threads": threads, "versions": versions})
+        return
+    print_entries(
+        [
+            ("C", _sentence(backends["c"])),
+            ("JAX", _sentence(backends["jax"])),
+            ("Threads", str(threads)),
+            ("Versions", ", ".join(f"{name} {version}" for name, version in versions.items())),
+        ]
+    )
+
+
+def _backend(name: str) -> dict[str, Any]:
+    from manyfit_kernels import get_backend
+
+    try:
+        kernels = get_backend(name)
+    except ImportError as error:
+        return {"available": False, "reason": str(error)}
+    if name == "c":
+        supported = kernels.supported_isas()
+        return {"available": True, "instruction_set": supported[-1], "supported": supported}
+    import jax
+
+    return {"available": True, "devices": [device.device_kind for device in jax.devices()]}
+
+
+def _sentence(backend: dict[str, Any]) -> str:
+    if not backend["available"]:
+        return str(backend["reason"])
+    if "devices" in backend:
+        return f"devices: {', '.join(backend['devices'])}"
+    return f"instruction set {backend['instruction_set']}, of {', '.join(backend['supported'])}"
+
+
+def _versions() -> dict[str, str]:
+    import platform
+    from contextlib import suppress
+    from importlib.metadata import PackageNotFoundError, version
+
+    versions = {"manyfit": __version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions

@@ -1,0 +1,86 @@
+"""`manyfit predict`: a saved model's classes and posteriors for the rows of a file."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from manyfit.cli.options import BackendName, Json, LayoutOptions, Source, option
+from manyfit.cli.output import check_outputs, print_json, remark
+from manyfit.text import counted
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from manyfit.files import NewRows, TableEncoder
+
+
+def predict(
+    saved: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from manyfit fit.")],
+    source: Source,
+    *,
+    output: Annotated[
+        Path | None, option("Write the CSV here, not to standard output.", "FILE", "--output", "-o")
+    ] = None,
+    backend: BackendName = "auto",
+    as_json: Json = False,
+    layout: LayoutOptions,
+) -> None:
+    """Classify a table's rows with a saved model.
+
+    Columns are matched by name. Each row comes out in its order, with the columns that the model
+    does not use (such as identifiers), the predicted class, and each class's posterior.
+    """
+    from manyfit.atomic import replacing
+    from manyfit.files import csv_text, read_new_rows
+    from manyfit.storage import load
+
+    check_outputs({"--output": output}, [saved, source])
+    model = load(saved, backend=backend)
+    rows = read_new_rows(source, _encoder(model, saved), layout.layout())
+    predicted, posteriors = model.predict(rows.frame), model.predict_proba(rows.frame)
+    for note in rows.notes:
+        remark(note)
+    if output is not None or not as_json:
+        data = csv_text(_table(rows, model.classes_, predicted, posteriors)).encode()
+        if output is None:
+            sys.stdout.buffer.write(data)
+        else:
+            with replacing(output) as stream:
+                stream.write(data)
+            remark(f"wrote {counted(len(predicted), 'row')} to {output}")
+    if as_json:
+        print_json(
+            {
+                "rows": len(predicted),
+                "classes": model.classes_,
+                "predicted": predicted,
+                "posteriors": posteriors,
+                "columns": rows.others.to_dict("list"),
+                "notes": rows.notes,
+            }
+        )
+
+
+def _encoder(model: Any, saved: Path) -> "TableEncoder":
+    """The model's own; for one fitted in Python on a DataFrame, one that reads its columns."""
+    from manyfit.files import TableEncoder
+
+    if not hasattr(model, "classes_"):
+        raise ValueError(f"{saved} does not hold a fitted classifier")
+    first = model[0] if hasattr(model, "steps") else model
+    if isinstance(first, TableEncoder):
+        return first
+    if not hasattr(model, "feature_names_in_"):
+        raise ValueError(f"the model in {saved} knows no column names; fit it on a DataFrame")
+    return TableEncoder(dict.fromkeys(model.feature_names_in_))
+
+
+def _table(rows: "NewRows", classes: Any, predicted: Any, posteriors: Any) -> "pd.DataFrame":
+    import pandas as pd
+
+    answers = pd.DataFrame(posteriors, columns=[f"p_{label}" for label in classes])
+    answers.insert(0, "predicted", predicted)
+    carried = rows.others.rename(columns=lambda n: f"{n} (input)" if n in answers else n)
+    return pd.concat([carried, answers], axis=1)

@@ -1,0 +1,136 @@
+"""The two runs behind a comparison, cross-validation and the bootstrap, and where they run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import manyfit as mf
+from manyfit.cli.options import BackendName, Jobs, Seed, option
+
+if TYPE_CHECKING:
+    from manyfit.decisions import Decision
+    from manyfit.evaluation import Comparison
+    from manyfit.files import Dataset
+
+_MEASURES = ("error", "balanced_error", "cost", "log_loss", "brier", "auc")
+_USUAL_REPLICATES, _LEAST_REPLICATES = 2000, 100
+_BOOTSTRAP_FLOPS = 1e12  # the bootstrap only stands beside the ranking, so it gets no more unasked
+_CONNECT_SECONDS = 10
+
+
+class Runs(NamedTuple):
+    folds: "Comparison"
+    bootstrap: "Comparison | None"
+
+
+@dataclass(frozen=True)
+class ResamplingOptions:
+    measure: Annotated[
+        str | None,
+        option(f"{', '.join(_MEASURES)}. By default error, or cost with --cost.", "NAME"),
+    ] = None
+    folds: Annotated[int | None, option("Of cross-validation; 10 by default.", "N", min=2)] = None
+    repeats: Annotated[int, option("Of cross-validation.", "N", min=1)] = 10
+    replicates: Annotated[
+        int | None,
+        option(
+            "Bootstrap samples; 0 for none. 2000 by default, fewer for a large job.", "N", min=0
+        ),
+    ] = None
+    seed: Seed = 0
+    backend: BackendName = "auto"
+    jobs: Jobs = -1
+    scheduler: Annotated[
+        str | None, option("Run on the Dask cluster at this address.", "ADDRESS")
+    ] = None
+    checkpoint: Annotated[
+        Path | None, option("Save progress in FILE and FILE.folds, and resume from them.", "FILE")
+    ] = None
+
+    def files(self) -> dict[str, Path]:
+        if self.checkpoint is None:
+            return {}
+        return {"--checkpoint": self.checkpoint, _FOLDS_FILE: Path(f"{self.checkpoint}.folds")}
+
+    def check(self, decision: "Decision") -> None:
+        from manyfit.pool import thread_count
+        from manyfit.validation import check_option
+        from manyfit_kernels import get_backend
+
+        if self.measure is not None:
+            check_option("measure", self._measure, _MEASURES)
+        if self._measure == "cost" and decision.costs is None:
+            raise ValueError("--measure cost needs --cost")
+        get_backend(self.backend)
+        thread_count(self.jobs)
+
+    @property
+    def _measure(self) -> str | None:
+        return self.measure and self.measure.lower().replace("-", "_")
+
+    def run(
+        self, models: dict[str, Any], data: "Dataset", decision: "Decision", posteriors: bool
+    ) -> Runs:
+        units = len(data.y) if data.groups is None else len(set(data.groups))
+        plan = mf.KFold(self.folds or max(2, min(10, units)), self.repeats)
+        with _cluster(self.scheduler) as client:
+            run = partial(
+                mf.compare,
+                X=data.X,
+                y=data.y,
+                random_state=self.seed,
+                backend=self.backend,
+                n_jobs=self.jobs,
+                executor=client,
+                groups=data.groups,
+                measure=self._measure,
+                costs=decision.costs,
+                priors=decision.priors,
+            )
+            folds = run(
+                {name: data.prepare(model) for name, model in models.items()},
+                plan=plan,
+                posteriors=posteriors or self.checkpoint is not None,  # a report may be asked later
+                checkpoint=self.files().get(_FOLDS_FILE),
+            )
+            working = {name: model for name, model in models.items() if not folds[name].failure}
+            replicates = _affordable(working, data) if self.replicates is None else self.replicates
+            if not replicates:
+                return Runs(folds, None)
+            prepared = {name: data.prepare(model) for name, model in working.items()}
+            bootstrap = run(prepared, plan=mf.Bootstrap(replicates), checkpoint=self.checkpoint)
+        return Runs(folds, bootstrap)
+
+
+_FOLDS_FILE = "--checkpoint's second file"
+
+
+def _affordable(models: dict[str, Any], data: "Dataset") -> int:
+    """From a count of operations, not a clock, so that a command always gives one result."""
+    from manyfit.evaluation.data import check_data
+    from manyfit.evaluation.foreign import foreign_effort
+
+    table = check_data(data.X, data.y, None, regression=False).table
+    flops = sum(getattr(model, "effort", foreign_effort)(table).flops for model in models.values())
+    hundreds = int(_BOOTSTRAP_FLOPS / flops) // 100
+    return max(_LEAST_REPLICATES, min(_USUAL_REPLICATES, 100 * hundreds))
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError("--scheduler needs Dask: install manyfit[dask]") from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except OSError:
+        raise ValueError(f"no Dask scheduler answers at {address}") from None
+    with client:
+        yield client

@@ -1,0 +1,29 @@
+"""Pictures, each drawn on `ax=` or on a new figure, and reports in one HTML file."""
+
+from manyfit.report.comparison import write_report
+from manyfit.report.dominance import plot_dominance, write_dominance_report
+from manyfit.report.models import plot_error_histogram, plot_network, plot_training, plot_variates
+from manyfit.report.results import (
+    plot_confusion,
+    plot_costs,
+    plot_differences,
+    plot_distributions,
+    plot_errors,
+    plot_roc,
+)
+
+__all__ = [
+    "plot_confusion",
+    "plot_costs",
+    "plot_differences",
+    "plot_distributions",
+    "plot_dominance",
+    "plot_error_histogram",
+    "plot_errors",
+    "plot_network",
+    "plot_roc",
+    "plot_training",
+    "plot_variates",
+    "write_dominance_report",
+    "write_report",
+]

@@ -1,0 +1,182 @@
+"""The page of a comparison: verdict, tables, pictures, methods, and the command that repeats it."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from manyfit import __version__, tables
+from manyfit.evaluation import Comparison
+from manyfit.evaluation.measures import MEASURES
+from manyfit.files import Dataset
+from manyfit.report import models as model_plots
+from manyfit.report import page
+from manyfit.report import results as result_plots
+from manyfit.text import counted, listed
+
+
+def write_report(
+    results: result_plots.Results,
+    path: str | os.PathLike[str],
+    *,
+    bootstrap: Comparison | None = None,
+    data: Dataset | None = None,
+    models: Mapping[str, Any] | None = None,
+    descriptions: Mapping[str, str] | None = None,
+    audit: Sequence[tuple[str, str]] | None = None,
+    command: str | None = None,
+) -> None:
+    """Write a result or a comparison as one HTML file that needs nothing else.
+
+    `bootstrap` is the same models under a Bootstrap plan. `data`, from `read_table`, adds its audit
+    and canonical variates; with `models` too, each network is fitted to all rows and drawn.
+    """
+    comparison = result_plots.as_comparison(results)
+    audit = data.audit.entries() if audit is None and data else audit
+    parts = [
+        page.element("p", comparison.verdict, "verdict"),
+        page.table(
+            tables.comparison_title(comparison), tables.comparison_table(comparison, bootstrap)
+        ),
+        *(page.element("p", note) for note in tables.comparison_notes(comparison, bootstrap)),
+        page.element("h2", "Data") + page.entries(audit) if audit else "",
+        page.gallery("How sure is the ranking?", _ranking_figures(comparison, bootstrap)),
+        *_details(comparison, bootstrap),
+        page.gallery("Where are the mistakes?", _mistake_figures(comparison)),
+        *_class_tables(comparison, data),
+        *(_fitted_galleries(comparison, data, models or {}) if data else ()),
+        *page.closing(_methods(comparison, bootstrap, data, descriptions or {}), command),
+    ]
+    source = f" on {os.path.basename(data.audit.source)}" if data else ""
+    page.write_page(path, f"Comparison of models{source}", parts)
+
+
+def _ranking_figures(comparison: Comparison, bootstrap: Comparison | None) -> list[str]:
+    height, sampled = max(3.0, 1.2 + 0.4 * len(comparison)), bootstrap or comparison
+    captions = {
+        partial(
+            result_plots.plot_errors, comparison
+        ): "Each interval is for the value on new rows.",
+        partial(result_plots.plot_differences, comparison): (
+            "These intervals all hold at once, at 95%. Where one is grey it holds 0, and the data "
+            "cannot tell the two models apart."
+        ),
+        partial(result_plots.plot_distributions, sampled): (
+            f"The held-out rows' score in each round of {sampled[sampled.best].plan}. "
+            "This spread is not an interval for the true value."
+        ),
+    }
+    return [
+        page.figure(draw, caption, height)
+        for draw, caption in captions.items()
+        if comparison.differences or draw.func is not result_plots.plot_differences
+    ]
+
+
+def _details(comparison: Comparison, bootstrap: Comparison | None) -> list[str]:
+    parts = []
+    if comparison.differences:
+        parts.append(page.table("Every pair", tables.pairs_table(comparison)))
+    if bootstrap:
+        title = tables.comparison_title(bootstrap)
+        parts.append(page.table(title, tables.estimates_table(bootstrap)))
+    return parts
+
+
+def _mistake_figures(comparison: Comparison) -> list[str]:
+    best = comparison[comparison.best]
+    if best.classes is None:
+        return []
+    caption = "Held-out rows, averaged over the repeats, and shaded by their share of the class."
+    figures = [page.figure(partial(result_plots.plot_confusion, best), caption)]
+    hardest = best.class_rates["error"].idxmax()
+    which = f"{hardest} is the class that {best.name} misses most often."
+    if any(result.scores for result in comparison.values()):
+        caption = f"From the held-out scores of all folds together. {which}"
+        figures.append(page.figure(partial(result_plots.plot_roc, comparison, hardest), caption))
+    if any(result.scores and result.scores.are_posteriors for result in comparison.values()):
+        caption = "The same fits, answering with the class of least expected cost at each ratio."
+        figures.append(page.figure(partial(result_plots.plot_costs, comparison, hardest), caption))
+    return figures
+
+
+def _class_tables(comparison: Comparison, data: Dataset | None) -> list[str]:
+    best = comparison[comparison.best]
+    if best.classes is None:
+        return []
+    parts = [page.table(f"Held-out rates of {best.name}", best.class_rates)]
+    worst = best.worst_rows().drop(columns="loss").rename(columns=lambda n: n.replace("_", " "))
+    if data:
+        worst = worst.set_axis(data.lines[worst.index]).rename_axis("line")
+    return parts + [page.table(f"Rows that {best.name} gets wrong most", worst)] * (len(worst) > 0)
+
+
+def _fitted_galleries(
+    comparison: Comparison, data: Dataset, models: Mapping[str, Any]
+) -> list[str]:
+    X, y = clone(data.encoder).fit_transform(data.frame), data.y
+    caption = "The linear directions that best separate the classes."
+    if X.shape[1] > len(X) / 5:
+        caption += " With so many columns, these rows look further apart than new rows would."
+    figures = [page.figure(partial(model_plots.plot_variates, X, y), caption)]
+    for name, model in models.items():
+        if hasattr(model, "hidden") and not comparison[name].failure:
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                figures += _network_figures(name, clone(model).fit(X, y), X, y)
+    return [page.gallery("Fits to all rows", figures)]
+
+
+def _network_figures(name: str, model: Any, X: Any, y: Any) -> list[str]:
+    if not hasattr(model, "curves_"):
+        return []
+    captions = {
+        partial(model_plots.plot_training, model): f"stopped by {model.stop_reason_}.",
+        partial(model_plots.plot_error_histogram, model, X, y): "on its own training rows.",
+        partial(model_plots.plot_network, model): "thicker links have larger weights.",
+    }
+    return [
+        page.figure(draw, f"{name}: {text.replace('_', ' ')}") for draw, text in captions.items()
+    ]
+
+
+def _methods(
+    comparison: Comparison,
+    bootstrap: Comparison | None,
+    data: Dataset | None,
+    descriptions: Mapping[str, str],
+) -> str:
+    best = comparison[comparison.best]
+    names = [f"{descriptions[n]} ({n})" if n in descriptions else n for n in comparison]
+    classes = "" if best.classes is None else f" in {len(best.classes)} classes"
+    sentences = [
+        f"We evaluated {listed(names, len(names))} on {counted(len(best.y), 'row')}{classes}.",
+        f"The {MEASURES[comparison.measure]} was estimated by {best.plan}, with the same resamples "
+        "for every model, and each model was refitted from the start in each resample.",
+    ]
+    if data and data.groups is not None:
+        sentences.append(
+            f"The rows of one {data.audit.named('groups')[0].name} were held out together."
+        )
+    if data and data.audit.named("categorical"):
+        sentences.append("Categorical columns were one-hot encoded.")
+    if data and np.isnan(data.X.to_numpy()).any():
+        sentences.append("Missing cells took the mean of each resample's training rows.")
+    sentences.append(
+        "Intervals are at 95%, and their width follows the number of rows, not of resamples."
+    )
+    if len(comparison.differences) > 1:
+        pairs = len(comparison.differences)
+        sentences.append(f"Those of the differences are Bonferroni-adjusted for {pairs} pairs.")
+    if bootstrap:
+        sentences.append(
+            f"The .632+ (Efron and Tibshirani 1997) is from {bootstrap[bootstrap.best].plan}."
+        )
+    sentences.append(
+        f"Computed with manyfit {__version__} (backend {best.backend}, seed {best.seed})."
+    )
+    return " ".join(sentences)

@@ -1,0 +1,54 @@
+"""The picture and the page of a dominance analysis."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from manyfit import __version__
+from manyfit.report import page
+from manyfit.report.style import prepared, shaded_matrix
+from manyfit.tables import dominance_tables
+from manyfit.text import counted
+
+
+def plot_dominance(result: Any, *, ax: Axes | None = None) -> Axes:
+    """Each model's score on each set, shaded by how often it matched that set's own model."""
+    ax = prepared(ax, f"Dominance: mean {result.measure}, and matches")
+    scores, matches = result.scores.to_numpy(), result.matches.to_numpy()
+    texts = [
+        [f"{score:.3f}\n{match:.0%} match" for score, match in zip(*row, strict=True)]
+        for row in zip(scores, matches, strict=True)
+    ]
+    shaded_matrix(ax, matches, texts, list(result.scores.index), list(result.scores.columns))
+    ax.set(xlabel="tested on", ylabel="trained on")
+    return ax
+
+
+def write_dominance_report(
+    result: Any,
+    path: str | os.PathLike[str],
+    *,
+    audit: Sequence[tuple[str, str]] = (),
+    command: str | None = None,
+) -> None:
+    """Write a dominance analysis as one HTML file that needs nothing else."""
+    caption = "A darker cell matched the set's own model in more of the repeats."
+    methods = (
+        "One model was trained on each data set and one on their union, and each was tested on "
+        f"every set ({result.measure}; {counted(result.repeats, 'repeat')}, seed {result.seed}). "
+        "A set is recessive if the union's model does worse on it than its own model, and dominant "
+        "if the union's does as well on it while another set is recessive (after Iskandarani "
+        f"2015). Computed with manyfit {__version__}."
+    )
+    parts = [
+        page.element("p", result.verdict, "verdict"),
+        *(page.element("p", note) for note in result.notes),
+        page.entries(audit),
+        *(page.table(title, table) for title, table in dominance_tables(result).items()),
+        page.gallery("Picture", [page.figure(partial(plot_dominance, result), caption)]),
+        *page.closing(methods, command),
+    ]
+    page.write_page(path, "Dominance", parts)

@@ -1,0 +1,165 @@
+"""Pictures of results and comparisons. A model has the same colour in all of them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import PercentFormatter
+
+from manyfit.evaluation import Comparison, Result
+from manyfit.evaluation.measures import MEASURES
+from manyfit.report.style import GREY, colour, legend, line_style, literal, prepared, shaded_matrix
+from manyfit.tables import Scale
+
+Results = Comparison | Result
+
+_MOST_PAIRS = 10
+
+
+def as_comparison(results: Results) -> Comparison:
+    return Comparison({results.name: results}, ()) if isinstance(results, Result) else results
+
+
+def _scored(results: Results) -> Iterator[tuple[int, Result]]:
+    """The results that have an estimate, best first, each with its place as given."""
+    comparison = as_comparison(results)
+    places = {name: place for place, name in enumerate(comparison)}
+    return ((places[n], comparison[n]) for n in comparison.ranking if not comparison[n].failure)
+
+
+def _label_measure(axis: Axis, results: Results, prefix: str = "") -> None:
+    axis.set_label_text(prefix + MEASURES[results.measure])
+    if Scale(as_comparison(results)).is_percent:
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+def _label_rows(ax: Axes, labels: list[str]) -> None:
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set_ylim(len(labels) - 0.5, -0.7)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    ax.grid(axis="x", color="#E8E8E8")
+    ax.set_axisbelow(True)
+
+
+def _draw_interval(
+    ax: Axes, row: int, low: float, value: float, high: float, ink: str, text: str
+) -> None:
+    ax.plot([low, high], [row, row], color=ink, linewidth=2.5, solid_capstyle="butt")
+    ax.plot([value], [row], "o", color=ink, markersize=7, markeredgecolor="white", clip_on=False)
+    ax.annotate(text, (value, row), (0, 6), textcoords="offset points", ha="center", size="small")
+
+
+def plot_errors(results: Results, *, ax: Axes | None = None) -> Axes:
+    """Each model's estimate with its 95% interval, best first."""
+    ax, scored = prepared(ax, "Estimates with 95% intervals"), list(_scored(results))
+    for row, (place, result) in enumerate(scored):
+        low, high = result.interval
+        text = Scale(as_comparison(results)).value(result.error)
+        _draw_interval(ax, row, low, result.error, high, colour(place), text)
+    _label_rows(ax, [literal(result.name) for _, result in scored])
+    _label_measure(ax.xaxis, results)
+    return ax
+
+
+def plot_differences(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
+    """Paired differences, grey where the data cannot tell. Of many pairs, those with the best."""
+    names = [result.name for _, result in _scored(comparison)]
+    if len(names) < 2:
+        raise ValueError("differences need two models with estimates")
+    ax = prepared(ax, "Paired differences")
+    pairs = [(worse, better) for i, better in enumerate(names) for worse in names[i + 1 :]]
+    pairs = pairs if len(pairs) <= _MOST_PAIRS else pairs[: len(names) - 1]
+    ax.axvline(0, color="black", linewidth=0.8)
+    for row, pair in enumerate(pairs):
+        gap = comparison.difference(*pair)
+        text = Scale(comparison).value(gap.difference, "+")
+        ink = "black" if gap.is_clear else "#A0A0A0"
+        _draw_interval(ax, row, gap.low, gap.difference, gap.high, ink, text)
+    _label_rows(ax, [" \u2212 ".join(map(literal, pair)) for pair in pairs])
+    _label_measure(ax.xaxis, comparison, "difference in ")
+    return ax
+
+
+def plot_distributions(results: Results, *, ax: Axes | None = None) -> Axes:
+    """How the held-out measure varies over bootstrap samples, or over another plan's rounds."""
+    drawn = [
+        (place, result.name, result.distribution[np.isfinite(result.distribution)])
+        for place, result in _scored(results)
+        if result.distribution is not None and np.isfinite(result.distribution).any()
+    ]
+    if not drawn:
+        raise ValueError("this plan keeps no distribution")
+    ax = prepared(ax, "Spread over resamples")
+    edges = np.histogram_bin_edges(np.concatenate([values for *_, values in drawn]), 24)
+    for row, (place, _, values) in enumerate(drawn):
+        counts, _ = np.histogram(values, edges)
+        floor = row + 0.35
+        top = floor - 0.85 * counts / counts.max()
+        ax.stairs(top, edges, baseline=floor, fill=True, color=colour(place), alpha=0.8)
+    _label_rows(ax, [literal(name) for _, name, _ in drawn])
+    _label_measure(ax.xaxis, results, "held-out ")
+    return ax
+
+
+def plot_confusion(results: Results, *, ax: Axes | None = None) -> Axes:
+    """A result's held-out answers, or those of a comparison's best model, for each true class."""
+    _, result = next(_scored(results))
+    counts, rates = result.confusion, result.class_rates
+    ax = prepared(ax, f"Confusion matrix of {literal(result.name)}")
+    texts = [[f"{count:,.1f}".removesuffix(".0") for count in row] for row in counts]
+    shares = counts / np.maximum(rates["rows"].to_numpy(), 1)[:, None]
+    shaded_matrix(ax, shares, texts, list(rates.index), list(rates.index))
+    ax.set(xlabel="answer", ylabel="truth")
+    return ax
+
+
+def _with_scores(results: Results, *, posteriors: bool) -> list[tuple[int, Result]]:
+    kept = [
+        (place, result)
+        for place, result in _scored(results)
+        if result.scores is not None and (result.scores.are_posteriors or not posteriors)
+    ]
+    if not kept:
+        raise ValueError("no posteriors were kept; evaluate or compare with posteriors=True")
+    return kept
+
+
+def _class_name(result: Result, positive: Any) -> str:
+    assert result.classes is not None
+    return literal(result.classes[-1] if positive is None else positive)
+
+
+def plot_roc(results: Results, positive: Any = None, *, ax: Axes | None = None) -> Axes:
+    """ROC curves of one class, by default the last, against the rest."""
+    kept = _with_scores(results, posteriors=False)
+    ax = prepared(ax, f"ROC for class {_class_name(kept[0][1], positive)}")
+    ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
+    lines, labels = [], []
+    for place, result in kept:
+        across, up, area = result.roc(positive)
+        lines += ax.plot(across, up, line_style(place), color=colour(place))
+        labels.append(f"{literal(result.name)} (area {area:.3f})")
+    ax.set(xlabel="false positive rate", ylabel="true positive rate")
+    legend(ax, lines, labels, loc="lower right")
+    return ax
+
+
+def plot_costs(results: Results, positive: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Expected cost when missing one class, by default the last, costs more or less than 1."""
+    kept = _with_scores(results, posteriors=True)
+    ax, lines = prepared(ax, "Loss against cost ratio"), []
+    for place, result in kept:
+        costs = result.cost_sweep(positive=positive)["cost"]
+        lines += ax.plot(costs.index, costs, line_style(place), color=colour(place))
+    ax.set_xscale("log", base=2)
+    ax.set_xticks([1 / 16, 1 / 4, 1, 4, 16], ["1/16", "1/4", "1", "4", "16"])
+    ax.set_xlabel(
+        f"cost of missing class {_class_name(kept[0][1], positive)}; other mistakes cost 1"
+    )
+    ax.set_ylabel("expected cost")
+    ax.set_ylim(bottom=0)
+    legend(ax, lines, [literal(result.name) for _, result in kept])
+    return ax

@@ -1,0 +1,119 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_iris
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+import manyfit as mf
+from manyfit.cli.models import CHOICES
+
+FIT = "fit plants.csv --target health --output model.mf"
+
+
+def rows_of(printed):
+    assert printed.status == 0, printed.err
+    return pd.read_csv(io.StringIO(printed.out), dtype={"id": str})
+
+
+def test_posteriors_equal_those_of_the_same_steps_in_scikit_learn(manyfit, plants):
+    printed = manyfit(f"{FIT} --ignore farm --model lda:ddof=0")
+    assert "Class means" in printed.out
+    assert "Seed" in printed.out
+    rows = rows_of(manyfit("predict model.mf plants.csv"))
+    X = pd.get_dummies(plants[["height", "leaves", "soil"]], drop_first=True, dtype=float)
+    X.loc[7, ["soil_loam", "soil_sand"]] = np.nan
+    X = X.fillna(X.mean())
+    reference = LinearDiscriminantAnalysis().fit(X, plants.Health)
+    assert list(rows) == ["id", "farm", "Health", "predicted", "p_sick", "p_well"]
+    assert_array_equal(rows.id, plants.id)
+    assert_array_equal(rows.predicted, reference.predict(X))
+    assert_allclose(rows[["p_sick", "p_well"]], reference.predict_proba(X), atol=1e-10)
+    assert_array_equal(mf.load("model.mf").predict(plants), rows.predicted)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, choice in CHOICES.items() if hasattr(mf, str(choice.estimator))]
+)
+def test_every_model_predicts_as_it_did_before_saving(manyfit, plants, name):
+    fitted = manyfit(f"{FIT} --ignore farm,soil --model {name} --json").json
+    answers = manyfit("predict model.mf plants.csv --json").json["predicted"]
+    for row in fitted["tables"]["Answers on the training rows"]:
+        mine = np.array(answers)[plants.Health == row.pop("truth")]
+        assert row == {answer: int((mine == answer).sum()) for answer in row}
+
+
+def test_columns_in_another_order_and_form(manyfit, plants):
+    manyfit(FIT)
+    other = plants.iloc[::-1, ::-1].rename(columns=str.upper)
+    other.to_csv("other.csv", sep=";", decimal=",", index=False)
+    expected = rows_of(manyfit("predict model.mf plants.csv")).p_sick[::-1]
+    assert_allclose(rows_of(manyfit("predict model.mf other.csv")).p_sick, expected)
+
+
+def test_unseen_missing_and_formula_cells(manyfit, plants):
+    manyfit(FIT)
+    Path("new.csv").write_text(
+        "id,height,leaves,soil,farm,predicted\n=2+2,3,,peat,A,x\n,,,,,\nb,,,,,\nc,0,NA,clay,B,y\n"
+    )
+    printed = manyfit("predict model.mf new.csv")
+    rows = rows_of(printed)
+    assert rows.id.tolist() == ["'=2+2", "b", "c"]
+    assert rows.predicted.tolist() == ["sick", "well", "well"]
+    assert "predicted (input)" in rows
+    assert "'peat'" in printed.err
+    assert "no row on line 3" in printed.err
+
+
+def test_rejected_rows_keep_their_place(manyfit, plants):
+    manyfit(f"{FIT} --reject 0.9")
+    rows = rows_of(manyfit("predict model.mf plants.csv"))
+    assert 0 < rows.predicted.isna().sum() < 60
+    assert_array_equal(rows.predicted.isna(), rows[["p_sick", "p_well"]].max(axis=1) < 0.9)
+
+
+@pytest.mark.parametrize("cost", ["sick=4", "sick:well=4", "4:1", "well=1,sick=4"])
+def test_ways_to_give_a_cost(manyfit, plants, cost):
+    assert "saying well for a true sick costs 4" in manyfit(f"{FIT} --cost {cost}").out
+    assert mf.load("model.mf")[-1].costs.tolist() == [[0, 4], [1, 0]]
+
+
+def test_model_saved_from_python(manyfit):
+    X, y = load_iris(return_X_y=True, as_frame=True)
+    model = mf.QuadraticDiscriminant().fit(X, y)
+    mf.save(model, "iris.mf")
+    assert manyfit("predict iris.mf iris --json").json["predicted"] == model.predict(X).tolist()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit plants.csv -t health -o ./plants.csv",
+        "fit plants.csv -t health -o link.csv",
+        "predict model.mf plants.csv -o link.csv",
+        "predict model.mf plants.csv -o model.mf",
+        "compare plants.csv -t health --report plants.csv",
+        "compare plants.csv -t health --checkpoint link.csv",
+        "dominance plants.csv --by farm -t health --report plants.csv",
+    ],
+)
+def test_inputs_are_never_overwritten(manyfit, plants, line):
+    manyfit(FIT)
+    Path("link.csv").symlink_to("plants.csv")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    printed = manyfit(line)
+    assert printed.status == 1
+    assert "would overwrite" in printed.err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_failed_prediction_leaves_the_old_output(manyfit, plants):
+    manyfit(FIT)
+    assert manyfit("predict model.mf plants.csv -o out.csv").status == 0
+    before = Path("out.csv").read_bytes()
+    plants.assign(leaves=[*plants.leaves[:-1], "many"]).to_csv("bad.csv", index=False)
+    assert "line 61 has 'many'" in manyfit("predict model.mf bad.csv -o out.csv").err
+    assert Path("out.csv").read_bytes() == before
