@@ -12,7 +12,9 @@ ELIMINATION_GRID = (3e-4, 1e-3, 3e-3, 1e-2)
 INNER_FOLDS = 3
 
 _SOLVER_SETTINGS = {
-    "lm": Training(tolerance=1e-3, patience=2),
+    "lm": Training(
+        tolerance=1e-3, patience=2, damping=1.0, damping_decrease=0.4, damping_increase=3.0
+    ),
     "bayes": Training(tolerance=1e-4, patience=2, damping=5e-3),
     "scg": Training(tolerance=1e-4, patience=10, min_gradient=1e-6),
     "momentum": Training(tolerance=1e-5, patience=10, min_gradient=1e-5),

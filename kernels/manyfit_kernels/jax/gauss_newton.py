@@ -1,0 +1,193 @@
+"""A network's damped Gauss-Newton step, without a Jacobian, in its primal or its dual form."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from manyfit_kernels.jax.layers import Linearised, Rows, dot, gather_gradient, linearise
+from manyfit_kernels.network import Architecture
+
+T = TypeVar("T")
+
+_BLOCK_VALUES = 1 << 21  # that a block of rows may spread into
+
+
+class System(NamedTuple):
+    """(Gauss-Newton matrix + diag(pull) + damping) step = -gradient, over the free parameters."""
+
+    params: Array
+    gradient: Array  # the penalty's part of it is pull * params
+    pull: Array
+    is_free: Array
+    damping: Array
+
+
+class Dual(NamedTuple):
+    linearised: Linearised
+    table_gram: Array  # (n, n) of the first layer's inputs, without the 1
+
+
+def sum_over_blocks(function: Callable[[Rows], T], rows: Rows, values_per_row: int) -> T:
+    """Add up `function` of blocks of rows, so that memory does not grow with their number."""
+    count = len(rows.share)
+    blocks = -(-count // max(_BLOCK_VALUES // values_per_row, 128))
+    if blocks <= 1:
+        return function(rows)
+    size = -(-count // blocks)
+
+    def part(block: Array) -> T:
+        # The last block is moved back to fit, and must not count a row twice.
+        first = jnp.minimum(block * size, count - size)
+        some = Rows(*(lax.dynamic_slice_in_dim(values, first, size) for values in rows))
+        is_new = first + jnp.arange(size) >= block * size
+        return function(some._replace(share=jnp.where(is_new, some.share, 0)))
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, jnp.int32(0)))
+    total: T = lax.fori_loop(0, blocks, lambda i, sums: jax.tree.map(jnp.add, sums, part(i)), zeros)
+    return total
+
+
+def _pairs(first: int, second: int, ordered: bool) -> tuple[Array, Array, Array]:
+    """The two members of each distinct pair, and every (first, second)'s place among them."""
+    i, j = np.triu_indices(first) if ordered else np.indices((first, second)).reshape(2, -1)
+    place = np.empty((first, second), np.int32)
+    place[i, j] = np.arange(len(i))
+    if ordered:
+        place[j, i] = place[i, j]
+    return jnp.asarray(i, jnp.int32), jnp.asarray(j, jnp.int32), jnp.asarray(place)
+
+
+def _pair_products(first: Array, second: Array, ordered: bool) -> Array:
+    """Products (pairs, ...) of the distinct pairs of first (a, ...) with second (b, ...)."""
+    if not ordered:
+        return (first[:, None] * second).reshape(-1, *first.shape[1:])
+    i, j, _ = _pairs(len(first), len(second), ordered)
+    return _take(first, i) * _take(second, j)
+
+
+def _take(values: Array, places: Array, axis: int = 0) -> Array:
+    return jnp.take(values, places, axis=axis, mode="clip")
+
+
+def gauss_newton_matrix(architecture: Architecture, params: Array, rows: Rows) -> Array:
+    """G[(u, i), (v, j)] is the sum over rows of (root_u . root_v) input_i input_j.
+
+    So each pair of layers is one product, pairs of units by pairs of inputs, and within a layer
+    only pairs in order are needed of either.
+    """
+    shapes = architecture.shapes
+    layer_pairs = [(a, b) for a in range(len(shapes)) for b in range(a, len(shapes))]
+
+    def sums(some: Rows) -> list[Array]:
+        inputs, roots, _ = linearise(architecture, params, some)
+        return [
+            dot(
+                _pair_products(roots[a].T, roots[b].T, a == b).sum(axis=1),
+                _pair_products(inputs[a].T, inputs[b].T, a == b).T,
+            )
+            for a, b in layer_pairs
+        ]
+
+    units, widths = map(sum, zip(*shapes, strict=True))
+    blocks = {}
+    totals = sum_over_blocks(sums, rows, (architecture.residuals * units**2 + widths**2) // 2)
+    for (a, b), total in zip(layer_pairs, totals, strict=True):
+        unit_pair, input_pair = (
+            _pairs(first, second, a == b)[2]
+            for first, second in zip(shapes[a], shapes[b], strict=True)
+        )
+        block = _take(_take(total, input_pair, axis=1), unit_pair).transpose(0, 2, 1, 3)
+        blocks[a, b] = block.reshape(shapes[a][0] * shapes[a][1], -1)
+    every = range(len(shapes))
+    return jnp.block([[blocks[a, b] if a <= b else blocks[b, a].T for b in every] for a in every])
+
+
+def _factor(matrix: Array) -> Array:
+    """The lower Cholesky factor, or NaN. Transposing puts a symmetric matrix in LAPACK's order."""
+    return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+
+
+def _solve(factor: Array, right: Array) -> Array:
+    half = solve_triangular(factor, right.astype(factor.dtype), lower=True)
+    return solve_triangular(factor, half, lower=True, trans="T")
+
+
+def _primal_matrix(matrix: Array, system: System) -> Array:
+    diagonal = jnp.where(system.is_free, system.pull + system.damping, 1).astype(matrix.dtype)
+    matrix = jnp.where(system.is_free[:, None] & system.is_free, matrix, 0)
+    return matrix + jnp.where(jnp.eye(len(matrix), dtype=bool), diagonal, 0)
+
+
+def _dual_matrix(architecture: Architecture, dual: Dual, inverse: Array) -> Array:
+    """I + J diag(inverse) J': each unit adds (root root') times a Gram matrix of its inputs."""
+    rows, residuals = dual.linearised.residuals.shape
+
+    def term(roots: Array, gram: Array) -> Array:
+        products = dot(roots, roots.T).reshape(residuals, rows, residuals, rows)
+        return (products * gram[:, None, :]).reshape(len(roots), len(roots))
+
+    def add_layer(total: Array, first: bool, inputs: Array, roots: Array, own: Array) -> Array:
+        roots = roots.transpose(1, 0, 2).reshape(residuals * rows, -1)
+
+        def all_units() -> Array:
+            gram = dual.table_gram if first else dot(inputs[:, :-1], inputs[:, :-1].T)
+            return total + term(roots, own[0, 0] * gram + own[0, -1])
+
+        def add_unit(u: Array, sums: Array) -> Array:
+            return sums + term(roots[:, u, None], dot(inputs * own[u], inputs.T))
+
+        even = (own[:, :-1] == own[0, 0]).all() & (own[:, -1] == own[0, -1]).all()
+        summed: Array = lax.cond(
+            even, all_units, lambda: lax.fori_loop(0, len(own), add_unit, total)
+        )
+        return summed
+
+    total = jnp.eye(rows * residuals, dtype=inverse.dtype)
+    for at, layer in enumerate(
+        zip(*dual.linearised[:2], architecture.layers(inverse), strict=True)
+    ):
+        total = add_layer(total, at == 0, *layer)
+    return total
+
+
+def _inverse_diagonal(system: System) -> Array:
+    return jnp.where(system.is_free, 1 / (system.pull + system.damping), 0)
+
+
+def damped_step(architecture: Architecture, curvature: Array | Dual, system: System) -> Array:
+    """NaN if the system is not positive definite.
+
+    With L the diagonal that penalty and damping add, and q the penalty's gradient, the dual form
+    is -L^-1 (q + J' (I + J L^-1 J')^-1 (residuals - J L^-1 q)).
+    """
+    if not isinstance(curvature, Dual):
+        step = _solve(_factor(_primal_matrix(curvature, system)), -system.gradient)
+        return step.astype(system.params.dtype)
+    inputs, roots, right = curvature.linearised
+    inverse, pulled = _inverse_diagonal(system), system.pull * system.params
+    for a, root, layer in zip(inputs, roots, architecture.layers(inverse * pulled), strict=True):
+        right -= (root * dot(a, layer.T)[:, None, :]).sum(axis=2)
+    solution = _solve(_factor(_dual_matrix(architecture, curvature, inverse)), right.T.ravel())
+    by_row = solution.reshape(right.T.shape).T[:, :, None]
+    return -inverse * (pulled + gather_gradient(inputs, [(r * by_row).sum(axis=1) for r in roots]))
+
+
+def effective_parameters(
+    architecture: Architecture, curvature: Array | Dual, system: System
+) -> Array:
+    """In either form the system is A = G + D with D diagonal, and this is order - tr(D A^-1)."""
+    if isinstance(curvature, Dual):
+        matrix = _dual_matrix(architecture, curvature, _inverse_diagonal(system))
+        diagonal = jnp.ones(len(matrix), matrix.dtype)
+    else:
+        matrix = _primal_matrix(curvature, system)
+        diagonal = jnp.where(system.is_free, system.pull + system.damping, 1)
+    inverse = solve_triangular(
+        _factor(matrix), jnp.eye(len(matrix), dtype=matrix.dtype), lower=True
+    )
+    return len(matrix) - (jnp.square(inverse).sum(axis=0) * diagonal).sum()

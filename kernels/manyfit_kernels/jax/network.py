@@ -1,0 +1,314 @@
+"""Feed-forward networks: input scaling, starting weights, training and prediction."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from manyfit_kernels import network
+from manyfit_kernels.codes import Purpose, Status
+from manyfit_kernels.jax import layers
+from manyfit_kernels.jax.draws import as_word, random_bits
+from manyfit_kernels.jax.fit import Fit, Method, Problem
+from manyfit_kernels.jax.gauss_newton import gauss_newton_matrix
+from manyfit_kernels.jax.lanes import run_in_lanes
+from manyfit_kernels.jax.solvers import Marquardt, curvature_at, start_fit, take_step
+from manyfit_kernels.network import (
+    DEFAULT_TRAINING,
+    Architecture,
+    NormalEquations,
+    Role,
+    Scaling,
+    Stop,
+    TrainedNetworks,
+    Training,
+)
+from manyfit_kernels.shapes import check_shape, query_rows, table_shape
+
+__all__ = [
+    "column_scaling",
+    "network_normal_equations",
+    "network_outputs",
+    "network_start",
+    "train_network",
+]
+
+_MOST_LANES = 2048
+_LANE_BYTES = 4 << 30  # for all the lanes together
+
+
+@partial(jax.jit, static_argnames="kind")
+def column_scaling(x: Array, weights: Array, kind: str = "standard") -> Scaling:
+    """Scale the columns of x (n, p) or (B, n, p) on the rows that `weights` (B, n) counts.
+
+    "standard" gives weighted mean 0 and variance 1, and "range" gives least -1 and largest 1.
+    A constant column gets gain 0.
+    """
+    table_shape(x, None, weights, 0)
+    network.option_code("scaling", kind, network.SCALINGS)
+    x = x.astype(jnp.result_type(x, float))
+    used, limits = (weights > 0)[:, :, None], np.finfo(x.dtype)
+    low = jnp.where(used, x, jnp.inf).min(axis=1, keepdims=True, initial=jnp.inf) / 2
+    high = jnp.where(used, x, -jnp.inf).max(axis=1, keepdims=True, initial=-jnp.inf) / 2
+    centre, reach = low + high, high - low
+    # Values that differ only by their own rounding are one value.
+    varies = reach > 2 * limits.eps * abs(centre) + limits.tiny
+    gain = jnp.where(varies, 1 / jnp.where(varies, reach, 1), 0)
+    if kind == "standard":
+        # Moments are taken on [-1, 1], so no offset or unit disturbs them.
+        share = _shares(weights.astype(x.dtype))[:, :, None]
+        scaled = jnp.where(used, (x - centre) * gain, 0)
+        mean = (share * scaled).sum(axis=1, keepdims=True)
+        variance = (share * jnp.square(scaled - mean)).sum(axis=1, keepdims=True)
+        centre, gain = centre + mean * reach, gain / jnp.sqrt(jnp.where(varies, variance, 1))
+    return Scaling(centre[:, 0], gain[:, 0])
+
+
+def network_start(
+    architecture: Architecture, seed: ArrayLike, replicates: ArrayLike, starts: int = 1
+) -> Array:
+    """Nguyen-Widrow parameters (B, starts, P): a function of seed, replicate and start alone."""
+    return jnp.asarray(_start(architecture, as_word(seed), replicates, starts))
+
+
+@partial(jax.jit, static_argnames=("architecture", "starts"))
+def _start(architecture: Architecture, seed: Array, replicates: Array, starts: int) -> Array:
+    network.check_architecture(architecture)
+    bits = random_bits(seed, replicates, starts * architecture.parameters, Purpose.START)
+    # Odd multiples of 2^-23: never zero, and the same in float32.
+    uniform = (bits >> 8 | 1).astype(float) * 2.0**-23 - 1
+    drawn = architecture.layers(uniform.reshape(len(bits), starts, architecture.parameters))
+    for at in range(len(drawn) - (architecture.output != "tanh")):
+        weights = drawn[at][..., :-1]
+        units, inputs = weights.shape[-2:]
+        length = 1.4 * units ** (1 / inputs)
+        weights *= length / jnp.linalg.norm(weights, axis=-1, keepdims=True)
+        offsets = jnp.linspace(-length, length, units)[:, None] * (units > 1)
+        drawn[at] = jnp.concatenate([weights, offsets * jnp.sign(weights[..., :1])], axis=-1)
+    logistic = architecture.activation == "logistic"
+    params: Array = network.flatten(network.as_logistic(drawn) if logistic else drawn)
+    return params
+
+
+@partial(jax.jit, static_argnames=("architecture", "raw"))
+def network_outputs(
+    architecture: Architecture,
+    params: Array,
+    x: Array,
+    scaling: Scaling | None = None,
+    raw: bool = False,
+) -> Array:
+    """The outputs (B, m, K) of networks `params` (B, P) at x (m, p) or (B, m, p). Differentiable.
+
+    With `raw`, the last layer's sums instead.
+    """
+    batch, columns = network.check_params(architecture, params), architecture.sizes[0]
+    query_rows(x, batch, columns)
+    network.check_scaling(scaling, batch, columns)
+
+    def one(own: Array, rows: Array, own_scaling: Scaling | None) -> Array:
+        _, sums = layers.forward(architecture, own, _scaled(rows, own_scaling))
+        return sums if raw else layers.activate_outputs(architecture.output, sums)
+
+    return jax.vmap(one, (0, 0 if x.ndim == 3 else None, 0))(params, x, scaling)
+
+
+class _Data(NamedTuple):
+    x: Array
+    y: Array
+    weights: Array
+    scaling: Scaling | None
+    roles: Array | None
+
+
+@partial(jax.jit, static_argnames="architecture")
+def network_normal_equations(
+    architecture: Architecture,
+    x: Array,
+    y: Array,
+    weights: Array,
+    params: Array,
+    scaling: Scaling | None = None,
+) -> NormalEquations:
+    """The loss of `params` (B, P), its gradient and its Gauss-Newton matrix, without a penalty.
+
+    The data are as in `train_network`. All is NaN for a replicate whose weights are unusable.
+    """
+    network.check_problem(architecture, x, y, weights, params, scaling, None)
+    data = _Data(x, y, weights, scaling, None)
+
+    def one(b: Array) -> NormalEquations:
+        rows, _, _ = _rows(architecture, data, b, params.dtype)
+        loss, gradient = layers.loss_and_gradient(architecture, params[b], rows)
+        parts = (loss, gradient, gauss_newton_matrix(architecture, params[b], rows))
+        return NormalEquations(*(jnp.where(_refusal(data, b), jnp.nan, part) for part in parts))
+
+    return jax.vmap(one)(jnp.arange(len(params)))
+
+
+def train_network(
+    architecture: Architecture,
+    x: Array,
+    y: Array,
+    weights: Array,
+    start: Array,
+    training: Training = DEFAULT_TRAINING,
+    *,
+    solver: str = "lm",
+    scaling: Scaling | None = None,
+    roles: Array | None = None,
+    mask: Array | None = None,
+    history: int = 0,
+    system: str = "auto",
+    mixed: bool = False,
+    lanes: int | None = None,
+) -> TrainedNetworks:
+    """Train a network on each replicate, in the precision of `start`.
+
+    A fit returns the parameters of least validation loss if that can stop it, and otherwise those
+    of least objective. Its status is UNCONVERGED after `max_epochs`, or NONFINITE or NO_ROWS.
+
+    x        (n, p) or (B, n, p); scaled in its own precision, before any rounding
+    y        integer labels (n,) or (B, n), coded as zeros and ones, with two classes for one
+             output; or floating targets (n, K) or (B, n, K)
+    weights  (B, n) frequencies; a row of weight 0 takes no part
+    start    (B, P)
+    solver   "lm", "scg", "momentum", or "bayes", which estimates a decay that includes the biases
+    roles    (B, n) each row's Role; by default every row trains
+    mask     (B, P), false to hold a parameter at zero
+    history  epochs to record, the start being epoch 0
+    system   "primal" has an equation for each parameter, "dual" one for each residual, and "auto"
+             is the smaller
+    mixed    form and factor the primal system in float32
+    lanes    JAX only: fits in flight at once. By default one on a CPU, and many elsewhere
+    """
+    batch, rows = network.check_weight_rows(weights)
+    network.check_architecture(architecture)
+    network.check_training(training, batch)
+    order = network.system_order(architecture, rows, solver, system)
+    dual = (
+        order > 0 and system != "primal" and (system == "dual" or order < architecture.parameters)
+    )
+    if lanes is None:
+        sizes = sum(architecture.sizes)
+        values = 6 * order**2 + rows * (4 * sizes + (0 if dual or not order else sizes**2))
+        room = _LANE_BYTES // (8 * (values + 16 * architecture.parameters))
+        lanes = 1 if jax.default_backend() == "cpu" else min(room, _MOST_LANES)
+    # The same types whatever is given, so that one compilation serves every stage of a fit.
+    settings = Training(*(_for_each(value, batch) for value in training))
+    is_free = np.ones(np.shape(start), bool) if mask is None else mask != 0
+    method = Method(architecture, solver, dual, mixed, history)
+    data, lanes = _Data(x, y, weights, scaling, roles), max(1, min(lanes, batch))
+    trained: TrainedNetworks = _train(method, lanes, data, start, settings, is_free)
+    return trained
+
+
+def _for_each(value: Any, batch: int) -> Any:
+    xp = jnp if isinstance(value, Array) else np
+    return xp.broadcast_to(xp.asarray(value, float), (batch,))
+
+
+@partial(jax.jit, static_argnames=("method", "lanes"))
+def _train(
+    method: Method, lanes: int, data: _Data, start: Array, settings: Training, is_free: Array
+) -> TrainedNetworks:
+    network.check_problem(method.architecture, *data[:3], start, *data[3:])
+    check_shape("mask", is_free, start.shape)
+    start = start.astype(jnp.result_type(start, float))
+
+    def problem_of(b: Array) -> Problem:
+        rows, shares, total = _rows(method.architecture, data, b, start.dtype)
+        own = Training(*(value[b].astype(start.dtype) for value in settings))
+        gram = layers.dot(rows.inputs, rows.inputs.T) if method.dual else None
+        return Problem(rows, shares, total, is_free[b], own, gram)
+
+    def begin(b: Array) -> Fit:
+        return start_fit(method, problem_of(b), start[b], _refusal(data, b) == 0)
+
+    def step(b: Array, fit: Fit) -> Fit:
+        problem = problem_of(b)
+        return take_step(method, problem, fit, curvature_at(method, problem, fit.point.params))
+
+    def train_alone(b: Array) -> TrainedNetworks:
+        return _report(_run_alone(method, problem_of(b), begin(b)), _refusal(data, b))
+
+    replicates = jnp.arange(len(start), dtype=jnp.int32)
+    if lanes == 1:
+        trained: TrainedNetworks = lax.map(train_alone, replicates)
+        return trained
+    fits = run_in_lanes(step, _is_running, lax.map(begin, replicates, batch_size=lanes), lanes)
+    return jax.vmap(lambda b, fit: _report(fit, _refusal(data, b)))(replicates, fits)
+
+
+def _is_running(fit: Fit) -> Array:
+    return fit.stop == int(Stop.NONE)
+
+
+def _run_alone(method: Method, problem: Problem, fit: Fit) -> Fit:
+    """Unlike a lane, a fit on its own can branch, so a rejected step reuses the curvature."""
+
+    def from_new_point(fit: Fit) -> Fit:
+        curvature = curvature_at(method, problem, fit.point.params)
+        if curvature is None:
+            return take_step(method, problem, fit, None)
+        return lax.while_loop(
+            lambda trying: _is_running(trying) & (trying.epochs == fit.epochs),
+            lambda trying: take_step(method, problem, trying, curvature),
+            fit,
+        )
+
+    return lax.while_loop(_is_running, from_new_point, fit)
+
+
+def _scaled(x: Array, scaling: Scaling | None) -> Array:
+    return x if scaling is None else (x - scaling.centre) * scaling.gain
+
+
+def _shares(weights: Array) -> Array:
+    total = weights.sum(axis=-1, keepdims=True)
+    return weights / jnp.where(total > 0, total, 1)
+
+
+def _rows(
+    architecture: Architecture, data: _Data, b: Array, dtype: Any
+) -> tuple[layers.Rows, Array, Array]:
+    """Replicate b's rows, their shares in each role, and their total weight in training."""
+    x, y, outputs = data.x[b] if data.x.ndim == 3 else data.x, data.y, architecture.sizes[-1]
+    y = y[b] if y.ndim == (2 if network.has_labels(y) else 3) else y
+    if network.has_labels(y):
+        coded = y[:, None] == (1 if outputs == 1 else jnp.arange(outputs))
+        y = jnp.where(((y >= 0) & (y < max(outputs, 2)))[:, None], coded, jnp.nan)
+    x = _scaled(x, jax.tree.map(lambda values: values[b], data.scaling))
+    weights = data.weights[b].astype(dtype)[None]
+    x, y = (jnp.where(weights.T > 0, values, 0).astype(dtype) for values in (x, y))
+    if data.roles is not None:
+        weights = jnp.where(data.roles[b] == jnp.arange(len(Role))[:, None], weights, 0)
+    shares = _shares(weights)
+    return layers.Rows(x, y, shares[0]), shares, weights[0].sum()
+
+
+def _refusal(data: _Data, b: Array) -> Array:
+    """The status of a replicate whose weights cannot be trained on, else 0."""
+    weights = data.weights[b]
+    trains = weights > 0 if data.roles is None else (weights > 0) & (data.roles[b] == 0)
+    status = jnp.where(trains.any(), 0, int(Status.NO_ROWS))
+    sound = (jnp.isfinite(weights) & (weights >= 0)).all()
+    return jnp.where(sound, status, int(Status.NONFINITE)).astype(jnp.int32)
+
+
+def _report(fit: Fit, refusal: Array) -> TrainedNetworks:
+    failed, best = fit.stop == int(Stop.FAILED), fit.best
+    status = jnp.where(fit.stop == int(Stop.MAX_EPOCHS), int(Status.UNCONVERGED), refusal)
+    status = jnp.where(failed & (refusal == 0), int(Status.NONFINITE), status)
+    params, losses, objective = (
+        jnp.where(failed, jnp.nan, values) for values in (best.params, best.losses, best.objective)
+    )
+    marquardt = isinstance(fit.memory, Marquardt)
+    effective = fit.memory.effective_parameters if marquardt else jnp.full_like(objective, jnp.nan)
+    counts = (status, fit.stop, fit.epochs, best.epoch)
+    history = jnp.zeros((0, len(Role)), params.dtype) if fit.history is None else fit.history
+    return TrainedNetworks(params, *counts, losses, objective, *fit.penalties, effective, history)

@@ -1,0 +1,151 @@
+"""One trial step of each network solver."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from manyfit_kernels.jax import gauss_newton
+from manyfit_kernels.jax.damping import next_damping
+from manyfit_kernels.jax.fit import (
+    Fit,
+    Method,
+    Problem,
+    begin,
+    close_epoch,
+    evaluate,
+    judge,
+    move,
+    penalise,
+    select,
+)
+from manyfit_kernels.jax.gauss_newton import Dual, System
+from manyfit_kernels.jax.layers import dot, linearise
+from manyfit_kernels.network import MARQUARDT_SOLVERS
+
+Curvature = Array | Dual | None
+
+
+class Marquardt(NamedTuple):
+    damping_unit: Array  # the diagonal gains damping times this
+    effective_parameters: Array
+
+
+class Conjugate(NamedTuple):
+    direction: Array
+    bend: Array  # Moller's delta; his lambda is the fit's damping
+    counted: Array  # his lambda bar
+
+
+def start_fit(method: Method, problem: Problem, start: Array, usable: Array) -> Fit:
+    fit = begin(method, problem, start, usable)
+    zero = fit.damping
+    if method.solver in MARQUARDT_SOLVERS:
+        # By custom the damping of a squared error is added to half its curvature.
+        memory = Marquardt(zero + (2 if method.architecture.is_squared else 1), zero + jnp.nan)
+        fit = fit._replace(damping=problem.settings.damping, memory=memory)
+    elif method.solver == "scg":
+        fit = fit._replace(damping=zero + 5e-7, memory=Conjugate(jnp.zeros_like(start), zero, zero))
+    else:
+        fit = fit._replace(memory=jnp.zeros_like(start))
+    return judge(problem, fit)
+
+
+def curvature_at(method: Method, problem: Problem, params: Array) -> Curvature:
+    if method.solver not in MARQUARDT_SOLVERS:
+        return None
+    if problem.table_gram is not None:
+        return Dual(linearise(method.architecture, params, problem.rows), problem.table_gram)
+    dtype = jnp.float32 if method.mixed else params.dtype
+    params, rows = jax.tree.map(lambda values: values.astype(dtype), (params, problem.rows))
+    return gauss_newton.gauss_newton_matrix(method.architecture, params, rows)
+
+
+def take_step(method: Method, problem: Problem, fit: Fit, curvature: Curvature) -> Fit:
+    """One trial. For Levenberg-Marquardt only an accepted one counts as an epoch."""
+    if curvature is not None:
+        fit = _marquardt_step(method, problem, fit, curvature)
+    else:
+        fit = (_conjugate_step if method.solver == "scg" else _momentum_step)(method, problem, fit)
+    closed = close_epoch(method, problem, fit._replace(epochs=fit.epochs + 1))
+    return judge(problem, closed if curvature is None else select(fit.moved, closed, fit))
+
+
+def _system(problem: Problem, fit: Fit, damping: Any) -> System:
+    return System(fit.point.params, fit.point.gradient, fit.point.pull, problem.is_free, damping)
+
+
+def _estimate_decay(method: Method, problem: Problem, fit: Fit, curvature: Array | Dual) -> Fit:
+    """MacKay's estimates of alpha and beta in beta (summed loss) + alpha (summed squares).
+
+    Divided by beta and the number of terms in the loss, that is the objective.
+    """
+    architecture, point = method.architecture, fit.point
+    effective = gauss_newton.effective_parameters(architecture, curvature, _system(problem, fit, 0))
+    effective = jnp.where(fit.epochs > 0, effective, problem.is_free.sum(dtype=point.loss.dtype))
+    alpha = effective / (2 * dot(point.params, point.params))
+    terms = scale = problem.total_weight
+    if architecture.is_squared:
+        terms *= architecture.sizes[-1]
+        beta = (terms - effective) / (2 * terms * point.loss)
+        scale = terms * jnp.where((beta > 0) & jnp.isfinite(beta), beta, 1)
+    penalties = fit.penalties._replace(decay=alpha / scale)
+    estimated = fit._replace(
+        penalties=penalties,
+        point=penalise(method, problem, penalties, point),
+        memory=Marquardt((2 if architecture.is_squared else 1) / scale, effective),
+    )
+    return select((alpha > 0) & jnp.isfinite(alpha), estimated, fit)
+
+
+def _marquardt_step(method: Method, problem: Problem, fit: Fit, curvature: Array | Dual) -> Fit:
+    if method.solver == "bayes":
+        fit = lax.cond(
+            fit.moved, lambda f: _estimate_decay(method, problem, f, curvature), lambda f: f, fit
+        )
+    system = _system(problem, fit, fit.damping * fit.memory.damping_unit)
+    step = gauss_newton.damped_step(method.architecture, curvature, system)
+    trial = evaluate(method, problem, fit.penalties, fit.point.params + step)
+    accepted, settings = trial.objective < fit.point.objective, problem.settings  # false for NaN
+    damping = next_damping(
+        fit.damping, accepted, settings.damping_decrease, settings.damping_increase
+    )
+    return move(problem, fit, trial, accepted)._replace(damping=damping)
+
+
+def _momentum_step(method: Method, problem: Problem, fit: Fit) -> Fit:
+    keep = jnp.where(fit.epochs > 0, problem.settings.momentum, 0)
+    direction = keep * fit.memory - (1 - keep) * problem.settings.learning_rate * fit.point.gradient
+    trial = evaluate(method, problem, fit.penalties, fit.point.params + direction)
+    return move(problem, fit, trial, jnp.array(True))._replace(memory=direction)
+
+
+def _conjugate_step(method: Method, problem: Problem, fit: Fit) -> Fit:
+    """Moller (1993), A scaled conjugate gradient algorithm for fast supervised learning."""
+    point, damping = fit.point, fit.damping
+    direction, bend, counted = fit.memory
+    level = dot(direction, point.gradient) == 0  # at the start, or along a contour
+    direction = jnp.where(level, -point.gradient, direction)
+    slope, square = -dot(direction, point.gradient), dot(direction, direction)
+
+    # Float32 would lose a shorter probe in its rounding.
+    probe = (5e-5 if slope.dtype == jnp.float64 else 5e-3) / jnp.sqrt(square)
+    nearby = evaluate(method, problem, fit.penalties, point.params + probe * direction)
+    probed = (dot(direction, nearby.gradient) + slope) / probe
+    bend = jnp.where(
+        fit.moved | level, probed + damping * square, bend + (damping - counted) * square
+    )
+    raised = (damping * square - bend, 2 * (damping - bend / square))
+    bend, counted = select(bend <= 0, raised, (bend, damping))
+
+    trial = evaluate(method, problem, fit.penalties, point.params + slope / bend * direction)
+    agreement = 2 * bend * (point.objective - trial.objective) / (slope * slope)
+    agreement = jnp.where(jnp.isfinite(agreement), agreement, -1)
+    keep = dot(trial.gradient, trial.gradient - point.gradient) / slope
+    keep = jnp.where(fit.epochs % len(direction) == 0, 0, keep)
+    direction = jnp.where(agreement >= 0, keep * direction - trial.gradient, direction)
+    damping = jnp.where(agreement >= 0.75, counted / 4, counted)
+    damping += jnp.where(agreement < 0.25, bend * (1 - agreement) / square, 0)
+    fit = move(problem, fit, trial, agreement >= 0)
+    return fit._replace(damping=damping, memory=Conjugate(direction, bend, counted))
