@@ -32,7 +32,7 @@ def check_data(X: Any, y: Any, groups: Any, *, regression: bool) -> Data:
         raise ValueError("X has no rows")
     if y is not None and np.ndim(y) == 0:
         raise ValueError(f"y must hold a target for each row of X, not {y!r}")
-    classes, codes = (None, _check_targets(y, rows)) if regression else encode_labels(y, rows)
+    classes, codes = check_targets(y, rows, regression=regression)
     names = tuple(map(str, given.columns)) if hasattr(given, "columns") else None
     try:
         x, not_numeric = _as_numbers(given), None
@@ -76,10 +76,15 @@ def _floats(values: NDArray[Any], what: str) -> NDArray[np.float64]:
         raise ValueError(f"{what} is not numeric ({error}); encode it in a Pipeline") from None
 
 
-def _check_targets(y: Any, rows: int) -> NDArray[np.float64]:
+def check_targets(
+    y: Any, rows: int, *, regression: bool
+) -> tuple[NDArray[Any] | None, NDArray[Any]]:
+    """The classes and each row's place among them; for a regressor, None and the targets."""
+    if not regression:
+        return encode_labels(y, rows)
     check_length(y, rows)
     targets = check_array(column_or_1d(y), ensure_2d=False, dtype=np.float64, input_name="y")
-    return np.asarray(targets)
+    return None, np.asarray(targets)
 
 
 def _encode_groups(groups: Any, rows: int) -> NDArray[np.int32] | None:

@@ -41,6 +41,7 @@ class Finding:
     evidence: tuple[Evidence, ...]
     extras: dict[str, Any] = field(default_factory=dict)  # further fields of the Result
     notes: tuple[str, ...] = ()
+    independent: Floats | None = None  # each replicate's loss, if each has a table of its own
 
 
 def row_sums(totals: Totals, table: Table, scoring: Scoring) -> tuple[Floats, Floats]:

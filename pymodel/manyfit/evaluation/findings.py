@@ -8,6 +8,7 @@ from manyfit.batch import Outcome, Table
 from manyfit.evaluation.curves import Scores
 from manyfit.evaluation.estimates import Finding, gather, mean_loss, round_means, row_sums
 from manyfit.evaluation.measures import FROM_VOTES, Scoring, losses
+from manyfit.evaluation.plans import Plan
 from manyfit.evaluation.results import Fits, Result
 from manyfit.evaluation.tally import Totals
 from manyfit.text import counted, listed
@@ -16,7 +17,7 @@ from manyfit.text import counted, listed
 def fill_result(
     blank: Result,
     finding: Finding,
-    interval: tuple[float, float],
+    plan: Plan,
     totals: Totals,
     causes: list[str],
     are_posteriors: bool,
@@ -39,14 +40,15 @@ def fill_result(
         values = scoring.shown(round_means(totals["totals"], scoring))
         if "closed_form" in totals:
             values = row_losses.copy()
+    row_notes = _row_notes(table, scored) if plan.keeps_rows else []
     return replace(
         blank,
         error=float(scoring.shown(finding.loss)),
-        interval=scoring.shown_interval(*interval),
+        interval=scoring.shown_interval(*plan.interval(finding)),
         estimates={name: float(scoring.shown(value)) for name, value in finding.estimates.items()},
         monte_carlo_error=finding.monte_carlo_error,
         measures=measures,
-        notes=(*_fit_notes(blank.fits, causes), *_row_notes(table, scored), *finding.notes),
+        notes=(*_fit_notes(blank.fits, causes), *row_notes, *finding.notes),
         row_losses=row_losses,
         row_weights=evidence.weight,
         votes=votes,

@@ -49,7 +49,7 @@ def loss_interval(evidence: Evidence) -> tuple[float, float]:
     bounded = measure not in ("log_loss", "squared_error")
     spread = float(strata.share @ strata.worst) if bounded else 2 * evidence.mean
     effect, z = _clustering(evidence, strata, evidence.row_loss, spread, TAIL)
-    worth = _WORTH / (effect * evidence.inflation)
+    worth = _WORTH / max(effect, evidence.inflation)
     if measure == "auc":
         low, high = _auc_interval(evidence, strata, worth, z)
     elif evidence.scoring.matrix is None:
@@ -100,7 +100,7 @@ def _gamma_interval(
     evidence: Evidence, strata: _Strata, worth: float, z: float
 ) -> tuple[float, float]:
     """For skewed losses, after Fay and Feuer (1997): the upper end allows for one more bad row."""
-    mean, rows = evidence.mean, worth / (evidence.weight @ evidence.weight)
+    mean, rows = evidence.mean, worth / float(evidence.weight @ evidence.weight)
     squares = _cell_means(evidence.loss**2.0, evidence.scored, strata)
     means = strata.means(evidence.weight * evidence.row_loss)
     variance = float(strata.share**2 @ (np.maximum(squares - means**2, 0) / strata.rows)) / worth
@@ -167,5 +167,5 @@ def difference_interval(first: Evidence, second: Evidence, tail: float) -> tuple
     if first.scoring.matrix is None:
         total /= _WORTH
     effect, z = _clustering(first, strata, row_gap, float(np.max(worst)), tail)
-    half = z * np.sqrt(total * effect * max(first.inflation, second.inflation))
+    half = z * np.sqrt(total * max(effect, first.inflation, second.inflation))
     return float(first.mean - second.mean - half), float(first.mean - second.mean + half)

@@ -1,7 +1,8 @@
 """One call of `evaluate` or `compare`: from the models to streams of refits, and on to results."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
@@ -14,16 +15,16 @@ from manyfit.evaluation.draws import Draws
 from manyfit.evaluation.estimates import Finding
 from manyfit.evaluation.findings import fill_result
 from manyfit.evaluation.fingerprint import fingerprint
+from manyfit.evaluation.grids import Candidate, batches_of, settings_of
 from manyfit.evaluation.intervals import TAIL
 from manyfit.evaluation.measures import FROM_POSTERIORS, MEASURES, Scoring
 from manyfit.evaluation.pipelines import make_refitter
 from manyfit.evaluation.plans import MAIN, MOST_REPLICATES, Plan
-from manyfit.evaluation.refitters import cause_of
+from manyfit.evaluation.refitters import Refitter, cause_of
 from manyfit.evaluation.results import Fits, Result
 from manyfit.evaluation.runner import Stream
 from manyfit.evaluation.tally import Totals
 from manyfit.evaluation.tasks import Task
-from manyfit.evaluation.tuning import batches_of
 from manyfit.text import counted
 from manyfit_kernels import get_backend
 
@@ -56,19 +57,31 @@ class Job:
         """Every stream to run, by a name that is the same when the job is resumed."""
         shared = self._draws(self.plan)
         streams: dict[str, Stream] = {}
-        for place, (names, model, settings) in enumerate(batches_of(self.models)):
-            try:
-                model, plan = self.plan.adapt(model)
-                draws = shared if plan is self.plan else self._draws(plan)
-                own = self._streams(model, draws, settings)
-            except CancelledError:
-                raise
-            except Exception as error:
-                self._entries |= {name: _Entry(refusal=error) for name in names}
+        for place, batch in enumerate(batches_of(self.models)):
+            accepted = []
+            for candidate in batch:
+                with self._refusing([candidate]):
+                    model, plan = self.plan.adapt(candidate.model)
+                    refitter = self._refitter(model)
+                    accepted.append(candidate)
+            if not accepted:
                 continue
-            self._entries |= {name: _Entry(own, variant) for variant, name in enumerate(names)}
-            streams |= {f"{place}/{name}": stream for name, stream in own.items()}
+            with self._refusing(accepted):
+                draws = shared if plan is self.plan else self._draws(plan)
+                own = self._streams(refitter, draws, settings_of(accepted))
+                self._entries |= {c.name: _Entry(own, v) for v, c in enumerate(accepted)}
+                streams |= {f"{place}/{name}": stream for name, stream in own.items()}
         return streams
+
+    @contextmanager
+    def _refusing(self, candidates: list[Candidate]) -> Iterator[None]:
+        """An error in the block ends these models' run, and no other's."""
+        try:
+            yield
+        except CancelledError:
+            raise
+        except Exception as error:
+            self._entries |= {candidate.name: _Entry(refusal=error) for candidate in candidates}
 
     def refusal(self, name: str) -> Exception | None:
         return self._entries[name].refusal
@@ -81,7 +94,9 @@ class Job:
         return {
             "seed": self.seed,
             "data": fingerprint([x, table.y, table.classes, table.groups, table.feature_names]),
-            "models": fingerprint([type(self.models) is dict, *self.models.items()]),
+            "models": fingerprint(
+                [(c.name, c.model, c.batched) for b in batches_of(self.models) for c in b]
+            ),
             "plan": fingerprint([type(self.plan), plan]),
             "measure": fingerprint(vars(self.scoring)),
             "kept values": fingerprint([self.posteriors, self.per_replicate]),
@@ -109,12 +124,17 @@ class Job:
             raise ValueError(f"{plan!r} needs {most:,} fits; the limit is {MOST_REPLICATES:,}")
         return streams
 
-    def _streams(self, model: Any, draws: dict[str, Draws], settings: Any) -> dict[str, Stream]:
+    def _refitter(self, model: Any) -> Refitter:
         refitter = make_refitter(model, self.data, self.backend)
         measure = self.scoring.measure
         enough = ("posteriors", "ranks") if measure == "auc" else ("posteriors",)
         if measure in FROM_POSTERIORS and refitter.scores not in enough:
             raise ValueError(f"{MEASURES[measure]} needs a model with predict_proba")
+        return refitter
+
+    def _streams(
+        self, refitter: Refitter, draws: dict[str, Draws], settings: Any
+    ) -> dict[str, Stream]:
         # Real fits of other libraries' steps gain nothing from an accelerator.
         fits = 0 if refitter.holds_gil else sum(each.count for each in draws.values())
         backend = self.backend if refitter.backend == "auto" else refitter.backend
@@ -169,5 +189,4 @@ class Job:
         except ValueError as error:
             return replace(blank, failure="; ".join([str(error), *causes])), None
         are_posteriors = main.refitter.scores == "posteriors"
-        interval = self.plan.interval(finding)
-        return fill_result(blank, finding, interval, totals[MAIN], causes, are_posteriors), finding
+        return fill_result(blank, finding, self.plan, totals[MAIN], causes, are_posteriors), finding

@@ -14,7 +14,7 @@ from manyfit.batch import Batch, Effort, Outcome, Table
 from manyfit.decisions import decide
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.foreign import Fitted, OneByOne, fit_each, foreign_effort, scores_of
-from manyfit.evaluation.refitters import Refits, Refitter, failed_outcome
+from manyfit.evaluation.refitters import Refits, Refitter, failed_outcome, one_shape, write_into
 from manyfit.evaluation.steps import Floats, Step, batched_form
 from manyfit.inner import take_replicates
 from manyfit.validation import check_finite, check_seed
@@ -27,7 +27,7 @@ def make_refitter(model: Any, data: Data, backend: str) -> Refitter:
     if not isinstance(last, BatchedModel):
         estimator = clone(model)
         for part in estimator.get_params().values():
-            if isinstance(part, BatchedModel) and part.backend == "auto":
+            if isinstance(part, BatchedModel) and vars(part).get("backend") == "auto":
                 part.backend = backend
         effort, scores = foreign_effort(data.table), scores_of(estimator)
         return OneByOne(estimator, data.given, effort=effort, scores=scores, holds_gil=True)
@@ -168,8 +168,7 @@ class Batched(Refitter):
         for replicate, x in tables.items():
             by_width[x.shape[1]].append(replicate)
         for members in by_width.values():
-            # JAX compiles for every shape, so there a group is padded to the size of the chunk.
-            which = np.resize(members, len(members) if kernels.name == "c" else batch.size)
+            which = one_shape(kernels, members, batch.size)
             group = with_x(take_replicates(batch, which), np.stack([tables[b] for b in which]))
             if steps < len(self.preparation.steps):
                 prepared = self.preparation.batched(kernels, group)
@@ -179,10 +178,7 @@ class Batched(Refitter):
                 group = prepared
             part, more = to_host(self._refit_model(kernels, group, posteriors))
             causes += more
-            outcome.predicted[which] = part.predicted
-            outcome.status[which] |= part.status
-            if outcome.log_posterior is not None:
-                outcome.log_posterior[which] = part.log_posterior
+            write_into(outcome, which, part._replace(status=part.status | status[which]))
         return Refits(outcome, causes)
 
     def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Outcome, Any] | None:

@@ -29,6 +29,7 @@ MOST_REPLICATES = 2**31  # replicate numbers are 32-bit counters
 class Plan(ABC):
     # The field that may grow between a checkpoint and its resumption.
     extent: ClassVar[str | None] = None
+    keeps_rows: ClassVar[bool] = True  # a row is the same row in every replicate
     needs_replicates: ClassVar[bool] = False  # totals for each replicate of the main stream
 
     @abstractmethod

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from manyfit.batch import Batch, Effort, Outcome, Table
 from manyfit_kernels import Backend, Status
@@ -52,3 +53,14 @@ def cause_of(error: BaseException) -> str:
     return (
         message if type(error) is ValueError and message else f"{type(error).__name__}: {message}"
     )
+
+
+def one_shape(kernels: Backend, members: Any, size: int) -> NDArray[np.intp]:
+    """Some of a chunk's replicates. JAX compiles for every shape, so there they fill the chunk."""
+    return np.resize(members, len(members) if kernels.name == "c" else size)
+
+
+def write_into(outcome: Outcome, which: NDArray[np.intp], part: Outcome) -> None:
+    for whole, values in zip(outcome, part, strict=True):
+        if whole is not None:
+            whole[which] = np.asarray(values)
