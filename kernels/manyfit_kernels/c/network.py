@@ -71,7 +71,7 @@ def train_network(
 ) -> TrainedNetworks:
     start, weights = np.asarray(start), np.asarray(weights)
     params = dense(start, np.float64).copy()
-    data = _data(architecture, x, y, weights, params, scaling, roles)
+    data, _table = _data(architecture, x, y, weights, params, scaling, roles)
     network.system_order(architecture, weights.shape[1], solver, system)
     kept = None if mask is None else dense(np.asarray(mask) != 0, np.uint8)
     if kept is not None:
@@ -123,7 +123,7 @@ def network_normal_equations(
     scaling: Scaling | None = None,
 ) -> NormalEquations:
     params = dense(params, np.float64)
-    data = _data(architecture, x, y, np.asarray(weights), params, scaling, None)
+    data, _table = _data(architecture, x, y, np.asarray(weights), params, scaling, None)
     batch, count = params.shape
     result = NormalEquations(*map(np.empty, [(batch,), (batch, count), (batch, count, count)]))
     call(lib.mf_network_normal_equations, _network(architecture), data, params, *result)
@@ -179,19 +179,22 @@ def _data(
     params: NDArray[np.float64],
     scaling: Scaling | None,
     roles: ArrayLike | None,
-) -> Struct:
+) -> tuple[Struct, Struct]:
+    """An `mf_network_data`, and the table that it points to, which must outlive the call."""
     x, y = np.asarray(x), np.asarray(y)
     roles = None if roles is None else np.asarray(roles)
     shape = network.check_problem(architecture, x, y, weights, params, None, roles)
     labelled = network.has_labels(y)
-    return Struct(
+    rows, _ = table(x, y if labelled else None, weights, max(architecture.sizes[-1], 2))
+    data = Struct(
         "mf_network_data",
-        table=table(x, y if labelled else None, weights, max(architecture.sizes[-1], 2))[0],
+        table=rows,
         targets=None if labelled else dense(y, np.float64),
         targets_batched=y.ndim == 3,
         roles=None if roles is None else dense(roles, np.uint8),
         **_scaling(scaling, shape.batch, shape.columns),
     )
+    return data, rows
 
 
 @cache
