@@ -99,6 +99,12 @@ def test_a_batch_equals_its_separate_fits_even_without_a_class(scheme):
     assert_allclose(refit(model, np.stack([X] * 5), counts)[2][:4], proba[:4], atol=1e-7)
 
 
+def test_backends_agree(backend):
+    counts = np.random.default_rng(0).poisson(1, (2, len(y))).astype(np.uint8)
+    found = refit(hybrid(backend=backend, max_epochs=3), X, counts)[2]
+    assert_allclose(found, refit(hybrid(max_epochs=3), X, counts)[2], atol=1e-8)
+
+
 def test_early_stopping_keeps_copies_of_a_row_together():
     weights = np.arange(len(y)) % 4
     weighted = hybrid(validation=0.3).fit(X, y, weights)

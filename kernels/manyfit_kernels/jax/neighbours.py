@@ -179,8 +179,9 @@ def _kth_by_minima(distance: Array, places: Array, k: Array) -> Array:
         inside = jnp.where(distance <= level, places, 0).sum(axis=1, keepdims=True)
         return level, inside, jnp.where(filled < k, level, kth)
 
-    none = jnp.zeros_like(distance[:, :1])
-    start = (none - 1, none, jnp.full((len(distance), len(k)), jnp.inf, distance.dtype))
+    # Built from the inputs, so that under `shard_map` the carry varies by device from the start.
+    none = jnp.zeros_like(distance[:, :1] + places[:1] + k[:1])
+    start = (none - 1, none, none + jnp.full(len(k), jnp.inf, none.dtype))
     return lax.while_loop(unfinished, step_out, start)[2]
 
 
