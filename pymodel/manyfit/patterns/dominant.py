@@ -160,7 +160,7 @@ def _own(cells: Any) -> Any:
     return np.diagonal(cells, axis1=1, axis2=2)[:, None]
 
 
-def _margin(values: Floats, design: Design, rows: Any = np.inf) -> Floats:
+def _margin(values: Floats, design: Design, rows: Any) -> Floats:
     """Half of a 95% interval for the mean over overlapping splits (Nadeau and Bengio 2003).
 
     One row's worth is added, since the splits of a few rows may all agree by chance.
@@ -193,7 +193,8 @@ def _tabulate(stack: Stack, design: Design, trials: Trials, reading: _Reading) -
     in_column = reading.matches.sum(axis=1).astype(np.float64)
     in_all = in_column.sum(axis=1, keepdims=True)
     share = in_column.sum(axis=0) / (in_all.sum() or np.nan)
-    share_margin = _margin(ratio_or_zero(in_column - share * in_all, in_all.mean()), design)
+    share_errors = ratio_or_zero(in_column - share * in_all, in_all.mean())
+    share_margin = _margin(share_errors, design, stack.sizes.min())
     drops = _own(trials.scores)[:, 0] - trials.scores[:, -1]
     drop, drop_margin = drops.mean(axis=0), _margin(drops, design, stack.sizes)
 
