@@ -1,11 +1,12 @@
 """Findings as tables of text, the same on a terminal and in a report."""
 
 import math
+from itertools import combinations
 from typing import Any
 
 import pandas as pd
 
-from manyfit.evaluation import Comparison
+from manyfit.evaluation.comparison import CANNOT_TELL, Comparison, Difference
 from manyfit.evaluation.measures import MEASURES
 from manyfit.evaluation.results import shown
 
@@ -52,15 +53,21 @@ def comparison_table(comparison: Comparison, bootstrap: Comparison | None = None
     return table.loc[:, ~table.isin(["", "-"]).all()]
 
 
+def ranked_pairs(comparison: Comparison) -> list[Difference]:
+    """Each model against each one that ranks above it."""
+    names = [name for name in comparison.ranking if not comparison[name].failure]
+    return [comparison.difference(worse, better) for better, worse in combinations(names, 2)]
+
+
 def pairs_table(comparison: Comparison) -> pd.DataFrame:
     scale = Scale(comparison)
     rows = {
         f"{pair.first} minus {pair.second}": {
             "difference": scale.value(pair.difference, "+"),
             "interval": scale.span(pair.low, pair.high, "+"),
-            "verdict": pair.verdict,
+            "verdict": f"{pair.second} is better" if pair.is_clear else CANNOT_TELL,
         }
-        for pair in comparison.pairs.itertuples()
+        for pair in ranked_pairs(comparison)
     }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("pair")
 

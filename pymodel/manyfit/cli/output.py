@@ -48,7 +48,7 @@ def print_entries(entries: Sequence[tuple[str, str]]) -> None:
     indent = max(8, *(len(heading) for heading, _ in entries)) + len(_GAP)
     for heading, text in entries:
         body = ("\n" + " " * indent).join(_wrapped(text, indent))
-        typer.echo(typer.style(heading.ljust(indent), bold=True) + body)
+        typer.echo(typer.style(heading.ljust(indent), bold=True) + body)  # flushes
 
 
 def print_table(title: str, table: "pd.DataFrame", most_rows: int | None = None) -> None:

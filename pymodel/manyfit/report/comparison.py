@@ -58,6 +58,9 @@ def write_report(
 
 def _ranking_figures(comparison: Comparison, bootstrap: Comparison | None) -> list[str]:
     height, sampled = max(3.0, 1.2 + 0.4 * len(comparison)), bootstrap or comparison
+    # A model that failed before the bootstrap keeps its place, and so the others their colours.
+    failed = {name: result for name, result in comparison.items() if result.failure}
+    sampled = Comparison({n: r for n in comparison if (r := sampled.get(n, failed.get(n)))}, ())
     captions = {
         partial(
             result_plots.plot_errors, comparison

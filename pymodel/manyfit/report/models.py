@@ -89,7 +89,7 @@ def plot_network(model: Any, *, ax: Axes | None = None) -> Axes:
     names = _input_names(model, len(layers[0]))
     shown = np.sort(np.argsort(-np.abs(layers[0]).sum(axis=1), kind="stable")[:_MOST_INPUTS])
     if len(shown) < len(names):
-        ax.set_xlabel(f"the {len(shown)} inputs of largest weight, of {len(names):,}")
+        ax.set_ylabel(f"the {len(shown)} strongest of {len(names):,} inputs")
     layers[0] = layers[0][shown]
     heights = [1 - (np.arange(n) + 0.5) / n for n in [len(shown), *(w.shape[1] for w in layers)]]
     for depth, weights in enumerate(layers):
@@ -107,7 +107,7 @@ def plot_network(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     signs = [Line2D([], [], color=BLUE), Line2D([], [], color=RED)]
-    legend(ax, signs, ["positive", "negative"], loc="lower right", borderaxespad=0)
+    legend(ax, signs, ["positive", "negative"], loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2)
     return ax
 
 

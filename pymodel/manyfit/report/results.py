@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from manyfit.evaluation import Comparison, Result
 from manyfit.evaluation.measures import MEASURES
 from manyfit.report.style import GREY, colour, legend, line_style, literal, prepared, shaded_matrix
-from manyfit.tables import Scale
+from manyfit.tables import Scale, ranked_pairs
 
 Results = Comparison | Result
 
@@ -66,19 +66,17 @@ def plot_errors(results: Results, *, ax: Axes | None = None) -> Axes:
 
 def plot_differences(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     """Paired differences, grey where the data cannot tell. Of many pairs, those with the best."""
-    names = [result.name for _, result in _scored(comparison)]
-    if len(names) < 2:
+    if not (pairs := ranked_pairs(comparison)):
         raise ValueError("differences need two models with estimates")
     ax = prepared(ax, "Paired differences")
-    pairs = [(worse, better) for i, better in enumerate(names) for worse in names[i + 1 :]]
-    pairs = pairs if len(pairs) <= _MOST_PAIRS else pairs[: len(names) - 1]
+    if len(pairs) > _MOST_PAIRS:
+        pairs = [pair for pair in pairs if pair.second == comparison.best]
     ax.axvline(0, color="black", linewidth=0.8)
-    for row, pair in enumerate(pairs):
-        gap = comparison.difference(*pair)
+    for row, gap in enumerate(pairs):
         text = Scale(comparison).value(gap.difference, "+")
         ink = "black" if gap.is_clear else "#A0A0A0"
         _draw_interval(ax, row, gap.low, gap.difference, gap.high, ink, text)
-    _label_rows(ax, [" \u2212 ".join(map(literal, pair)) for pair in pairs])
+    _label_rows(ax, [" \u2212 ".join(map(literal, pair[:2])) for pair in pairs])
     _label_measure(ax.xaxis, comparison, "difference in ")
     return ax
 
@@ -135,7 +133,7 @@ def _class_name(result: Result, positive: Any) -> str:
 def plot_roc(results: Results, positive: Any = None, *, ax: Axes | None = None) -> Axes:
     """ROC curves of one class, by default the last, against the rest."""
     kept = _with_scores(results, posteriors=False)
-    ax = prepared(ax, f"ROC for class {_class_name(kept[0][1], positive)}")
+    ax = prepared(ax, f"ROC for {_class_name(kept[0][1], positive)}")
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
     lines, labels = [], []
     for place, result in kept:
@@ -157,7 +155,7 @@ def plot_costs(results: Results, positive: Any = None, *, ax: Axes | None = None
     ax.set_xscale("log", base=2)
     ax.set_xticks([1 / 16, 1 / 4, 1, 4, 16], ["1/16", "1/4", "1", "4", "16"])
     ax.set_xlabel(
-        f"cost of missing class {_class_name(kept[0][1], positive)}; other mistakes cost 1"
+        f"cost of missing {_class_name(kept[0][1], positive)}; other mistakes cost 1"
     )
     ax.set_ylabel("expected cost")
     ax.set_ylim(bottom=0)

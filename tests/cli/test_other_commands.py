@@ -1,0 +1,64 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from manyfit_kernels import available_backends
+
+
+def test_info(manyfit):
+    backends = manyfit("info --json").json["backends"]
+    assert [name for name in backends if backends[name]["available"]] == available_backends()
+    assert "numpy" in manyfit("info").out
+
+
+@pytest.mark.skipif("c" not in available_backends(), reason="needs the C library")
+def test_config(manyfit):
+    [include] = manyfit("config --cflags --json").json["cflags"]
+    assert Path(include.removeprefix("-I"), "manyfit.h").exists()
+    assert "-lmanyfit" not in manyfit("config --cflags").out
+    assert manyfit("config --cflags --libs").out == manyfit("config").out
+
+
+def two_sets(target):
+    """Alike in their columns, but the large set follows one column and the small one another."""
+    rng = np.random.default_rng(0)
+    sets = {}
+    for name, rows, column in (("large", 240, "a"), ("small", 40, "b")):
+        table = pd.DataFrame({"n": np.arange(rows), "a": rng.normal(size=rows)})
+        table = table.assign(b=rng.normal(size=rows), site=rng.choice([name, "both"], rows))
+        sets[name] = table.assign(target=target(table[column]))
+    return sets
+
+
+def test_dominance_of_files_and_of_one_table(manyfit):
+    sets = two_sets(lambda values: np.where(values > 0, "high", "low"))
+    sets["large"].to_csv("large.csv", index=False)
+    sets["small"].iloc[:, ::-1].to_csv("small.csv", index=False, sep=";", decimal=",")
+    pd.concat(sets, names=["set"]).reset_index("set").to_csv("both.csv", index=False)
+    options = "--model lda --repeats 20"
+    apart = manyfit(f"dominance large.csv small.csv {options} --json").json
+    assert [row["role"] for row in apart["table"]] == ["dominant", "recessive"]
+    together = manyfit(f"dominance both.csv --by set --ignore n {options} --json").json
+    assert together["scores"] == apart["scores"]
+    assert "Seed" in manyfit(f"dominance large.csv small.csv {options} --report r.html").out
+    assert Path("r.html").read_text().count("<img") == 1
+
+
+def test_dominance_of_a_numeric_target(manyfit):
+    for name, table in two_sets(lambda values: 10 * values).items():
+        table.to_csv(f"{name}.csv", index=False)
+    line = "dominance large.csv small.csv --ignore site --repeats 3 --json"
+    assert manyfit(line).json["measure"] == "R squared"
+    assert manyfit(f"{line} --kind rank --model net:hidden=2").json["measure"] == "rank correlation"
+
+
+def test_study(manyfit):
+    assert list(manyfit("study --json").json) == ["wine", "costs", "hybrid", "dominance", "varieties"]
+    findings = manyfit("study costs --effort 0.05 --seed 2 --json").json
+    text = " ".join(manyfit("study costs --effort 0.05 --seed 2").out.split())
+    assert findings["seed"] == 2
+    assert findings["tables"]
+    assert all(part in text for part in [*findings["tables"], *findings["notes"]])
+    assert "unknown study" in manyfit("study beer").err
