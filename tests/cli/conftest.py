@@ -15,6 +15,10 @@ class Printed(NamedTuple):
     err: str
 
     @property
+    def words(self):
+        return " ".join(self.out.split())
+
+    @property
     def json(self):
         assert self.status == 0, self.err
         return json.loads(self.out)

@@ -32,8 +32,14 @@ def test_text_opens_with_the_audit_and_fits_80_columns(manyfit, plants):
     assert (printed.status, printed.err) == (0, "")
     assert printed.out.startswith("Table     plants.csv: 60 rows")
     assert max(map(len, printed.out.splitlines())) <= 80
-    for expected in ("id (an identifier)", "height (2 cells)", "Seed      0", "better than", ".632+"):
-        assert expected in " ".join(printed.out.split("\n"))
+    for expected in (
+        "id (an identifier)",
+        "height (2 cells)",
+        "Seed 0",
+        "better than",
+        ".632+",
+    ):
+        assert expected in printed.words
     assert re.search(r"^majority +40\.0% ", printed.out, re.MULTILINE)
 
 
@@ -42,7 +48,7 @@ def test_failing_models_lose_nothing_else(manyfit, plants):
     assert models["lda"] == manyfit(f"{PLANTS} --models lda --json").json["models"]["lda"]
     assert models["net:hidden=0"]["error"] is None
     assert "hidden" in models["net:hidden=0"]["failure"]
-    assert "could not be evaluated" in manyfit(f"{PLANTS} --models lda,net:hidden=0").out
+    assert "could not be evaluated" in manyfit(f"{PLANTS} --models lda,net:hidden=0").words
 
 
 def test_costs_and_priors_reach_the_models_and_the_measure(manyfit, plants):

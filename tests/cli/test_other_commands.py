@@ -55,9 +55,15 @@ def test_dominance_of_a_numeric_target(manyfit):
 
 
 def test_study(manyfit):
-    assert list(manyfit("study --json").json) == ["wine", "costs", "hybrid", "dominance", "varieties"]
+    assert list(manyfit("study --json").json) == [
+        "wine",
+        "costs",
+        "hybrid",
+        "dominance",
+        "varieties",
+    ]
     findings = manyfit("study costs --effort 0.05 --seed 2 --json").json
-    text = " ".join(manyfit("study costs --effort 0.05 --seed 2").out.split())
+    text = manyfit("study costs --effort 0.05 --seed 2").words
     assert findings["seed"] == 2
     assert findings["tables"]
     assert all(part in text for part in [*findings["tables"], *findings["notes"]])

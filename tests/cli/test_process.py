@@ -9,6 +9,11 @@ import pytest
 
 HEAVY = ("numpy", "pandas", "sklearn", "scipy", "jax", "matplotlib", "rich", "cffi")
 MANYFIT = [sys.executable, "-m", "manyfit"]
+# A test run in the background passes on an ignored Ctrl-C.
+IN_FOREGROUND = (
+    "import signal, manyfit.cli; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    "manyfit.cli.main()"
+)
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["compare", "--help"], ["--version"]])
@@ -23,11 +28,10 @@ def test_help_imports_nothing_heavy(arguments):
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_ctrl_c_ends_a_long_run_without_a_traceback():
     with subprocess.Popen(
-        [*MANYFIT, "compare", "wine", "--repeats", "1000000"],
+        [sys.executable, "-c", IN_FOREGROUND, "compare", "wine", "--repeats", "1000000"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as process:
         try:
             assert any(line.startswith("Seed") for line in process.stdout)

@@ -52,11 +52,11 @@ def assert_same_answers(loaded, model, rows):
 
 @pytest.mark.parametrize("kind", list(public_estimators()), ids=lambda kind: kind.__name__)
 def test_every_public_estimator(copy, kind):
-    model = kind()
+    tuned = mf.LinearDiscriminant(), {"shrinkage": [0.1, 0.5]}
+    model = kind(*tuned) if kind is mf.Tuned else kind()
     assert repr(copy(model)) == repr(model)
-    rows = np.sign(FRAME) if "Hopfield" in kind.__name__ else FRAME
-    model.fit(rows, X[:, 0] ** 2 if is_regressor(model) else Y)
-    assert_same_answers(copy(model), model, rows)
+    model.fit(FRAME, X[:, 0] ** 2 if is_regressor(model) else Y)
+    assert_same_answers(copy(model), model, FRAME)
 
 
 @pytest.mark.parametrize("rows", [X, WIDE], ids=["tall", "wide"])
@@ -112,6 +112,20 @@ def test_fitted_on_one_backend_and_loaded_on_each(copy, backend):
 def test_bootstrap_distribution(copy):
     distribution = mf.bootstrap_statistic("correlation", FRAME, replicates=50)
     assert_array_equal(copy(distribution).interval(), distribution.interval())
+
+
+@pytest.mark.parametrize("plan", [mf.Bootstrap(20), mf.LeaveOneOut(), mf.LearningCurve()], ids=str)
+def test_results(copy, plan):
+    result = mf.evaluate(mf.LinearDiscriminant(), FRAME, Y, plan, posteriors=True)
+    loaded = copy(result)
+    assert repr(loaded) == repr(result)
+    assert_array_equal(loaded.posteriors, result.posteriors)
+
+
+def test_dominance(copy):
+    sets = {"even": (X[::2], Y[::2]), "odd": (X[1::2], Y[1::2])}
+    result = mf.dominance(sets, mf.LinearDiscriminant(), repeats=3)
+    pd.testing.assert_frame_equal(copy(result).table, result.table)
 
 
 def test_plain_values_and_tables(copy):

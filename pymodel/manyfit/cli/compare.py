@@ -61,6 +61,8 @@ def compare(
     runs = resampling.run(built, data, decision, posteriors=report is not None)
     if as_json:
         print_json(_as_json(runs, data, seed))
+        for failed in (result for result in runs.folds.values() if result.failure):
+            remark(f"warning: {failed.verdict}")
     else:
         _print(runs)
     if report is not None:

@@ -28,6 +28,11 @@ def _width() -> int:
     return min(120, shutil.get_terminal_size().columns) if sys.stdout.isatty() else 80
 
 
+def _bold(text: str) -> str:
+    plain = not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.name == "nt"
+    return text if plain else typer.style(text, bold=True)
+
+
 def remark(message: str) -> None:
     lines = "\n  ".join(map(visible, message.split("\n")))
     print(f"manyfit: {lines}", file=sys.stderr, flush=True)
@@ -48,7 +53,7 @@ def print_entries(entries: Sequence[tuple[str, str]]) -> None:
     indent = max(8, *(len(heading) for heading, _ in entries)) + len(_GAP)
     for heading, text in entries:
         body = ("\n" + " " * indent).join(_wrapped(text, indent))
-        typer.echo(typer.style(heading.ljust(indent), bold=True) + body)  # flushes
+        print(_bold(heading.ljust(indent)) + body, flush=True)
 
 
 def print_table(title: str, table: "pd.DataFrame", most_rows: int | None = None) -> None:
@@ -57,7 +62,7 @@ def print_table(title: str, table: "pd.DataFrame", most_rows: int | None = None)
 
     print()
     if title:
-        typer.secho("\n".join(_wrapped(title, 0)), bold=True)
+        print(_bold("\n".join(_wrapped(title, 0))))
     columns = []
     for cells, align_right in table_cells(table.iloc[:most_rows]):
         width = max(map(cell_len, cells))

@@ -107,7 +107,9 @@ def plot_network(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     signs = [Line2D([], [], color=BLUE), Line2D([], [], color=RED)]
-    legend(ax, signs, ["positive", "negative"], loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2)
+    legend(
+        ax, signs, ["positive", "negative"], loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2
+    )
     return ax
 
 

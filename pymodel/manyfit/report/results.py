@@ -154,9 +154,7 @@ def plot_costs(results: Results, positive: Any = None, *, ax: Axes | None = None
         lines += ax.plot(costs.index, costs, line_style(place), color=colour(place))
     ax.set_xscale("log", base=2)
     ax.set_xticks([1 / 16, 1 / 4, 1, 4, 16], ["1/16", "1/4", "1", "4", "16"])
-    ax.set_xlabel(
-        f"cost of missing {_class_name(kept[0][1], positive)}; other mistakes cost 1"
-    )
+    ax.set_xlabel(f"cost of missing {_class_name(kept[0][1], positive)}; other mistakes cost 1")
     ax.set_ylabel("expected cost")
     ax.set_ylim(bottom=0)
     legend(ax, lines, [literal(result.name) for _, result in kept])

@@ -40,6 +40,8 @@ class Encoder:
 
     def _object(self, value: Any) -> Any:
         if isinstance(value, BaseEstimator):
+            if getattr(value, "add_indicator", False):  # its state is private to scikit-learn
+                raise TypeError("an imputer with add_indicator cannot be saved")
             return {
                 "estimator": stored_name(type(value)),
                 "parameters": self._fields(value.get_params(deep=False)),
