@@ -45,7 +45,9 @@ def main():
     wide = np.random.default_rng(0).normal(size=(6, 10))
     fitted = {name: (model.fit(X, y), X[::4] + 0.1) for name, model in models().items()}
     fitted["wide"] = mf.QuadraticDiscriminant().fit(wide, [0, 1] * 3), wide + 0.5
-    cases = {name: (model, rows, model.predict_proba(rows)) for name, (model, rows) in fitted.items()}
+    cases = {
+        name: (model, rows, model.predict_proba(rows)) for name, (model, rows) in fitted.items()
+    }
     mf.save(cases, folder / "models.manyfit")
     pair = {"lda": mf.LinearDiscriminant(), "qda": mf.QuadraticDiscriminant()}
     comparison = mf.compare(pair, X, y, mf.KFold(5, 2), posteriors=True)

@@ -104,7 +104,7 @@ def test_pipelines(copy, step, output):
 def test_fitted_on_one_backend_and_loaded_on_each(copy, backend):
     model = mf.QuadraticDiscriminant().fit(X, Y)
     loaded = copy(make_pipeline(model), backend=backend)
-    assert loaded[-1].backend == backend
+    assert loaded[-1].backend == copy(loaded)[-1].backend == backend
     assert_array_equal(loaded.predict(X), model.predict(X))
     assert_allclose(loaded.predict_proba(X), model.predict_proba(X), rtol=0, atol=1e-12)
 

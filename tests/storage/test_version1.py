@@ -12,7 +12,9 @@ FOLDER = Path(__file__).parent / "version1"
 
 
 def test_models(backend):
-    for name, (model, rows, expected) in mf.load(FOLDER / "models.manyfit", backend=backend).items():
+    for name, (model, rows, expected) in mf.load(
+        FOLDER / "models.manyfit", backend=backend
+    ).items():
         assert_allclose(model.predict_proba(rows), expected, rtol=0, atol=1e-9, err_msg=name)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from manyfit import __version__
 from manyfit.atomic import replacing
 from manyfit.storage.values import Decoder, Encoder
+from manyfit_kernels import get_backend
 
 VERSION = 1
 MAX_BYTES = 8_000_000_000  # unpacked
@@ -42,8 +43,10 @@ def save(value: Any, path: str | os.PathLike[str]) -> None:
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
-def load(path: str | os.PathLike[str], *, backend: str = "auto") -> Any:
-    """Read what `save` wrote. Its models run on `backend`, whichever they were fitted on."""
+def load(path: str | os.PathLike[str], *, backend: str | None = None) -> Any:
+    """Read what `save` wrote. Its models run on `backend`; by default their own, if installed."""
+    if backend is not None:
+        get_backend(backend)
     with open(path, "rb") as stream:
         try:
             members = _read_members(stream)

@@ -8,6 +8,8 @@ from sklearn.base import BaseEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
+from manyfit_kernels import get_backend
+
 
 def _is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
@@ -17,7 +19,9 @@ def fitted_state(estimator: BaseEstimator) -> dict[str, Any]:
     return {name: value for name, value in vars(estimator).items() if _is_fitted_name(name)}
 
 
-def rebuild(kind: Any, parameters: dict[str, Any], fitted: dict[str, Any], backend: str) -> Any:
+def rebuild(
+    kind: Any, parameters: dict[str, Any], fitted: dict[str, Any], backend: str | None
+) -> Any:
     if not all(map(_is_fitted_name, fitted)):
         raise ValueError(f"{kind.__name__} has no fitted attributes {sorted(fitted)}")
     known = kind.__init__.__code__.co_varnames
@@ -25,13 +29,21 @@ def rebuild(kind: Any, parameters: dict[str, Any], fitted: dict[str, Any], backe
         parameters = {name: value for name, value in parameters.items() if name in known}
     estimator = kind(**parameters)
     if "backend" in parameters:
-        estimator.backend = backend
+        estimator.backend = backend or _if_installed(parameters["backend"])
     if isinstance(estimator, SimpleImputer) and fitted:
         _prime(estimator, fitted["statistics_"])
     if isinstance(estimator, Pipeline):
         _pass_names_along(estimator)
     vars(estimator).update(fitted)
     return estimator
+
+
+def _if_installed(backend: str) -> str:
+    try:
+        get_backend(backend)
+    except ImportError:
+        return "auto"
+    return backend
 
 
 def _prime(imputer: SimpleImputer, statistics: Any) -> None:

@@ -84,7 +84,7 @@ class Encoder:
 @dataclasses.dataclass
 class Decoder:
     arrays: Mapping[str, NDArray[Any]]
-    backend: str
+    backend: str | None
 
     def decode(self, node: Any) -> Any:
         match node:
