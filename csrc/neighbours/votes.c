@@ -90,6 +90,14 @@ static void visit(rule *self, const searcher *s, int64_t first, int count, const
     }
 }
 
+/* The distance of the farthest row that was not left out. */
+static vec farthest(const shortlist *list) {
+    vec far = {0};
+    for (int64_t i = 0; i < list->count; i++)
+        far = choose(list->distance[i] < EVERYWHERE, vec_max(list->distance[i], far), far);
+    return far;
+}
+
 static void count_votes(voting *votes, const searcher *s, int v) {
     shortlist *list = votes->found + v;
     const int64_t candidates = s->request->candidates;
@@ -99,6 +107,7 @@ static void count_votes(voting *votes, const searcher *s, int v) {
         limits[c] = limit(list, votes->depth, votes->k[c]);
         reach = vec_max(limits[c], reach);
     }
+    if (any(reach >= EVERYWHERE)) reach = choose(reach < EVERYWHERE, reach, farthest(list));
     const vec fade = choose(reach > 1 / LARGEST_SQUARE, TIE_BREAK / reach, splat(0));
     for (int64_t i = 0; i < list->count; i++) {
         const vec away = list->distance[i], vote = (1 - away * fade) * s->weight[list->row[i]];

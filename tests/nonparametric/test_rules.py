@@ -111,7 +111,7 @@ def test_wide_tables_use_the_regularised_covariance(metric):
         assert_allclose(model.class_log_densities(new)[:, t], expected, rtol=1e-10)
 
 
-@pytest.mark.parametrize("costs", [None, [[0, 5, 5], [1, 0, 1], [1, 1, 0]]])
+@pytest.mark.parametrize("priors", [None, [8, 1, 1]])
 @pytest.mark.parametrize(
     ("model", "name", "values"),
     [
@@ -119,17 +119,18 @@ def test_wide_tables_use_the_regularised_covariance(metric):
         (KernelDiscriminant("biweight"), "radius", [0.5, 1.0, 2.0, 4.0]),
     ],
 )
-def test_the_choice_is_that_of_real_refits_without_all_copies(model, name, values, costs):
+def test_the_choice_is_that_of_real_refits_without_all_copies(model, name, values, priors):
     counts = np.random.default_rng(3).poisson(1.2, 60)
-    model = clone(model).set_params(metric="identity", costs=costs)
-    losses, price = [], 1 - np.eye(3) if costs is None else np.array(costs)
+    model = clone(model).set_params(metric="identity", priors=priors)
+    losses = []
+    share = counts if priors is None else counts * (priors / np.bincount(y, counts))[y]
     for value in values:
         without = counts * (1 - np.eye(60))
         proba = refit(model.set_params(**{name: value}), X, y, without)[np.arange(60), range(60)]
         brier = ((proba - np.eye(3)[y]) ** 2).sum(axis=1)
-        losses.append((counts @ price[y, (proba @ price).argmin(axis=1)], counts @ brier, value))
+        losses.append((share @ brier, value))
     chosen = fitted(model, X.repeat(counts, axis=0), y.repeat(counts), **{name: values})
-    assert getattr(chosen, f"{name}_") == min(losses)[2]
+    assert getattr(chosen, f"{name}_") == min(losses)[1]
 
 
 def test_a_group_leaves_together():
@@ -245,6 +246,13 @@ def test_a_search_on_threads_equals_one_in_a_piece(monkeypatch):
     monkeypatch.setattr("manyfit.nonparametric.threads._PART_FLOPS", 1)
     in_parts = NeighborsClassifier(n_jobs=2).fit(x, labels, weights)
     assert_allclose((in_parts.predict_proba(x), in_parts.left_out_proba()), expected, atol=1e-14)
+
+
+def test_the_nearer_class_wins_even_when_k_takes_every_row(backend):
+    counts = np.zeros((3, 60), np.uint8)
+    counts[:, [0, 59]] = 1
+    proba = refit(NeighborsClassifier(5, backend=backend), X, y, counts)
+    assert proba[0, [0, 59]].argmax(axis=1).tolist() == [0, 2]
 
 
 def test_the_model_keeps_its_own_rows():

@@ -133,6 +133,7 @@ def test_names_stay_text():
 @pytest.mark.parametrize(
     ("sets", "options", "message"),
     [
+        (None, {}, "a dict or a list"),
         ([SMALL], {}, "two or more data sets"),
         ([SMALL, SMALL[0]], {}, "'set 2' must be a pair"),
         ([SMALL, (LARGE[0][:, :2], LARGE[1])], {}, "3 columns, but 'set 2' has 2"),

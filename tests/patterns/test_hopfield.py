@@ -7,7 +7,7 @@ from manyfit.patterns import HopfieldMemory
 
 def test_one_synchronous_pass_on_seven_bits():
     memory = HopfieldMemory(7).store("1000000")
-    probes = ["1000000", "0111111", "0100000", "0000000"]
+    probes = np.array(["1000000", "0111111", "0100000", "0000000"], dtype=object)
     assert memory.recall(probes, update="once") == ["1000000", "0111111", "1000000", "1000000"]
     assert memory.weights[:2, :3].tolist() == [[0, -1, -1], [-1, 0, 1]]
 

@@ -157,7 +157,8 @@ def _votes(distance: Array, noise: Array, rows: _Rows, k: Array, sort: Array) ->
     places = jnp.maximum(jnp.floor(rows.weights + 0.5), 1)
     kth = lax.cond(sort, _kth_by_sorting, _kth_by_minima, distance, places, k)
     limits = jnp.minimum(kth, 10 * _largest(distance)) * (1 + _tolerance(distance)) + noise
-    reach = limits.max(axis=1, keepdims=True)
+    voters = distance <= limits.max(axis=1, keepdims=True)
+    reach = jnp.where(voters, distance, 0).max(axis=1, keepdims=True)
     fade = jnp.where(reach > noise + 1 / _largest(distance), TIE_BREAK / reach, 0)
 
     def count(limit: Array) -> Array:

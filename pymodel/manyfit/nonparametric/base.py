@@ -1,6 +1,7 @@
 """What the kernel and nearest-neighbour rules share: a metric, a smoothing setting, and rows."""
 
 from abc import abstractmethod
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -38,11 +39,17 @@ class NeighbourFits(NamedTuple):
     status: NDArray[np.int32]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class NonparametricClassifier(BatchedClassifier):
     """A class's density at a point is a sum over the class's rows, divided by their weight."""
 
-    metric: str
-    n_jobs: int | None
+    metric: str = "pooled"
+    priors: Any = None
+    costs: Any = None
+    reject: float | None = None
+    backend: str = "auto"
+    n_jobs: int | None = -1
+
     _smoothing: ClassVar[str]  # the name of the parameter
 
     @abstractmethod
@@ -98,11 +105,9 @@ class NonparametricClassifier(BatchedClassifier):
         candidates = self._candidates(kernels, batch, fits)
         if candidates.shape[1] == 1:
             return fits._replace(smoothing=candidates[:, 0])
-        rule, units = self.decision(batch.table), batch.table.derived(find_units)
-        left_out, log_posterior, status = self._left_out(
-            kernels, fits, units, candidates, rule.priors
-        )
-        chosen = candidates[np.arange(batch.size), left_out.best(log_posterior, rule)]
+        priors, units = self.decision(batch.table).priors, batch.table.derived(find_units)
+        left_out, log_posterior, status = self._left_out(kernels, fits, units, candidates, priors)
+        chosen = candidates[np.arange(batch.size), left_out.best(log_posterior, priors)]
         return fits._replace(smoothing=chosen, status=fits.status | status)
 
     def _left_out(

@@ -1,6 +1,7 @@
 """The kernel and nearest-neighbour discriminant rules."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ def _listed_values(name: str, given: Any, low: float, high: float, whole: bool) 
     return np.unique(np.array(values, np.float64))[::-1]
 
 
+@dataclass(eq=False, repr=False)
 class NeighborsClassifier(NonparametricClassifier):
     """k nearest neighbours, with priors and costs.
 
@@ -43,7 +45,8 @@ class NeighborsClassifier(NonparametricClassifier):
     Parameters
     ----------
     k : "auto", whole number or list of them
-        Candidates are compared by leave-one-out; "auto" tries 11 from 1 to 31. Kept as `k_`.
+        Of several, the one with the least leave-one-out Brier score is kept as `k_`. "auto" tries
+        11 from 1 to 31.
     metric : str
         "pooled" or "within_class" covariance; "diagonal" or "within_class_diagonal", their
         diagonals; "standardized", by the total standard deviations; or "identity".
@@ -56,24 +59,7 @@ class NeighborsClassifier(NonparametricClassifier):
     batched_settings = ("k",)
     _smoothing = "k"
 
-    def __init__(
-        self,
-        k: Any = "auto",
-        *,
-        metric: str = "pooled",
-        priors: Any = None,
-        costs: Any = None,
-        reject: float | None = None,
-        backend: str = "auto",
-        n_jobs: int | None = -1,
-    ) -> None:
-        self.k = k
-        self.metric = metric
-        self.priors = priors
-        self.costs = costs
-        self.reject = reject
-        self.backend = backend
-        self.n_jobs = n_jobs
+    k: Any = "auto"
 
     def _values(self) -> Floats:
         if isinstance(self.k, str):
@@ -103,6 +89,7 @@ class NeighborsClassifier(NonparametricClassifier):
         return int(self.fits_.smoothing[0])
 
 
+@dataclass(eq=False, repr=False)
 class KernelDiscriminant(NonparametricClassifier):
     """Bayes' rule on a kernel estimate of each class's density.
 
@@ -120,26 +107,8 @@ class KernelDiscriminant(NonparametricClassifier):
     batched_settings = ("radius",)
     _smoothing = "radius"
 
-    def __init__(
-        self,
-        kernel: str = "normal",
-        radius: Any = "auto",
-        *,
-        metric: str = "pooled",
-        priors: Any = None,
-        costs: Any = None,
-        reject: float | None = None,
-        backend: str = "auto",
-        n_jobs: int | None = -1,
-    ) -> None:
-        self.kernel = kernel
-        self.radius = radius
-        self.metric = metric
-        self.priors = priors
-        self.costs = costs
-        self.reject = reject
-        self.backend = backend
-        self.n_jobs = n_jobs
+    kernel: str = "normal"
+    radius: Any = "auto"
 
     def _values(self) -> Floats:
         """The radii; or, for a named rule, their multiples of the reference radius."""

@@ -4,9 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyfit.batch import Table
-from manyfit.decisions import Decision, decide, log_posteriors
-from manyfit.discriminant.scatter import Floats, ratio_or_zero
-from manyfit.inner import InnerLosses
+from manyfit.decisions import log_posteriors
+from manyfit.discriminant.scatter import Floats
 
 # Tie-breaking moves a Brier score by 1e-10, which must not choose among equal candidates.
 _BRIER_DIGITS = 8
@@ -50,20 +49,16 @@ class LeftOut:
         log_density = np.asfortranarray(log_sum[self.replicate, self.row]) - log_size[:, None]
         return np.asarray(log_posteriors(log_density, self.remaining, priors))
 
-    def best(self, log_posterior: Floats, rule: Decision) -> NDArray[np.intp]:
-        """Each replicate's candidate of least expected cost, ties going to the Brier score."""
-        n_classes = log_posterior.shape[2]
-        costs = 1 - np.eye(n_classes) if rule.costs is None else rule.costs / rule.costs.max()
-        loss = costs[self.y[:, None], decide(log_posterior, rule.costs, None)]
-        truth = np.asfortranarray(self.y[:, None] == np.arange(n_classes))[:, None]
+    def best(self, log_posterior: Floats, priors: Floats | None) -> NDArray[np.intp]:
+        """Each replicate's first candidate of least Brier score.
+
+        The count of errors chooses classes as well, but often by a far too confident candidate.
+        """
+        truth = np.asfortranarray(self.y[:, None] == np.arange(log_posterior.shape[2]))[:, None]
         brier = ((np.exp(log_posterior) - truth) ** 2).sum(axis=2)
-        if rule.priors is None:
-            share = ratio_or_zero(self.weight, self.totals.sum(axis=1)[self.replicate])
+        if priors is None:
+            share = self.weight / self.totals.sum(axis=1)[self.replicate]
         else:
-            share = rule.priors[self.y] * self.weight / self.totals[self.replicate, self.y]
-
-        def mean(values: Floats) -> Floats:
-            sums = [np.bincount(self.replicate, share * one, self.batch) for one in values.T]
-            return np.stack(sums, axis=1).astype(np.float64)
-
-        return InnerLosses(mean(loss), np.round(mean(brier), _BRIER_DIGITS)).best()
+            share = priors[self.y] * self.weight / self.totals[self.replicate, self.y]
+        means = [np.bincount(self.replicate, share * one, self.batch) for one in brier.T]
+        return np.asarray(np.round(means, _BRIER_DIGITS).argmin(axis=0))

@@ -10,6 +10,11 @@ from manyfit.validation import check_number, check_option
 _MOST_UNITS = 20_000  # whose weights take 3.2 GB
 
 
+def _as_array(patterns: Any) -> NDArray[Any]:
+    array = np.asarray(patterns)
+    return np.array(array.tolist()) if array.dtype == object else array  # pandas holds text so
+
+
 class HopfieldMemory:
     """Stores patterns of `units` bits by Hebb's rule; about 0.14 random patterns a unit.
 
@@ -48,7 +53,7 @@ class HopfieldMemory:
         signs = np.atleast_2d(given)
         found = signs @ self.weights if update == "once" else self._settle(signs)
         bits = (found > 0).astype(np.int8)
-        if np.asarray(patterns).dtype.kind != "U":
+        if _as_array(patterns).dtype.kind != "U":
             return bits.reshape(given.shape)
         words = ["".join(row) for row in bits.astype(str)]
         return words[0] if given.ndim == 1 else words
@@ -70,7 +75,7 @@ class HopfieldMemory:
 
     def _signs(self, patterns: Any) -> NDArray[np.float64]:
         """Bits as -1 and 1, (units,) or (patterns, units)."""
-        bits = np.asarray(patterns)
+        bits = _as_array(patterns)
         if bits.dtype.kind == "U":
             for word in bits.ravel().tolist():
                 if len(word) != self.units or word.strip("01"):

@@ -1,6 +1,6 @@
 """Train on each of several data sets and on their union, and test every model on each set."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -40,6 +40,8 @@ class Stack(NamedTuple):
 
 def stack_sets(sets: Any) -> Stack:
     """From a mapping or a list of (X, y). The columns of DataFrames are matched by name."""
+    if not isinstance(sets, Iterable):
+        raise ValueError(f"sets must be a dict or a list of (X, y), not {sets!r}")
     named = sets if isinstance(sets, Mapping) else {f"set {i}": s for i, s in enumerate(sets, 1)}
     if len(named) < 2:
         raise ValueError(f"dominance needs two or more data sets, not {len(named)}")
