@@ -66,6 +66,9 @@ class NonparametricClassifier(BatchedClassifier):
     ) -> ClassSums:
         """Call the rule's kernel."""
 
+    def _is_local(self) -> bool:
+        return True
+
     def check_settings(self, table: Table) -> None:
         super().check_settings(table)
         check_option("metric", self.metric, METRICS)
@@ -90,7 +93,8 @@ class NonparametricClassifier(BatchedClassifier):
         sums = partial(self._sums, kernels, fits, candidates=candidates)
         if kernels.name != "c" or len(candidates) > 1:
             return sums(search)
-        return sums_on_threads(sums, search, fits.x.shape[-2], thread_count(self.n_jobs))
+        threads = thread_count(self.n_jobs)
+        return sums_on_threads(sums, search, fits.x.shape[-2], threads, self._is_local())
 
     def _fit_metric(self, kernels: Backend, batch: Batch, for_new_rows: bool) -> NeighbourFits:
         table = batch.table

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from manyfit.batch import Batch
-from manyfit.discriminant.scatter import Floats, column_moments, ratio_or_zero
+from manyfit.discriminant.scatter import Floats, ratio_or_zero
 from manyfit.nonparametric.base import NeighbourFits, NonparametricClassifier
+from manyfit.nonparametric.metric import total_precision
 from manyfit.validation import check_number, check_option
 from manyfit_kernels import Backend
 from manyfit_kernels.neighbours import KERNELS, ClassSums, Search, kernel_code, log_kernel_peak
@@ -128,6 +129,9 @@ class KernelDiscriminant(NonparametricClassifier):
         unit = self._reference_radius(kernels, batch, fits) if named else np.ones(batch.size)
         return unit[:, None] * self._values()
 
+    def _is_local(self) -> bool:
+        return self.kernel != "normal"
+
     def _reference_radius(self, kernels: Backend, batch: Batch, fits: NeighbourFits) -> Floats:
         """The radius of least integrated squared error for a normal class of the mean size."""
         p = np.maximum(fits.metric.dimensions, 1)
@@ -136,7 +140,7 @@ class KernelDiscriminant(NonparametricClassifier):
         if self.kernel != "normal":
             radius *= np.sqrt(p + 2 * kernel_code(self.kernel) + 2)  # to match its variance
         if self.metric == "identity":
-            variance = column_moments(kernels, batch, pooled=True).total(ddof=1)[1].mean(axis=1)
+            variance = ratio_or_zero(1, total_precision(kernels, batch)).mean(axis=1)
             radius *= np.sqrt(np.where(variance > 0, variance, 1))
         return np.asarray(radius)
 

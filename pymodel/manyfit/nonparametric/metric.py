@@ -62,15 +62,20 @@ def fit_metric(
     if name == "identity":
         dimensions, status = np.full(batch.size, table.columns), np.zeros(batch.size, np.int32)
         return Metric(None, np.zeros((batch.size, 1)), dimensions, status), table.x
-    moments = column_moments(kernels, batch, pooled)
     if name == "standardized":
-        precision, status = ratio_or_zero(1, moments.total(ddof=1)[1][:, None]), moments.status
+        precision, status = total_precision(kernels, batch)[:, None], np.zeros(batch.size, np.int32)
     else:
-        diagonal = fit_diagonal(moments, CovarianceRule())
+        diagonal = fit_diagonal(column_moments(kernels, batch, pooled), CovarianceRule())
         precision, status = diagonal.precision, diagonal.status
     log_det = -np.log(np.where(precision > 0, precision, 1)).sum(axis=2)
     dimensions = (precision > 0).any(axis=1).sum(axis=1)
     return Metric(np.sqrt(precision), log_det, dimensions, status), table.x
+
+
+def total_precision(kernels: Backend, batch: Batch) -> Floats:
+    """1 / each column's variance over all classes, (B, p), with divisor n; 0 if it is constant."""
+    gain: Floats = np.asarray(kernels.column_scaling(batch.table.x, batch.weights).gain)
+    return gain * gain
 
 
 def _fit_in_span(

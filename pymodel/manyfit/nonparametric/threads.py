@@ -13,18 +13,22 @@ from manyfit_kernels.neighbours import ClassSums, Search
 _PART_FLOPS = 1e9
 _MOST_PARTS = 32
 _LEAST_QUERIES = 512  # in a part, since each whitens the training rows again
-_LEAST_COLUMNS = 8  # with fewer, a search costs little more than the tree that each part builds
+_LEAST_COLUMNS = 8  # with fewer, a local search costs little more than each part's tree
 
 
 def sums_on_threads(
-    sums: Callable[[Search], ClassSums], search: Search, rows: int, threads: int
+    sums: Callable[[Search], ClassSums], search: Search, rows: int, threads: int, local: bool
 ) -> ClassSums:
-    """`sums(search)` for one replicate. The job alone fixes the parts, and so the rounding."""
+    """`sums(search)` for one replicate. The job alone fixes the parts, and so the rounding.
+
+    A `local` rule reads only the rows near each query.
+    """
     queries, columns = search.x.shape[-2:]
     wanted = np.ones((1, queries), bool) if search.wanted is None else search.wanted
     count = int(wanted.sum())
-    parts = int(min(3 * rows * count * columns / _PART_FLOPS, count / _LEAST_QUERIES, _MOST_PARTS))
-    if parts < 2 or columns < _LEAST_COLUMNS:
+    flops = rows * count * (3 * columns + 20)
+    parts = int(min(flops / _PART_FLOPS, count / _LEAST_QUERIES, _MOST_PARTS))
+    if parts < 2 or (local and columns < _LEAST_COLUMNS):
         return sums(search)
     part_of_row = (np.cumsum(wanted) - 1) * parts // count
     searches = (search._replace(wanted=wanted & (part_of_row == part)) for part in range(parts))
