@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from manyfit import __version__
+from manyfit.cli.bench import bench
 from manyfit.cli.compare import compare
 from manyfit.cli.config import config
 from manyfit.cli.dominance import dominance
@@ -30,7 +31,7 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (compare, fit, predict, dominance, study, info, config):
+for _command in (compare, fit, predict, dominance, study, bench, info, config):
     app.command(epilog=model_list() if _command is compare else None)(with_option_groups(_command))
 
 

@@ -1,0 +1,213 @@
+"""Bootstrap refits through `evaluate`: each is a fit, and a prediction of every row."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
+
+import numpy as np
+from harness import Job, Side
+from peers import batched_torch, loops, marquardt, r
+from report import FASTEST_LIBRARY
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as TheirLDA
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as TheirQDA
+from sklearn.feature_selection import SelectKBest, SequentialFeatureSelector
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KernelDensity, KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+import manyfit as mf
+from manyfit.benchmark import workloads
+from manyfit.benchmark.tables import Sample, simulated, wine
+from manyfit_kernels import get_backend
+
+C, JAX, LOOP, NUMPY = "manyfit, C", "manyfit, JAX", "scikit-learn loop", "expert NumPy"
+OPTIMISTIX = "optimistix under vmap"
+
+
+def bootstrap(model, sample: Sample, backend: str, isa=None, least=1, n_jobs=1) -> Side:
+    kernels = get_backend(backend)
+    if isa and isa not in kernels.supported_isas()[:-1]:
+        raise ImportError(f"{isa} is the default here, or is not supported")
+
+    def run(count: int) -> float:
+        with kernels.use_isa(isa) if isa else nullcontext():
+            plan = mf.Bootstrap(count, stratify=True)
+            found = mf.evaluate(model, sample.x, sample.y, plan, 0, backend, n_jobs, progress=False)
+        return found.estimates["out_of_bag"]
+
+    return Side(run, least)
+
+
+def on_both(model, sample: Sample, least: int = 1) -> dict:
+    return {
+        name: partial(bootstrap, model, sample, backend, least=least)
+        for name, backend in ((C, "c"), (JAX, "jax"))
+    }
+
+
+def ten_epochs(**changes) -> mf.NeuralClassifier:
+    settings = {"decay": 0.0, "tolerance": 0.0, "damping": (1e-3, 0.1, 10.0), "precision": "float64"}
+    return mf.NeuralClassifier(
+        workloads.HIDDEN, loss="squared", max_epochs=workloads.EPOCHS, **settings | changes
+    )
+
+
+def discriminant(sample: Sample, pooled: bool, wanted: float | None = None, least: int = 64) -> Job:
+    ours = (mf.LinearDiscriminant if pooled else mf.QuadraticDiscriminant)(ddof=0)
+    theirs = TheirLDA() if pooled else TheirQDA(tol=0)
+    return Job(
+        f"{'LDA' if pooled else 'QDA'}, {sample.name}",
+        on_both(ours, sample, least),
+        {LOOP: partial(loops.scikit_learn, theirs, sample)},
+        tolerance=1e-3,  # only we regularise the rare resample with a singular class
+        flops=(workloads.Linear if pooled else workloads.Quadratic).flops(sample),
+        wanted={(C, LOOP): wanted} if wanted else {},
+    )
+
+
+def marquardt_job(sample: Sample, wanted: float) -> Job:
+    return Job(
+        f"ten LM epochs, {sample.name}",
+        on_both(ten_epochs(), sample, least=16),
+        {
+            "torch-levenberg-marquardt": partial(marquardt.torch_lm, sample),
+            OPTIMISTIX: partial(marquardt.optimistix_vmap, sample),
+            "SciPy loop": partial(marquardt.scipy_loop, sample),
+            NUMPY: partial(marquardt.expert_numpy, sample),
+        },
+        tolerance=5e-3,
+        flops=workloads.Marquardt.flops(sample),
+        wanted={(C, FASTEST_LIBRARY): wanted},
+    )
+
+
+def headline(seed: int) -> Iterator[Job]:
+    sample = wine()
+    for pooled, name, wanted in ((True, "lda", 400), (False, "qda", 250)):
+        job = discriminant(sample, pooled, wanted)
+        job.ours[f"{C}, AVX2"] = partial(job.ours[C], isa="avx2")
+        job.peers |= {
+            "R, MASS": partial(r.refit, name, sample, 200, 1e-9),
+            "R, ipred": partial(r.refit, f"ipred_{name}", sample, 100, 0.02),
+            "mlxtend": partial(loops.mlxtend, TheirLDA() if pooled else TheirQDA(tol=0), sample),
+            NUMPY: partial(loops.expert_numpy, sample, pooled),
+            "batched PyTorch": partial(batched_torch.discriminant, sample, pooled),
+        }
+        job.wanted |= {(C, NUMPY): 5} | ({} if pooled else {(JAX, LOOP): 40})
+        yield job
+    job = marquardt_job(sample, 25)
+    job.ours[f"{C}, AVX2"] = partial(job.ours[C], isa="avx2")
+    job.ours[f"{C}, mixed precision"] = on_both(ten_epochs(precision="mixed"), sample, 16)[C]
+    job.peers["batched PyTorch"] = partial(batched_torch.levenberg_marquardt, sample)
+    job.wanted |= {(C, NUMPY): 5, (JAX, OPTIMISTIX): 8}
+    yield job
+
+
+def shapes(seed: int) -> Iterator[Job]:
+    """Shapes drawn afresh, and the corner of their range."""
+    rng = np.random.default_rng(seed)
+    drawn = [(rng.integers(p * 12, 1000), p, rng.integers(2, 5)) for p in rng.integers(2, 21, 3)]
+    for shape in [*drawn, (1000, 20, 4)]:
+        sample = simulated(*map(int, shape), seed)
+        yield from (discriminant(sample, True, 100), discriminant(sample, False, 40))
+        yield marquardt_job(sample, 20)
+
+
+def sizes(seed: int) -> Iterator[Job]:
+    for shape in ((40, 2, 2), (100_000, 20, 3), (3000, 60, 5), (4000, 500, 2), (3000, 16, 26)):
+        sample, least = simulated(*shape, seed), 64 if shape[0] * shape[1] < 10**6 else 8
+        quick = TheirLDA(solver="lsqr")
+        job = discriminant(sample, True, least=least)
+        job.peers[f"{LOOP}, lsqr"] = partial(loops.scikit_learn, quick, sample)
+        yield from (job, discriminant(sample, False, least=least))
+    job = discriminant(simulated(72, 7000, 2, seed), True, least=8)
+    job.tolerance, job.flops = 0.5, None  # scikit-learn takes a pseudo-inverse, and errs more
+    yield job
+
+
+class KernelDensityRule(ClassifierMixin, BaseEstimator):
+    def fit(self, x, y):
+        self.classes_, self.counts_ = np.unique(y, return_counts=True)
+        self.densities_ = [KernelDensity().fit(x[y == k]) for k in self.classes_]
+        return self
+
+    def predict(self, x):
+        scores = np.array([density.score_samples(x) for density in self.densities_])
+        return self.classes_[(scores.T + np.log(self.counts_)).argmax(axis=1)]
+
+
+def against_loop(name, ours, theirs, sample, tolerance, wanted=None, least=32) -> Job:
+    return Job(
+        f"{name}, {sample.name}",
+        on_both(ours, sample, least),
+        {LOOP: partial(loops.scikit_learn, theirs, sample, least=2)},
+        tolerance=tolerance,
+        wanted={(C, LOOP): wanted} if wanted else {},
+    )
+
+
+def rules(seed: int) -> Iterator[Job]:
+    """Where scikit-learn lacks the rule, its nearest estimator: then only the time compares."""
+    sample, same, near, other = simulated(300, 10, 3, seed), 1e-9, 0.05, 1.0
+    lda, qda = partial(mf.LinearDiscriminant, ddof=0), partial(mf.QuadraticDiscriminant, ddof=0)
+    scaled = partial(make_pipeline, StandardScaler())
+    grid = GridSearchCV(TheirQDA(), {"reg_param": np.linspace(0, 1, 25)})
+    forward = SequentialFeatureSelector(TheirLDA(), n_features_to_select=4, cv=2)
+    gaussian = {
+        "fixed shrinkage": (lda(shrinkage=0.2, standardize=False), TheirLDA("lsqr", 0.2), same),
+        "Ledoit-Wolf": (lda(shrinkage="ledoit_wolf"), TheirLDA("lsqr", "auto"), near),
+        "OAS": (qda(shrinkage="oas"), TheirQDA(solver="eigen", shrinkage="auto"), near),
+        "diagonal": (qda(covariance="diagonal"), GaussianNB(var_smoothing=0), same),
+        "predictive": (mf.QuadraticDiscriminant(method="predictive"), TheirQDA(), near),
+        "QDA with costs": (qda(costs=1 - np.eye(3)), TheirQDA(), same),
+        "Friedman, fixed": (mf.RegularizedDiscriminant(0.3, 0.1), TheirQDA(reg_param=0.1), near),
+        "Friedman, tuned": (mf.RegularizedDiscriminant(), grid, 2 * near),
+        "common mean": (mf.CommonMeanDiscriminant(), TheirQDA(), other),
+        "uniform covariance": (mf.UniformCovarianceDiscriminant(), TheirQDA(), other),
+        "absolute": (mf.AbsoluteDiscriminant(), make_pipeline(FunctionTransformer(abs), TheirLDA()), other),
+        "regression": (mf.LinearRegressionClassifier(), RidgeClassifier(1e-9), same),
+        "top 4, LDA": (make_pipeline(SelectKBest(k=4), lda()), make_pipeline(SelectKBest(k=4), TheirLDA()), same),
+        "stepwise, LDA": (make_pipeline(mf.StepwiseSelector(max_features=4), lda()), make_pipeline(forward, TheirLDA()), 2 * near),
+    }
+    for name, (ours, theirs, tolerance) in gaussian.items():
+        yield against_loop(name, ours, theirs, sample, tolerance, 20)
+    nearest = mf.NeighborsClassifier(5, metric="standardized"), scaled(KNeighborsClassifier(5))
+    kernel = mf.KernelDiscriminant(radius=1.0, metric="standardized"), scaled(KernelDensityRule())
+    yield against_loop("5 neighbours", *nearest, sample, near, 5)
+    yield against_loop("normal kernel", *kernel, sample, near, 5)
+    yield against_loop("5 neighbours", *nearest, simulated(10_000, 10, 3, seed), near, least=2)
+
+
+def trainers(seed: int) -> Iterator[Job]:
+    """Each trainer to its own convergence, beside the nearest solver of MLPClassifier."""
+
+    def mlp(solver="lbfgs", hidden=(10,), **settings):
+        model = MLPClassifier(hidden, "tanh", solver=solver, alpha=1, random_state=0, **settings)
+        return make_pipeline(StandardScaler(), model)
+
+    sample = wine()
+    descent = mlp("sgd", batch_size=10**6, learning_rate_init=0.1, max_iter=1000)
+    pairs = {
+        "default network": (mf.NeuralClassifier(), mlp()),
+        "scaled conjugate gradient": (mf.NeuralClassifier(solver="scg"), mlp()),
+        "momentum": (mf.NeuralClassifier(solver="momentum"), descent),
+        "Bayesian regularisation": (mf.NeuralClassifier(solver="bayes"), mlp()),
+        "two hidden layers": (mf.NeuralClassifier((10, 5)), mlp(hidden=(10, 5))),
+        "weight elimination": (mf.NeuralClassifier(elimination=1e-3), mlp()),
+        "hybrid": (mf.HybridClassifier(), mlp()),
+    }
+    for name, (ours, theirs) in pairs.items():
+        job = against_loop(name, ours, theirs, sample, 0.06, least=8)
+        if name == "default network":
+            job.peers["R, nnet"] = partial(r.refit, "nnet", sample, 20, 0.06)
+        if name == "Bayesian regularisation":
+            job.peers["torch-levenberg-marquardt, ten epochs"] = partial(marquardt.torch_lm, sample)
+        yield job
+    for shape in ((1000, 20, 4), (20_000, 10, 2), (2000, 64, 10), (72, 7000, 2)):
+        table, tolerance = simulated(*shape, seed), 0.08 if shape[0] > 100 else 0.3
+        yield against_loop("default network", mf.NeuralClassifier(), mlp(), table, tolerance, least=2)

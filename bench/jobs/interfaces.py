@@ -1,0 +1,171 @@
+"""The other ways in: single fits, bare kernels, C, curve fits, commands, and a second core."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import curve_fits
+import numpy as np
+from harness import Job, SelfTimed, Side, once
+from jobs.bootstraps import JAX, C, TheirLDA, TheirQDA, bootstrap, ten_epochs
+from sklearn.base import clone
+from sklearn.neighbors import KNeighborsClassifier
+
+import manyfit as mf
+from manyfit.benchmark.tables import Sample, simulated, wine
+from manyfit.benchmark.workloads import WORKLOADS
+from manyfit_kernels import get_backend
+
+
+def _fit_and_predict(model, sample: Sample, **settings) -> Side:
+    model = clone(model).set_params(**settings)
+    return once(lambda: np.mean(model.fit(sample.x, sample.y).predict(sample.x) != sample.y))
+
+
+def fits(seed: int) -> Iterator[Job]:
+    models = {
+        "LDA": (mf.LinearDiscriminant(ddof=0), TheirLDA()),
+        "QDA": (mf.QuadraticDiscriminant(ddof=0), TheirQDA()),
+        "1 neighbour": (mf.NeighborsClassifier(1, metric="identity"), KNeighborsClassifier(1)),
+    }
+    for shape in ((40, 2, 2), (200, 13, 3), (10_000, 3, 2), (10_000, 50, 4), (100_000, 20, 26), (4000, 500, 2)):
+        sample = simulated(*shape, seed)
+        for name, (ours, theirs) in models.items():
+            if "neighbour" in name and shape[0] > 10_000:
+                continue
+            job = Job(
+                f"one {name} fit, {sample.name}",
+                {
+                    C: partial(_fit_and_predict, ours, sample, backend="c"),
+                    JAX: partial(_fit_and_predict, ours, sample, backend="jax"),
+                },
+                {"scikit-learn": partial(_fit_and_predict, theirs, sample)},
+                "fit and prediction",
+            )
+            if name == "LDA":
+                job.peers["scikit-learn, lsqr"] = partial(_fit_and_predict, theirs, sample, solver="lsqr")
+            if shape[0] <= 10_000 and shape[1] <= 50:
+                job.wanted = {(C, "scikit-learn"): 2}
+            yield job
+
+
+def _kernel(name: str, backend: str, sample: Sample, batch: int) -> Side:
+    kernels = get_backend(backend)
+    with kernels.float64():
+        workload = WORKLOADS[name](kernels, sample, batch, "float64")
+
+    def run() -> None:
+        with kernels.float64():
+            np.asarray(workload.run()[0])
+
+    return once(run, batch)
+
+
+def _from_c(sample: Sample, matrices: int, count: int) -> Side:
+    from manyfit.embedding import compile_flags, link_flags
+
+    def run(_: int) -> SelfTimed:
+        with tempfile.TemporaryDirectory() as folder:
+            source, program = Path(__file__).parents[1] / "refit.c", f"{folder}/refit"
+            compiler = os.environ.get("CC", "cc")
+            subprocess.run([compiler, "-O2", *compile_flags(), source, *link_flags(), "-o", program], check=True)
+            sizes = map(str, (count, *sample.x.shape, sample.classes, matrices))
+            table = sample.x.tobytes() + sample.y.tobytes()
+            done = subprocess.run([program, *sizes], input=table, capture_output=True, check=True)
+        return SelfTimed(None, float(done.stdout))
+
+    return Side(run, count, count)
+
+
+def kernels(seed: int) -> Iterator[Job]:
+    sample = wine()
+    for name, workload in WORKLOADS.items():
+        batch = 64 if name == "lm" else 2048
+        ours = {side: partial(_kernel, name, b, sample, batch) for side, b in ((C, "c"), (JAX, "jax"))}
+        if name in ("lda", "qda"):
+            matrices = 1 if name == "lda" else sample.classes
+            ours["libmanyfit from C, with draws"] = partial(_from_c, sample, matrices, batch)
+        yield Job(f"{name} kernel, wine", ours, unit=workload.unit, flops=workload.flops(sample))
+
+
+def curves(seed: int) -> Iterator[Job]:
+    def side(name: str, count: int) -> Side:
+        job = curve_fits.make_job(seed=seed)
+        run = curve_fits.SOLVERS[name](job._replace(y=job.y[:count]))
+        return once(lambda: run()[:100], count)
+
+    sides = {name: partial(side, name, 300 if "SciPy" in name else 10_000) for name in curve_fits.SOLVERS}
+    yield Job(
+        "10,000 five-parameter curve fits",
+        {name: build for name, build in sides.items() if "manyfit" in name},
+        {name: build for name, build in sides.items() if "manyfit" not in name},
+        "fit",
+        tolerance=1e-3,
+        wanted={(JAX, "SciPy loop"): 30, (JAX, "optimistix under vmap"): 2},
+    )
+
+
+def _two_cores() -> set[int]:
+    available = os.environ.get("MANYFIT_BENCH_CORES", "").split(",")
+    if len(available) < 2:
+        raise ImportError("two cores are needed")
+    return set(map(int, available[-2:]))
+
+
+def _command(*words: str) -> Side:
+    cores, command = _two_cores(), [sys.executable, "-c", "import manyfit.cli as c; c.main()", *words]
+
+    def run() -> None:
+        pin = partial(os.sched_setaffinity, 0, cores)
+        subprocess.run(command, check=True, capture_output=True, preexec_fn=pin)
+
+    return once(run)
+
+
+def commands(seed: int) -> Iterator[Job]:
+    """From a new process, on two cores."""
+    with tempfile.TemporaryDirectory() as folder:
+        _, x, y = simulated(100_000, 20, 3, seed)
+        names = ",".join([*(f"x{j}" for j in range(20)), "class"])
+        table, model = f"{folder}/tall.csv", f"{folder}/model.manyfit"
+        np.savetxt(table, np.c_[x, y], "%.6g", ",", header=names, comments="")
+        lines = {
+            "--help": ["--help"],
+            "compare wine": ["compare", "wine"],
+            "compare wine --backend jax": ["compare", "wine", "--backend", "jax"],
+            "compare, LDA and QDA, 100,000 rows": ["compare", table, "--models", "lda,qda"],
+            "fit, 100,000 rows": ["fit", table, "--model", "qda", "--output", model],
+            "predict, 100,000 rows": ["predict", model, table],
+        }
+        for name, words in lines.items():
+            yield Job(f"manyfit {name}", {"manyfit": partial(_command, *words)}, unit="run")
+
+
+def _on_two_cores(model, sample: Sample, least: int) -> Side:
+    cores, side = _two_cores(), bootstrap(model, sample, "c", least=least, n_jobs=2)
+
+    def run(count: int) -> float:
+        before = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, cores)
+        try:
+            return side.run(count)
+        finally:
+            os.sched_setaffinity(0, before)
+
+    return side._replace(run=run)
+
+
+def cores(seed: int) -> Iterator[Job]:
+    models = {"LDA": mf.LinearDiscriminant(), "QDA": mf.QuadraticDiscriminant(), "LM": ten_epochs()}
+    for name, model in models.items():
+        least = 400 if name == "LM" else 200_000
+        yield Job(
+            f"{name} on two cores, wine",
+            {"two cores": partial(_on_two_cores, model, wine(), least)},
+            {"one core": partial(bootstrap, model, wine(), "c", least=least)},
+            wanted={("two cores", "one core"): 1.8},
+        )

@@ -1,0 +1,81 @@
+"""Time manyfit beside its peers, on one core, in float64: `python bench/run.py --help`."""
+
+import argparse
+import json
+import os
+import re
+import sys
+import warnings
+from pathlib import Path
+
+GROUPS = (
+    *("headline", "shapes", "sizes", "fits", "rules", "trainers", "plans"),
+    *("kernels", "curves", "commands", "cores"),
+)
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}; by default all")
+    parser.add_argument("--quick", action="store_true", help="the headline jobs, briefly")
+    parser.add_argument("--only", default="", help="jobs whose name matches this pattern")
+    parser.add_argument("--without", default="^$", help="leave out the sides that match this")
+    parser.add_argument("--seed", type=int, default=0, help="of the tables and their shapes")
+    parser.add_argument("--seconds", type=float, help="to spend on each side of each job")
+    parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results"))
+    chosen = parser.parse_args()
+    if unknown := set(chosen.groups) - set(GROUPS):
+        parser.error(f"unknown group {', '.join(sorted(unknown))}")
+    return chosen
+
+
+def keep_to_one_core() -> None:
+    """Before any library is loaded, since each sizes its thread pool once."""
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[variable] = "1"
+    if hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.environ["MANYFIT_BENCH_CORES"] = ",".join(map(str, cores))
+        os.sched_setaffinity(0, cores[-1:])
+
+
+def main() -> int:
+    chosen = arguments()
+    keep_to_one_core()
+    warnings.simplefilter("ignore")  # fits are cut short on purpose
+
+    import harness
+    import jobs
+    import report
+    from ceilings import product_flops
+
+    from manyfit.benchmark.hardware import device
+    from manyfit_kernels import available_backends
+
+    hardware, peak = [device(name) for name in available_backends()], product_flops()
+    print(f"{'; '.join(hardware)}\nOne core's peak, by a large product: {peak / 1e9:.0f} GFLOP/s")
+    results = []
+    for group in chosen.groups or GROUPS[: 1 if chosen.quick else None]:
+        for job in getattr(jobs, group)(chosen.seed):
+            if not re.search(chosen.only, job.name):
+                continue
+            for sides in (job.ours, job.peers):
+                for name in [name for name in sides if re.search(chosen.without, name)]:
+                    del sides[name]
+            results.append(harness.run_job(job, chosen.seconds or (0.15 if chosen.quick else 0.6)))
+            report.print_job(results[-1], peak)
+            sys.stdout.flush()
+
+    print("\nThe smallest leads over the fastest peer")
+    for times, name in report.ranking(results)[:10]:
+        print(f"  {times:8.1f}x  {name}")
+    chosen.out.mkdir(parents=True, exist_ok=True)
+    record = {"hardware": hardware, "peak_flops": peak, "seed": chosen.seed, "jobs": results}
+    (chosen.out / "bench.json").write_text(json.dumps(record, indent=1))
+    report.plot(results, hardware[0], chosen.out / "bench.png")
+    sides = [side for job in results for side in (job["ours"] | job["peers"]).values()]
+    return 0 if all(side["agrees"] for side in sides) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

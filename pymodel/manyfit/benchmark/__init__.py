@@ -1,0 +1,1 @@
+"""Workloads that measure this machine, for `manyfit bench` and the comparisons in `bench/`."""
