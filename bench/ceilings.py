@@ -1,7 +1,10 @@
-"""What the hardware can do at best. Run alone, it measures JAX's device."""
+"""What the hardware can do at best."""
+
+from functools import partial
 
 import numpy as np
 
+from manyfit.benchmark.hardware import device
 from manyfit.benchmark.timing import time_call
 
 
@@ -11,24 +14,20 @@ def product_flops(order: int = 1536) -> float:
     return 2 * order**3 / time_call(lambda: np.matmul(matrix, other, out=out), 0.5).best
 
 
-def device_ceilings() -> None:
+def device_ceilings() -> float:
+    """Print those of JAX's device, and return its operations a second in float64."""
     import jax
     import jax.numpy as jnp
 
-    from manyfit.benchmark.hardware import device
-
-    order = 1536 if jax.default_backend() == "cpu" else 8192
-    multiply = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
+    order, rates = 1536 if jax.default_backend() == "cpu" else 8192, {}
+    multiply, scale = jax.jit(partial(jnp.matmul, precision="highest")), jax.jit(jnp.negative)
     print(device("jax"))
     with jax.enable_x64(True):
         for precision in ("float64", "float32"):
-            matrix = jnp.ones((order, order), precision)
-            seconds = time_call(lambda matrix=matrix: multiply(matrix), 0.3).best
-            print(f"{precision} products: {2e-9 * order**3 / seconds:,.0f} GFLOP/s")
-        large, scale = jnp.ones(8 * order**2), jax.jit(lambda a: 2 * a)
-        seconds = time_call(lambda: scale(large), 0.3).best
-        print(f"memory, read and written: {2e-9 * large.nbytes / seconds:,.0f} GB/s")
-
-
-if __name__ == "__main__":
-    device_ceilings()
+            matrix = jax.random.normal(jax.random.key(0), (order, order), precision)
+            rates[precision] = 2 * order**3 / time_call(partial(multiply, matrix, matrix), 0.3).best
+            print(f"{precision} products: {rates[precision] / 1e9:,.0f} GFLOP/s")
+        large = jnp.ones(8 * order**2)
+        seconds = time_call(partial(scale, large), 0.3).best
+    print(f"memory, read and written: {2e-9 * large.nbytes / seconds:,.0f} GB/s")
+    return rates["float64"]

@@ -78,7 +78,7 @@ def _reset_peak() -> float | None:
 
 
 def measure(side: Side, budget: float) -> tuple[Figure, Any]:
-    """Grow the job to a third of the budget, then take the best of three calls, or fewer if long."""
+    """Grow the job to a third of the budget, then the best of three calls (fewer if long)."""
     units, before = side.least, _reset_peak()
     first, answer = _timed(side, units)
     seconds = _timed(side, units)[0] if first < 30 * budget else first

@@ -44,19 +44,19 @@ def main() -> int:
     keep_to_one_core()
     warnings.simplefilter("ignore")  # fits are cut short on purpose
 
+    from manyfit.benchmark.hardware import device
+    from manyfit_kernels import available_backends
+
     import harness
     import jobs
     import report
     from ceilings import product_flops
 
-    from manyfit.benchmark.hardware import device
-    from manyfit_kernels import available_backends
-
     hardware, peak = [device(name) for name in available_backends()], product_flops()
     print(f"{'; '.join(hardware)}\nOne core's peak, by a large product: {peak / 1e9:.0f} GFLOP/s")
     results = []
     for group in chosen.groups or GROUPS[: 1 if chosen.quick else None]:
-        for job in getattr(jobs, group)(chosen.seed):
+        for job in jobs.BY_NAME[group](chosen.seed):
             if not re.search(chosen.only, job.name):
                 continue
             for sides in (job.ours, job.peers):

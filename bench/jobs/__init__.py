@@ -4,7 +4,5 @@ from jobs.bootstraps import headline, rules, shapes, sizes, trainers
 from jobs.interfaces import commands, cores, curves, fits, kernels
 from jobs.plans import plans
 
-__all__ = [
-    *("commands", "cores", "curves", "fits", "headline", "kernels", "plans", "rules"),
-    *("shapes", "sizes", "trainers"),
-]
+_ALL = headline, shapes, sizes, fits, rules, trainers, plans, kernels, curves, commands, cores
+BY_NAME = {group.__name__: group for group in _ALL}

@@ -5,9 +5,6 @@ from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
-from harness import Job, Side
-from peers import batched_torch, loops, marquardt, r
-from report import FASTEST_LIBRARY
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as TheirLDA
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as TheirQDA
@@ -24,6 +21,10 @@ import manyfit as mf
 from manyfit.benchmark import workloads
 from manyfit.benchmark.tables import Sample, simulated, wine
 from manyfit_kernels import get_backend
+
+from harness import Job, Side
+from peers import batched_torch, loops, marquardt, r
+from report import FASTEST_LIBRARY
 
 C, JAX, LOOP, NUMPY = "manyfit, C", "manyfit, JAX", "scikit-learn loop", "expert NumPy"
 OPTIMISTIX = "optimistix under vmap"
@@ -51,7 +52,12 @@ def on_both(model, sample: Sample, least: int = 1) -> dict:
 
 
 def ten_epochs(**changes) -> mf.NeuralClassifier:
-    settings = {"decay": 0.0, "tolerance": 0.0, "damping": (1e-3, 0.1, 10.0), "precision": "float64"}
+    settings = {
+        "decay": 0.0,
+        "tolerance": 0.0,
+        "damping": (1e-3, 0.1, 10.0),
+        "precision": "float64",
+    }
     return mf.NeuralClassifier(
         workloads.HIDDEN, loss="squared", max_epochs=workloads.EPOCHS, **settings | changes
     )
@@ -169,10 +175,22 @@ def rules(seed: int) -> Iterator[Job]:
         "Friedman, tuned": (mf.RegularizedDiscriminant(), grid, 2 * near),
         "common mean": (mf.CommonMeanDiscriminant(), TheirQDA(), other),
         "uniform covariance": (mf.UniformCovarianceDiscriminant(), TheirQDA(), other),
-        "absolute": (mf.AbsoluteDiscriminant(), make_pipeline(FunctionTransformer(abs), TheirLDA()), other),
+        "absolute": (
+            mf.AbsoluteDiscriminant(),
+            make_pipeline(FunctionTransformer(abs), TheirLDA()),
+            other,
+        ),
         "regression": (mf.LinearRegressionClassifier(), RidgeClassifier(1e-9), same),
-        "top 4, LDA": (make_pipeline(SelectKBest(k=4), lda()), make_pipeline(SelectKBest(k=4), TheirLDA()), same),
-        "stepwise, LDA": (make_pipeline(mf.StepwiseSelector(max_features=4), lda()), make_pipeline(forward, TheirLDA()), 2 * near),
+        "top 4, LDA": (
+            make_pipeline(SelectKBest(k=4), lda()),
+            make_pipeline(SelectKBest(k=4), TheirLDA()),
+            same,
+        ),
+        "stepwise, LDA": (
+            make_pipeline(mf.StepwiseSelector(max_features=4), lda()),
+            make_pipeline(forward, TheirLDA()),
+            2 * near,
+        ),
     }
     for name, (ours, theirs, tolerance) in gaussian.items():
         yield against_loop(name, ours, theirs, sample, tolerance, 20)
@@ -210,4 +228,6 @@ def trainers(seed: int) -> Iterator[Job]:
         yield job
     for shape in ((1000, 20, 4), (20_000, 10, 2), (2000, 64, 10), (72, 7000, 2)):
         table, tolerance = simulated(*shape, seed), 0.08 if shape[0] > 100 else 0.3
-        yield against_loop("default network", mf.NeuralClassifier(), mlp(), table, tolerance, least=2)
+        yield against_loop(
+            "default network", mf.NeuralClassifier(), mlp(), table, tolerance, least=2
+        )

@@ -8,10 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import curve_fits
 import numpy as np
-from harness import Job, SelfTimed, Side, once
-from jobs.bootstraps import JAX, C, TheirLDA, TheirQDA, bootstrap, ten_epochs
 from sklearn.base import clone
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -19,6 +16,10 @@ import manyfit as mf
 from manyfit.benchmark.tables import Sample, simulated, wine
 from manyfit.benchmark.workloads import WORKLOADS
 from manyfit_kernels import get_backend
+
+import curve_fits
+from harness import Job, SelfTimed, Side, once
+from jobs.bootstraps import JAX, C, TheirLDA, TheirQDA, bootstrap, ten_epochs
 
 
 def _fit_and_predict(model, sample: Sample, **settings) -> Side:
@@ -32,7 +33,14 @@ def fits(seed: int) -> Iterator[Job]:
         "QDA": (mf.QuadraticDiscriminant(ddof=0), TheirQDA()),
         "1 neighbour": (mf.NeighborsClassifier(1, metric="identity"), KNeighborsClassifier(1)),
     }
-    for shape in ((40, 2, 2), (200, 13, 3), (10_000, 3, 2), (10_000, 50, 4), (100_000, 20, 26), (4000, 500, 2)):
+    for shape in (
+        (40, 2, 2),
+        (200, 13, 3),
+        (10_000, 3, 2),
+        (10_000, 50, 4),
+        (100_000, 20, 26),
+        (4000, 500, 2),
+    ):
         sample = simulated(*shape, seed)
         for name, (ours, theirs) in models.items():
             if "neighbour" in name and shape[0] > 10_000:
@@ -47,7 +55,9 @@ def fits(seed: int) -> Iterator[Job]:
                 "fit and prediction",
             )
             if name == "LDA":
-                job.peers["scikit-learn, lsqr"] = partial(_fit_and_predict, theirs, sample, solver="lsqr")
+                job.peers["scikit-learn, lsqr"] = partial(
+                    _fit_and_predict, theirs, sample, solver="lsqr"
+                )
             if shape[0] <= 10_000 and shape[1] <= 50:
                 job.wanted = {(C, "scikit-learn"): 2}
             yield job
@@ -72,7 +82,10 @@ def _from_c(sample: Sample, matrices: int, count: int) -> Side:
         with tempfile.TemporaryDirectory() as folder:
             source, program = Path(__file__).parents[1] / "refit.c", f"{folder}/refit"
             compiler = os.environ.get("CC", "cc")
-            subprocess.run([compiler, "-O2", *compile_flags(), source, *link_flags(), "-o", program], check=True)
+            subprocess.run(
+                [compiler, "-O2", *compile_flags(), source, *link_flags(), "-o", program],
+                check=True,
+            )
             sizes = map(str, (count, *sample.x.shape, sample.classes, matrices))
             table = sample.x.tobytes() + sample.y.tobytes()
             done = subprocess.run([program, *sizes], input=table, capture_output=True, check=True)
@@ -85,7 +98,9 @@ def kernels(seed: int) -> Iterator[Job]:
     sample = wine()
     for name, workload in WORKLOADS.items():
         batch = 64 if name == "lm" else 2048
-        ours = {side: partial(_kernel, name, b, sample, batch) for side, b in ((C, "c"), (JAX, "jax"))}
+        ours = {
+            side: partial(_kernel, name, b, sample, batch) for side, b in ((C, "c"), (JAX, "jax"))
+        }
         if name in ("lda", "qda"):
             matrices = 1 if name == "lda" else sample.classes
             ours["libmanyfit from C, with draws"] = partial(_from_c, sample, matrices, batch)
@@ -98,7 +113,9 @@ def curves(seed: int) -> Iterator[Job]:
         run = curve_fits.SOLVERS[name](job._replace(y=job.y[:count]))
         return once(lambda: run()[:100], count)
 
-    sides = {name: partial(side, name, 300 if "SciPy" in name else 10_000) for name in curve_fits.SOLVERS}
+    sides = {
+        name: partial(side, name, 300 if "SciPy" in name else 10_000) for name in curve_fits.SOLVERS
+    }
     yield Job(
         "10,000 five-parameter curve fits",
         {name: build for name, build in sides.items() if "manyfit" in name},
@@ -117,7 +134,10 @@ def _two_cores() -> set[int]:
 
 
 def _command(*words: str) -> Side:
-    cores, command = _two_cores(), [sys.executable, "-c", "import manyfit.cli as c; c.main()", *words]
+    cores, command = (
+        _two_cores(),
+        [sys.executable, "-c", "import manyfit.cli as c; c.main()", *words],
+    )
 
     def run() -> None:
         pin = partial(os.sched_setaffinity, 0, cores)

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from harness import Job, once
-from jobs.bootstraps import JAX, C, TheirLDA, TheirQDA
 from scipy import stats
 from sklearn import model_selection as selection
 from sklearn.impute import SimpleImputer
@@ -15,6 +13,9 @@ from sklearn.svm import SVC
 
 import manyfit as mf
 from manyfit.benchmark.tables import simulated
+
+from harness import Job, once
+from jobs.bootstraps import JAX, C, TheirLDA, TheirQDA
 
 
 def whole_call(name: str, ours, theirs, tolerance: float = 0.05, peer: str = "scikit-learn") -> Job:
@@ -36,12 +37,16 @@ def plans(seed: int) -> Iterator[Job]:
         return lambda: 1 - selection.cross_val_score(model, rows, labels, cv=cv, **options).mean()
 
     def their_measure(scoring):
-        return lambda: abs(selection.cross_val_score(TheirLDA(), x, y, cv=repeated, scoring=scoring).mean())
+        return lambda: abs(
+            selection.cross_val_score(TheirLDA(), x, y, cv=repeated, scoring=scoring).mean()
+        )
 
     yield whole_call("10 x 10 folds", error(lda, mf.KFold()), their_error(TheirLDA(), repeated))
     yield whole_call("a splitter", error(lda, folds), their_error(TheirLDA(), folds), 1e-9)
     each_row = selection.LeaveOneOut()
-    yield whole_call("leave-one-out", error(lda, mf.LeaveOneOut()), their_error(TheirLDA(), each_row), 1e-9)
+    yield whole_call(
+        "leave-one-out", error(lda, mf.LeaveOneOut()), their_error(TheirLDA(), each_row), 1e-9
+    )
     splits = selection.StratifiedShuffleSplit(100, test_size=0.15, random_state=0)
     yield whole_call("100 holdouts", error(lda, mf.Holdout()), their_error(TheirLDA(), splits))
     groups = np.arange(len(y)) // 4
@@ -51,7 +56,9 @@ def plans(seed: int) -> Iterator[Job]:
         their_error(TheirLDA(), selection.GroupKFold(10), groups=groups),
     )
     for measure, scoring in (("log_loss", "neg_log_loss"), ("auc", "roc_auc_ovr")):
-        yield whole_call(f"folds, {measure}", error(lda, mf.KFold(), measure=measure), their_measure(scoring))
+        yield whole_call(
+            f"folds, {measure}", error(lda, mf.KFold(), measure=measure), their_measure(scoring)
+        )
     yield whole_call(
         "99 permutations",
         error(lda, mf.Permutation(99, mf.KFold(5, 1))),
@@ -61,7 +68,12 @@ def plans(seed: int) -> Iterator[Job]:
     yield whole_call(
         "learning curve",
         error(lda, mf.LearningCurve(sizes)),
-        lambda: 1 - selection.learning_curve(TheirLDA(), x, y, train_sizes=np.divide(sizes, 0.85), cv=splits)[2][-1].mean(),
+        lambda: (
+            1
+            - selection.learning_curve(
+                TheirLDA(), x, y, train_sizes=np.divide(sizes, 0.85), cv=splits
+            )[2][-1].mean()
+        ),
     )
     grid, shrunk = {"shrinkage": np.linspace(0.05, 1, 10).tolist()}, TheirLDA("lsqr")
     yield whole_call(
@@ -76,7 +88,9 @@ def plans(seed: int) -> Iterator[Job]:
         error(prepared(lda), mf.KFold(), holed),
         their_error(prepared(TheirLDA()), repeated, holed),
     )
-    yield whole_call("another library's SVM", error(SVC(), mf.KFold()), their_error(SVC(), repeated))
+    yield whole_call(
+        "another library's SVM", error(SVC(), mf.KFold()), their_error(SVC(), repeated)
+    )
     _, tall, labels = simulated(100_000, 20, 3, seed)
     yield whole_call(
         "QDA, 10 folds of 100,000 rows",
@@ -105,7 +119,9 @@ def _simulation(seed: int) -> Job:
 
 def _correlations(x: np.ndarray) -> Job:
     def ours(backend: str):
-        return mf.bootstrap_statistic("correlation", x, backend=backend, n_jobs=1).interval()[0][0, 1:]
+        return mf.bootstrap_statistic("correlation", x, backend=backend, n_jobs=1).interval()[0][
+            0, 1:
+        ]
 
     def correlations(rows: np.ndarray, axis: int) -> np.ndarray:
         centred = x[rows] - x[rows].mean(axis=-2, keepdims=True)

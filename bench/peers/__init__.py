@@ -14,5 +14,8 @@ def resamples(sample: Sample, count: int) -> np.ndarray:
 
 def out_of_bag(sample: Sample, counts: np.ndarray, predicted: np.ndarray) -> float:
     left_out = counts == 0
-    times, wrong = left_out.sum(axis=0), (left_out & (np.asarray(predicted) != sample.y)).sum(axis=0)
+    times, wrong = (
+        left_out.sum(axis=0),
+        (left_out & (np.asarray(predicted) != sample.y)).sum(axis=0),
+    )
     return float(np.mean(wrong[times > 0] / times[times > 0]))

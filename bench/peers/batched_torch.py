@@ -1,11 +1,12 @@
 """The headline jobs as plain batched PyTorch, on the GPU if there is one."""
 
 import numpy as np
-from harness import Side
-from peers import marquardt, out_of_bag, resamples
 
 from manyfit.benchmark.tables import Sample
 from manyfit.benchmark.workloads import EPOCHS, HIDDEN
+
+from harness import Side
+from peers import marquardt, out_of_bag, resamples
 
 
 def _on_device(*arrays):
@@ -38,7 +39,9 @@ def discriminant(sample: Sample, pooled: bool, chunk: int = 256) -> Side:
     def run(count: int) -> float:
         counts = resamples(sample, count)
         parts = np.split(counts, range(chunk, count, chunk))
-        return out_of_bag(sample, counts, torch.cat([classify(*_on_device(c)) for c in parts]).numpy())
+        return out_of_bag(
+            sample, counts, torch.cat([classify(*_on_device(c)) for c in parts]).numpy()
+        )
 
     return Side(run, least=chunk, most=10**6, tolerance=1e-3)
 
@@ -60,7 +63,9 @@ def levenberg_marquardt(sample: Sample, batch: int = 16) -> Side:
         slope, residual = root * 2 * output * (1 - output), (root * (output - targets)).flatten(1)
         back = slope[..., None] * last[:, None, :, :-1] * (1 - active[:, :, None, :-1] ** 2)
         blocks = (back, x), (slope.diag_embed(), active)
-        jacobian = torch.cat([(a[..., None] * b[:, :, None, None]).flatten(3) for a, b in blocks], 3)
+        jacobian = torch.cat(
+            [(a[..., None] * b[:, :, None, None]).flatten(3) for a, b in blocks], 3
+        )
         jacobian = jacobian.flatten(1, 2)
         normal, gradient = jacobian.mT @ jacobian, jacobian.mT @ residual[..., None]
         waiting = torch.arange(len(x), device=x.device)

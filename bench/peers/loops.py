@@ -1,11 +1,12 @@
 """Refitting by a loop over scikit-learn, by mlxtend, and by vectorised NumPy."""
 
 import numpy as np
-from harness import Side
-from peers import out_of_bag, resamples
 
 from manyfit.benchmark import reference
 from manyfit.benchmark.tables import Sample
+
+from harness import Side
+from peers import out_of_bag, resamples
 
 _NUMPY_CHUNK = 128  # replicates whose scores stay in cache
 
@@ -26,7 +27,12 @@ def mlxtend(model, sample: Sample) -> Side:
     from mlxtend.evaluate import bootstrap_point632_score
 
     def run(count: int) -> float:
-        return 1 - bootstrap_point632_score(model, sample.x, sample.y, count, "oob", random_seed=0).mean()
+        return (
+            1
+            - bootstrap_point632_score(
+                model, sample.x, sample.y, count, "oob", random_seed=0
+            ).mean()
+        )
 
     return Side(run, least=30, tolerance=0.03)
 

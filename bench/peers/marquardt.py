@@ -6,13 +6,14 @@ Each library damps in its own way, so the answers agree only roughly.
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from harness import Side
-from peers import out_of_bag, resamples
 
 from manyfit.benchmark import reference
 from manyfit.benchmark.tables import Sample
 from manyfit.benchmark.workloads import EPOCHS, HIDDEN, architecture
 from manyfit_kernels import get_backend
+
+from harness import Side
+from peers import out_of_bag, resamples
 
 ROUGHLY = 0.15
 
@@ -60,11 +61,17 @@ def torch_lm(sample: Sample) -> Side:
         for layer, values in zip(layers, shape.layers(torch.tensor(start)), strict=True):
             layer.weight.data, layer.bias.data = values[:, :-1].clone(), values[:, -1].clone()
         model = torch.nn.Sequential(layers[0], torch.nn.Tanh(), layers[1], torch.nn.Tanh())
-        trainer = lm.training.LevenbergMarquardtModule(model, lm.loss.MSELoss(), solve_method="cholesky")
+        trainer = lm.training.LevenbergMarquardtModule(
+            model, lm.loss.MSELoss(), solve_method="cholesky"
+        )
         rows = [torch.tensor(np.repeat(a, drawn, axis=0)) for a in (x[:, :-1], 2 * targets - 1)]
         for _ in range(EPOCHS):
             trainer.training_step(*rows)
-        return torch.cat([torch.column_stack([a.weight, a.bias]).ravel() for a in layers]).detach().numpy()
+        return (
+            torch.cat([torch.column_stack([a.weight, a.bias]).ravel() for a in layers])
+            .detach()
+            .numpy()
+        )
 
     return _one_by_one(sample, train)
 
@@ -74,7 +81,11 @@ def scipy_loop(sample: Sample) -> Side:
     from scipy.optimize import least_squares
 
     def train(start, x, targets, drawn):
-        x, targets, root = x[drawn > 0], targets[drawn > 0], np.sqrt(1.0 * drawn[drawn > 0])[:, None]
+        x, targets, root = (
+            x[drawn > 0],
+            targets[drawn > 0],
+            np.sqrt(1.0 * drawn[drawn > 0])[:, None],
+        )
 
         def residual(params):
             return (root * (reference.network_outputs(params, x, HIDDEN)[0] - targets)).ravel()

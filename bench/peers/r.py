@@ -5,10 +5,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import SelfTimed, Side
-from peers import resamples
 
 from manyfit.benchmark.tables import Sample
+
+from harness import SelfTimed, Side
+from peers import resamples
 
 _NOT_INSTALLED = 3
 

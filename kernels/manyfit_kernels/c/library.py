@@ -89,8 +89,8 @@ class Struct:
     """A C struct filled from numbers, arrays and None, which keeps those arrays alive."""
 
     def __init__(self, name: str, **fields: Any) -> None:
-        self._fields = {key: _to_c(value) for key, value in fields.items()}
-        self.address = ffi.new(f"{name} *", self._fields)
+        self._fields = fields
+        self.address = ffi.new(f"{name} *", {key: _to_c(value) for key, value in fields.items()})
 
 
 def _to_c(value: Any) -> Any:

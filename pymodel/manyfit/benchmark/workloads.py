@@ -29,7 +29,10 @@ class Workload(ABC):
         self.counts = kernels.bootstrap_counts(0, self.numbers, len(sample.y), sample.y)
         self.checked_counts = np.asarray(self.counts[:_CHECKED], np.float64)
         self.standard = (sample.x - sample.x.mean(axis=0)) / sample.x.std(axis=0)
-        self.x, self.y = self.place(self.standard), self.counts.__array_namespace__().asarray(sample.y)
+        self.x, self.y = (
+            self.place(self.standard),
+            self.counts.__array_namespace__().asarray(sample.y),
+        )
 
     def place(self, values: Array) -> Array:
         return self.counts.__array_namespace__().asarray(values, dtype=self.precision)
@@ -64,7 +67,10 @@ class Covariance(Workload):
     def error(self) -> float:
         members = [self.sample.y == k for k in range(self.sample.classes)]
         expected = [
-            [np.atleast_2d(np.cov(self.standard[rows].T, fweights=counts[rows])) for rows in members]
+            [
+                np.atleast_2d(np.cov(self.standard[rows].T, fweights=counts[rows]))
+                for rows in members
+            ]
             for counts in self.checked_counts
         ]
         return _largest(self.run().covariance(), expected)
@@ -127,7 +133,9 @@ class Marquardt(Workload):
         targets, starts = np.eye(self.sample.classes)[self.sample.y], self.start[:_CHECKED]
         expected = [
             reference.levenberg_marquardt(start, x, targets, counts, HIDDEN, epochs=1)
-            for start, counts in zip(np.asarray(starts, np.float64), self.checked_counts, strict=True)
+            for start, counts in zip(
+                np.asarray(starts, np.float64), self.checked_counts, strict=True
+            )
         ]
         return _largest(self.run(epochs=1).params, expected)
 
@@ -138,7 +146,10 @@ class Marquardt(Workload):
         hidden = _products(HIDDEN - 1) * _products(p)
         mixed, output = HIDDEN * (p + 1) * k * (HIDDEN + 1), k * _products(HIDDEN)
         drawn = 0.632 * n
-        return float(EPOCHS * (2 * drawn * (hidden + mixed + output) + architecture(sample).parameters ** 3 / 3))
+        return float(
+            EPOCHS
+            * (2 * drawn * (hidden + mixed + output) + architecture(sample).parameters ** 3 / 3)
+        )
 
 
 class Elimination(Workload):
@@ -147,7 +158,9 @@ class Elimination(Workload):
 
     def __init__(self, kernels: Backend, sample: Sample, batch: int, precision: str) -> None:
         super().__init__(kernels, sample, batch, precision)
-        self.weights = self.place(kernels.network_start(architecture(sample), 0, self.numbers)[:, 0])
+        self.weights = self.place(
+            kernels.network_start(architecture(sample), 0, self.numbers)[:, 0]
+        )
 
     def run(self) -> Any:
         return self.kernels.elimination_penalty(self.weights, 1.0, 0.5)

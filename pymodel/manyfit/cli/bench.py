@@ -21,7 +21,9 @@ def bench(
     kernels: Annotated[str, option("Of covariance,lda,qda,lm,elimination.", "NAMES")] = "all",
     precision: Annotated[str, option("float64, float32 or both.", "NAMES")] = "all",
     batches: Annotated[str | None, option("Such as 100,10000; else 16 and up.", "SIZES")] = None,
-    shape: Annotated[str | None, option("A simulated table, not wine.", "ROWS,COLS,CLASSES")] = None,
+    shape: Annotated[
+        str | None, option("A simulated table, not wine.", "ROWS,COLS,CLASSES")
+    ] = None,
     seconds: Annotated[float, option("For each measurement.", "S", min=0, max=60)] = 0.1,
     plot: Annotated[Path | None, option("Also draw the times: png, svg or pdf.", "FILE")] = None,
     as_json: Json = False,
@@ -32,7 +34,9 @@ def bench(
     from manyfit.benchmark.workloads import WORKLOADS
     from manyfit_kernels import available_backends
 
-    backends = available_backends() if backend == "all" else _names("backend", backend, ("c", "jax"))
+    backends = (
+        available_backends() if backend == "all" else _names("backend", backend, ("c", "jax"))
+    )
     chosen = _names("kernel", kernels, WORKLOADS), _names("precision", precision, suite.TOLERANCES)
     sizes = None if batches is None else _whole_numbers("--batches", batches)
     sample = _sample(shape)

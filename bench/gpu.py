@@ -1,0 +1,74 @@
+"""The JAX backend on its default device, through `evaluate`, beside its peers on the same device."""
+
+import argparse
+import json
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import jax
+
+import manyfit as mf
+from manyfit.benchmark.hardware import device
+from manyfit.benchmark.tables import simulated, wine
+
+import report
+from ceilings import device_ceilings
+from harness import Job, run_job
+from jobs.bootstraps import JAX, OPTIMISTIX, bootstrap, discriminant, marquardt_job, ten_epochs
+from peers import batched_torch, marquardt
+
+TORCH = "batched PyTorch"
+
+
+def jobs(shrink: int) -> Iterator[Job]:
+    for sample, share in ((wine(), shrink), (simulated(700, 19, 4), 10 * shrink)):
+        quadratic, count = discriminant(sample, pooled=False), 1_000_000 // share
+        qda = mf.QuadraticDiscriminant(ddof=0)
+        quadratic.ours = {JAX: partial(_exactly, qda, sample, count)}
+        quadratic.peers = {TORCH: partial(batched_torch.discriminant, sample, False, count // 64)}
+        quadratic.wanted = {(JAX, TORCH): 2}
+        yield quadratic
+
+        network, count = marquardt_job(sample, 0), max(10_000 // share, 16)
+        network.ours = {JAX: partial(_exactly, ten_epochs(), sample, count)}
+        network.peers = {
+            OPTIMISTIX: partial(marquardt.optimistix_vmap, sample, max(count // 10, 16)),
+            TORCH: partial(batched_torch.levenberg_marquardt, sample, max(count // 5, 16)),
+        }
+        network.wanted = {(JAX, OPTIMISTIX): 10, (JAX, TORCH): 2}
+        yield network
+
+
+def _exactly(model, sample, count: int):
+    return bootstrap(model, sample, "jax", least=count, n_jobs=-1)._replace(most=count)
+
+
+def trace(folder: Path, shrink: int) -> None:
+    """A profile of the two headline jobs, warm, for Perfetto or XProf."""
+    runs = [(job.ours[JAX](), job.name) for job in jobs(shrink) if "wine" in job.name]
+    with jax.profiler.trace(str(folder), create_perfetto_trace=True):
+        for side, name in runs:
+            with jax.profiler.TraceAnnotation(name):
+                side.run(side.least)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results"))
+    folder = parser.parse_args().out
+    folder.mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore")  # fits are cut short on purpose
+    shrink = 100 if jax.default_backend() == "cpu" else 1  # a rehearsal
+    peak, results = device_ceilings(), []
+    for job in jobs(shrink):
+        results.append(run_job(job, budget=0.5))
+        report.print_job(results[-1], peak)
+        record = {"hardware": device("jax"), "peak_flops": peak, "jobs": results}
+        (folder / "gpu.json").write_text(json.dumps(record, indent=1))
+    trace(folder / "trace", shrink)
+
+
+if __name__ == "__main__":
+    main()

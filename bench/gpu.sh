@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# The JAX tests, the benchmarks and a profile, from a bare checkout, in at most eight minutes.
+# Usage: bench/gpu.sh [FOLDER]. Each step has a time limit, and none stops the next.
+cd "$(dirname "$0")/.." || exit
+out=${1:-bench/results} python=${PYTHON:-python3} status=0
+mkdir -p "$out"
+export PYTHONPATH=$PWD/kernels:$PWD/pymodel${PYTHONPATH:+:$PYTHONPATH}
+export XLA_PYTHON_CLIENT_PREALLOCATE=false # the card is shared with other workers, and with PyTorch
+
+step() {
+    local name=$1 limit=$2 started=$SECONDS
+    shift 2
+    timeout --kill-after 2 "$limit" "$python" "$@" 2>&1 | tee "$out/$name.txt" | tail -n 70
+    [ "${PIPESTATUS[0]}" = 0 ] || { status=1; echo "FAILED: $name"; }
+    echo "== $name: $((SECONDS - started)) s"
+}
+
+# Compiling dominates the tests, and runs on the processor.
+step tests 210 -m pytest -q -n auto --maxprocesses 12 -k jax tests/kernels tests/discriminant tests/neural
+step kernels 110 -c 'from manyfit.cli import main; main()' bench --backend jax --plot "$out/kernels.png"
+step peers 150 -u bench/gpu.py --out "$out"
+exit $status
