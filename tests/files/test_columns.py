@@ -48,6 +48,9 @@ def test_labels_stay_as_written(read, labels):
         ("tag", [f"{value:05}" for value in SCATTERED], "identifier"),
         ("tag", [f"{value}_{value % 7}" for value in SCATTERED], "identifier"),
         ("visit", repeat("2024-01-02", "2024-01-03"), "identifier"),
+        ("tag", [f"{value}A" for value in SCATTERED], "identifier"),
+        ("account", SCATTERED + 10**11, "identifier"),
+        ("No", np.arange(N) % 20, "identifier"),
         ("income", SCATTERED, "numeric"),
         ("glycemic index", SCATTERED, "numeric"),
         ("acid", SCATTERED, "numeric"),
@@ -77,6 +80,18 @@ def test_options_override_roles(read):
     assert (list(data.X), data.groups[:2].tolist()) == (["x"], ["n", "s"])
     with pytest.raises(ValueError, match="did you mean 'farm'"):
         read({"farm": SCATTERED}, ignore=["farms"])
+
+
+@pytest.mark.parametrize("values", [np.arange(N) // 2, [f"S{row // 2}" for row in range(N)]])
+def test_repeated_identifier_groups_the_rows(read, values):
+    data = read({"Subject": values})
+    assert (list(data.X), len(set(data.groups))) == (["x"], N // 2)
+    assert read({"Subject": values}, ignore=["subject"]).groups is None
+
+
+def test_a_few_numbers_among_one_word_are_not_categories(read):
+    with pytest.raises(ValueError, match="line 2 has 'ND'"):
+        read({"lead": ["ND"] * 32 + [*BASE["x"][:8]]})
 
 
 def test_rising_first_column_is_neither_used_nor_dropped_unasked(read):

@@ -58,6 +58,8 @@ FORMS = {
     "stray spaces": CLEAN.replace(",", " , ").replace("\n", " \n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators in the body": each_line(lambda place, line: line + "," * bool(place)),
+    "margin note": each_line(lambda place, line: line + (",check" if place == 2 else ",")),
+    "dashes for units": CLEAN.replace("kind\n", "kind\n-,-,\n"),
     "footer": CLEAN + "Source: the lab\n",
     "repeated header": CLEAN.replace("0.5,", "width,mass,kind\n0.5,"),
     "pandas index": each_line(lambda place, line: f"{place - 1 if place else ''},{line}"),
@@ -86,6 +88,7 @@ SETTLED = {
     "total": (CLEAN + "Total,2751.5,\n", "--skip 8", {"skip": [8]}),
     "long row": (CLEAN + "1,5,2,a\n", "line 8 has 4 cells", {"skip": [8]}),
     "short row": (CLEAN + "1,a\n", "line 8 has 2 cells", {"skip": [8]}),
+    "two quotes": (CLEAN + '1,2,"a\n3,4,b"\n', "line 8 opens a quote", {"skip": [8, 9]}),
     "open quote": (CLEAN.replace("0.5,", '1,2,"a\n0.5,'), "line 4 opens a quote", {"skip": [4]}),
 }
 

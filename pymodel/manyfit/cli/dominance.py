@@ -91,7 +91,7 @@ def dominance(
 def _sets(tables: "list[Dataset]", layout: LayoutOptions) -> dict[str, Any]:
     from manyfit.files import encode_alike
 
-    if (groups := tables[0].groups) is not None:
+    if len(tables) == 1 and (groups := tables[0].groups) is not None:
         X, y = tables[0].X, tables[0].y
         return {
             name: (X[groups == name], y[groups == name]) for name in sorted(set(groups.tolist()))

@@ -125,7 +125,9 @@ def _cluster(address: str | None) -> Iterator[Any]:
         yield None
         return
     try:
-        from distributed import Client
+        from concurrent.futures import CancelledError
+
+        from distributed import Client, KilledWorker
     except ImportError:
         raise ImportError("--scheduler needs Dask: install manyfit[dask]") from None
     try:
@@ -133,4 +135,7 @@ def _cluster(address: str | None) -> Iterator[Any]:
     except OSError:
         raise ValueError(f"no Dask scheduler answers at {address}") from None
     with client:
-        yield client
+        try:
+            yield client
+        except (CancelledError, KilledWorker) as error:
+            raise ValueError(f"the cluster at {address} lost the job: {error!r}") from None

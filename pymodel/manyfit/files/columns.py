@@ -52,7 +52,9 @@ def read_features(
     )
     features = Features({}, {}, markers, {})
     for place, kind in kinds.items():
-        if place in readings:
+        if not kind and _is_margin_note(grid, place):
+            column, values = Column(grid.names[place], "unused", "no name"), grid.cells[:, place]
+        elif place in readings:
             column, values = _numeric_column(grid, place, readings[place], forced=bool(kind))
         else:
             column, values = _text_column(grid, place, markers, spellings, forced=bool(kind))
@@ -62,6 +64,11 @@ def read_features(
         if column.role == "numeric" and readings[place].unit:
             features.units[column.name] = readings[place].unit
     return features
+
+
+def _is_margin_note(grid: Grid, place: int) -> bool:
+    unnamed = grid.names[place] == f"column_{place + 1}"
+    return unnamed and bool(np.mean(grid.cells[:, place] == "") > 0.5)
 
 
 def _numeric_column(

@@ -18,6 +18,7 @@ from manyfit.files.categories import SPELLINGS, settle_spellings
 from manyfit.files.columns import read_features, read_numeric, typed_frame
 from manyfit.files.encoder import TableEncoder
 from manyfit.files.grid import Grid, blaming, name_key, read_grid
+from manyfit.files.identifiers import REPEATED
 from manyfit.files.numbers import check_no_stray, looks_numeric, read_numbers
 from manyfit.files.options import Layout
 from manyfit.text import counted, listed
@@ -86,6 +87,11 @@ def read_table(
         kinds = {p: given.get(p) for p in range(len(grid.names)) if p not in others}
         features = read_features(grid, kinds, layout, spellings)
         columns = features.columns | {p: _other_column(grid, p, role) for p, role in others.items()}
+        if groups is None and (subject := _repeated_identifier(grid, columns, y)) is not None:
+            groups, columns[subject] = grid.names[subject], _other_column(grid, subject, "groups")
+            grid.notes.append(
+                f"{groups!r} repeats, so it groups the rows; --ignore it if it should not"
+            )
         ordered = [columns[place] for place in sorted(columns)]
         if not features.values:
             reasons = listed(f"{c.name} ({c.remark or c.role})" for c in ordered)
@@ -205,6 +211,14 @@ def _labels(grid: Grid, target: int, spellings: str) -> NDArray[np.str_]:
         line = grid.lines[np.argmax(labels == label)]
         grid.notes.append(f"class {label!r} has one row (line {line}); check its spelling")
     return labels.astype(str)
+
+
+def _repeated_identifier(grid: Grid, columns: dict[int, Column], y: NDArray[Any]) -> int | None:
+    """A subject on both sides of a split would flatter every model. The coarsest one is taken."""
+    places = [p for p, c in columns.items() if c.remark == REPEATED and grid.cells[:, p].all()]
+    sizes = {place: len(set(grid.cells[:, place])) for place in places}
+    classes = len(set(y))  # one value for each class is the class's own code
+    return min((p for p in places if sizes[p] > classes), key=sizes.__getitem__, default=None)
 
 
 def _groups(grid: Grid, name: str, spellings: str) -> NDArray[np.str_]:

@@ -92,8 +92,10 @@ def read_grid(path: Path, layout: Layout) -> Grid:
             body, [row for row in body if row.cells == header], "repeated header", notes
         )
         if layout.header is None:
-            _check_is_header(rows[start], body[:HEAD_ROWS])
+            _check_is_header(rows[start], body[:HEAD_ROWS], rows[start - 1] if start else None)
             _check_one_header(body[:10], layout)
+    rule = [row for row in body[:1] if not "".join(row.cells).strip("-\u2013\u2014")]
+    body = _without(body, rule, "row of dashes", notes)
     if len(header) > 1 and delimiter is not None:
         body = _without(body, _footer(body), "note under the table", notes)
     if not body:
@@ -122,11 +124,16 @@ def _find_header(rows: list[Record]) -> int:
     return next(place for place, count in enumerate(filled) if count >= 0.75 * full)
 
 
-def _check_is_header(header: Record, body: list[Record]) -> None:
+def _check_is_header(header: Record, body: list[Record], above: Record | None) -> None:
     words = [(i, cell) for i, cell in enumerate(header.cells) if cell and not looks_numeric(cell)]
     recurs = [any(row.cells[i : i + 1] == [cell] for row in body) for i, cell in words]
     mostly_numbers = 2 * len(words) <= len(header.cells)
     if not words or 2 * sum(recurs) > len(words) or (mostly_numbers and any(recurs)):
+        if above and 1 < len(above.cells) < len(header.cells):
+            raise ValueError(
+                f"line {above.line} has {len(above.cells)} cells, but the rows under it have "
+                f"{len(header.cells)}; a number with a comma needs quotes, or another delimiter"
+            )
         raise ValueError(
             f"line {header.line} looks like data, not column names; pass --header 0 if the file "
             "has no header (the columns are then column_1, column_2, ...), or --header LINE"

@@ -45,11 +45,14 @@ def read_new_rows(
     gaps = {name: int(pd.isna(column).sum()) for name, column in values.items()}
     if imputed := [f"{name} ({counted(n, 'cell')})" for name, n in gaps.items() if n]:
         grid.notes.append(f"missing cells: {listed(imputed)}")
+    frame = typed_frame(values)
+    if (blank := grid.lines[frame.isna().all(axis="columns")]).size:
+        grid.notes.append(f"line {listed(blank)} has no value to go by, so its answer is a guess")
     if empty := _empty_lines(grid):
         grid.notes.append(f"no row on line {listed(empty)}")
     rest = sorted(set(range(len(grid.names))) - set(places.values()))
     others = pd.DataFrame(grid.cells[:, rest], columns=[grid.names[p] for p in rest], dtype=object)
-    return NewRows(typed_frame(values), others, grid.lines, grid.notes)
+    return NewRows(frame, others, grid.lines, grid.notes)
 
 
 def _empty_lines(grid: Grid) -> list[int]:

@@ -42,7 +42,10 @@ def means_missing(text: str, missing: Collection[str]) -> bool:
 
 def _parts(text: str) -> re.Match[str] | None:
     parts = _PARTS.fullmatch(unicodedata.normalize("NFKC", text).translate(_SPELLINGS))
-    return parts if parts and (parts["sign"] == "(") == bool(parts["close"]) else None
+    if parts is None or (parts["sign"] == "(") != bool(parts["close"]):
+        return None
+    is_code = (parts["unit"] or "").isupper() and parts["unit"].isalpha() and " " not in text
+    return None if is_code else parts  # 12A is a name, but 12 A is a current
 
 
 def parse_number(text: str, decimal: str) -> Number | None:
@@ -118,10 +121,11 @@ def read_numbers(cells: NDArray[np.object_], decimal: str, missing: Collection[s
     stray = ~absent & np.isnan(values)
     meant = ~absent & ~stray
     meant[stray] = [looks_numeric(text) for text in texts[stray]]
-    numeric = 2 * counts[meant].sum() > counts[~absent].sum() or meant.sum() > max(
-        10, (~meant).sum()
+    most_cells = 2 * counts[meant].sum() > counts[~absent].sum()
+    most_texts = meant.sum() > max(4, 2 * (~meant & ~absent).sum())  # as beside many "<0.1"
+    return Reading(
+        values[codes], stray[codes], bool(most_cells or most_texts), set(texts[absent]), unit
     )
-    return Reading(values[codes], stray[codes], bool(numeric), set(texts[absent]), unit)
 
 
 def _read_plain(

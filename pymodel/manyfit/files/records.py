@@ -93,14 +93,19 @@ def _split(lines: list[str], delimiter: str) -> Iterator[Record]:
     try:
         for row in reader:
             if reader.line_num > start:
-                # Only a strict parser notices a stray quote that swallows the rows after it.
-                span = lines[start - 1 : reader.line_num]
-                next(csv.reader(span, delimiter=delimiter, skipinitialspace=True, strict=True))
+                _check_quotes(lines[start - 1 : reader.line_num], delimiter, len(row))
             if any(cells := list(map(str.strip, row))):
                 yield Record(start, cells)
             start = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"line {start} opens a quote that is not closed ({error})") from None
+
+
+def _check_quotes(span: list[str], delimiter: str, width: int) -> None:
+    """A cell may hold line breaks, but a stray quote must not swallow the rows after it."""
+    next(csv.reader(span, delimiter=delimiter, skipinitialspace=True, strict=True))
+    if width > 1 and all(line.count(delimiter) == width - 1 for line in span):
+        raise csv.Error("it runs over whole rows")
 
 
 def _find_delimiter(lines: list[str]) -> str:

@@ -1,12 +1,13 @@
 """Several files that must share one set of features."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
 from manyfit.files.dataset import Dataset
-from manyfit.files.encoder import TableEncoder
+from manyfit.files.encoder import TableEncoder, category_codes
 from manyfit.files.grid import name_key
 from manyfit.files.new_rows import read_new_rows
 from manyfit.files.options import Layout
@@ -14,7 +15,9 @@ from manyfit.files.options import Layout
 
 def encode_alike(tables: Sequence[Dataset], layout: Layout) -> list[pd.DataFrame]:
     """Each table's X, on every column and category that any of them uses."""
-    identifiers = {name_key(c.name) for table in tables for c in table.audit.named("identifier")}
+    identifiers = {
+        name_key(c.name) for table in tables for c in table.audit.named("identifier", "groups")
+    }
     names: dict[str, str] = {}
     columns: dict[str, list[str] | None] = {}
     units: dict[str, str] = {}
@@ -24,7 +27,9 @@ def encode_alike(tables: Sequence[Dataset], layout: Layout) -> list[pd.DataFrame
             name = given if table is tables[0] else names.get(name_key(given), given)
             names[name_key(name)] = name
             if name_key(name) not in identifiers:
-                columns[name] = sorted({*(levels or ()), *(columns.get(name) or ())}) or None
+                known = columns.get(name) or []
+                new = compress(levels or (), category_codes(levels or [], known) < 0)
+                columns[name] = sorted([*known, *new]) or None
     frames = []
     for table in tables:
         encoder = TableEncoder(columns, table.encoder.missing, units)

@@ -154,7 +154,8 @@ def _methods(
     descriptions: Mapping[str, str],
 ) -> str:
     best = comparison[comparison.best]
-    names = [f"{descriptions[n]} ({n})" if n in descriptions else n for n in comparison]
+    scored = [name for name, result in comparison.items() if not result.failure]
+    names = [f"{descriptions[name]} ({name})" if name in descriptions else name for name in scored]
     classes = "" if best.classes is None else f" in {len(best.classes)} classes"
     sentences = [
         f"We evaluated {listed(names, len(names))} on {counted(len(best.y), 'row')}{classes}.",

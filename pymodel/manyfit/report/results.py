@@ -49,7 +49,16 @@ def _draw_interval(
 ) -> None:
     ax.plot([low, high], [row, row], color=ink, linewidth=2.5, solid_capstyle="butt")
     ax.plot([value], [row], "o", color=ink, markersize=7, markeredgecolor="white", clip_on=False)
-    ax.annotate(text, (value, row), (0, 6), textcoords="offset points", ha="center", size="small")
+    paper = {"facecolor": "white", "linewidth": 0, "pad": 0}
+    ax.annotate(
+        text,
+        (value, row),
+        (0, 6),
+        textcoords="offset points",
+        ha="center",
+        size="small",
+        bbox=paper,
+    )
 
 
 def plot_errors(results: Results, *, ax: Axes | None = None) -> Axes:
