@@ -1,4 +1,4 @@
-"""The JAX backend on its default device, through `evaluate`, beside its peers on the same device."""
+"""The JAX backend on its default device, through `evaluate`, beside its peers on that device."""
 
 import argparse
 import json

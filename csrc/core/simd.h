@@ -30,6 +30,18 @@ typedef float real;
 typedef int32_t sint;
 #endif
 
+#if defined(__SSE2__) && MF_VEC_BYTES >= 16
+#include <immintrin.h>
+#define X86_TYPED(name) _Generic((real)0, float: name##_ps, double: name##_pd)
+#if MF_VEC_BYTES == 64
+#define X86(operation) X86_TYPED(_mm512_##operation)
+#elif MF_VEC_BYTES == 32
+#define X86(operation) X86_TYPED(_mm256_##operation)
+#else
+#define X86(operation) X86_TYPED(_mm_##operation)
+#endif
+#endif
+
 #define MF_PASTE_(name, isa, bits) mf_##name##_##isa##_f##bits
 #define MF_PASTE(name, isa, bits) MF_PASTE_(name, isa, bits)
 /* This build's symbol for `name`, and that of this instruction set's build at a given precision. */
@@ -50,8 +62,16 @@ INLINE vec splat(real value) { return value - (vec){0}; }
 INLINE vec choose(mask where, vec yes, vec no) {
     return (vec)((where & (mask)yes) | (~where & (mask)no));
 }
+
+/* Compilers do not find x86's instructions for these by themselves. NaN gives b. */
+#ifdef X86
+INLINE vec vec_max(vec a, vec b) { return X86(max)(a, b); }
+INLINE vec vec_min(vec a, vec b) { return X86(min)(a, b); }
+#else
 INLINE vec vec_max(vec a, vec b) { return choose(a > b, a, b); }
 INLINE vec vec_min(vec a, vec b) { return choose(a < b, a, b); }
+#endif
+
 INLINE vec vec_abs(vec a) { return (vec)((mask)a & ~(mask)splat(-0.0f)); }
 
 INLINE real real_sqrt(real a) { return _Generic(a, float: sqrtf, double: sqrt)(a); }
@@ -67,9 +87,15 @@ INLINE real vec_sum(vec a) {
 }
 
 INLINE bool any(mask where) {
+#if defined(X86) && MF_VEC_BYTES == 64
+    return _mm512_test_epi32_mask((__m512i)where, (__m512i)where);
+#elif defined(X86)
+    return X86(movemask)((vec)where);
+#else
     sint merged = 0;
     for (int i = 0; i < LANES; i++) merged |= where[i];
     return merged != 0;
+#endif
 }
 
 /* A row length that holds whole vectors. */

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from manyfit.batch import Batch, Effort, Outcome, Table, class_totals
-from manyfit.decisions import Decision, check_decision, decide, log_posteriors
+from manyfit.decisions import Decision, check_decision, decide, log_joint, normalised
 from manyfit.validation import check_features, check_seed, check_weights, encode_labels
 from manyfit_kernels import Backend, Status, get_backend
 from manyfit_kernels.cancellation import interruptibly
@@ -169,9 +169,12 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
 
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
         """Log posteriors, (rows, classes), which stay finite where the posteriors underflow."""
+        return np.ascontiguousarray(normalised(self._log_joint(X)))
+
+    def _log_joint(self, X: Any) -> Array:
         x = self._rows_to_score(X)
         log_density = self._run(lambda kernels: self.log_density(kernels, self.fits_, x))
-        return np.asarray(log_posteriors(log_density, self.class_totals_[None], self.priors_)[0])
+        return log_joint(log_density, self.class_totals_[None], self.priors_)[0]
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Posteriors, (rows, classes), in the order of `classes_`."""
@@ -179,7 +182,7 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The class of least expected cost. With `reject`, an object array with None if unsure."""
-        log_posterior = self.predict_log_proba(X)
+        log_posterior = self._log_joint(X) if self.reject is None else self.predict_log_proba(X)
         rule = check_decision(None, self.costs, self.reject, self.classes_)
         codes = decide(log_posterior, rule.costs, rule.reject)
         if self.reject is not None:
@@ -205,7 +208,9 @@ def _conclude(
 ) -> Outcome:
     xp = log_density.__array_namespace__()
     totals = class_totals(y, weights, log_density.shape[-1])
-    log_posterior = log_posteriors(log_density, totals, decision.priors)
+    log_posterior = log_joint(log_density, totals, decision.priors)
+    if posteriors or decision.reject is not None:
+        log_posterior = normalised(log_posterior)
     predicted = decide(log_posterior, decision.costs, decision.reject)
     status = status | xp.where((totals > 0).all(axis=1), 0, int(Status.CLASS_ABSENT))
     failed = (status & int(Status.FAILED)) != 0

@@ -70,19 +70,38 @@ def _non_negative(
 
 
 def log_posteriors(log_density: Array, class_weight: Array, priors: Array | None) -> Array:
-    """Bayes' rule in logs: (B, m, K) densities and (B, K) training weights give (B, m, K).
+    """Bayes' rule in logs: (B, m, K) densities and (B, K) training weights give (B, m, K)."""
+    return normalised(log_joint(log_density, class_weight, priors))
+
+
+def log_joint(log_density: Array, class_weight: Array, priors: Array | None) -> Array:
+    """Log posteriors up to a constant, which makes each row's largest 0.
 
     An absent class gets posterior 0. A row that no class can explain gets the priors.
     """
     xp = log_density.__array_namespace__()
     prior = class_weight if priors is None else xp.where(class_weight > 0, priors, 0.0)
-    possible = (prior > 0)[:, None, :]
-    log_prior = xp.log(xp.where(possible, prior[:, None, :], 1.0))
-    with np.errstate(invalid="ignore"):
-        unexplained = over_classes(xp.maximum, xp.where(possible, log_density, -xp.inf)) == -xp.inf
-        joint = xp.where(possible, xp.where(unexplained, 0.0, log_density) + log_prior, -xp.inf)
-        joint = joint - over_classes(xp.maximum, joint)
-    return joint - xp.log(over_classes(xp.add, xp.exp(joint)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        log_prior = xp.log(prior).T[..., None]
+        joint = _classes_first(log_density) + log_prior
+        top = joint.max(axis=0)
+        if xp is not np or not np.isfinite(top).all():
+            joint = xp.where(log_prior > -xp.inf, joint, -xp.inf)
+            joint = xp.where(joint.max(axis=0) == -xp.inf, log_prior, joint)
+            top = joint.max(axis=0)
+        joint -= top
+    return xp.moveaxis(joint, 0, -1)
+
+
+def normalised(joint: Array) -> Array:
+    xp, joint = joint.__array_namespace__(), _classes_first(joint)
+    return xp.moveaxis(joint - xp.log(xp.exp(joint).sum(axis=0)), 0, -1)
+
+
+def _classes_first(values: Array) -> Array:
+    """In memory too, since a short last axis leaves the vectors of a processor empty."""
+    moved = values.__array_namespace__().moveaxis(values, -1, 0)
+    return np.ascontiguousarray(moved) if isinstance(moved, np.ndarray) else moved
 
 
 def over_classes(combine: Any, values: Array) -> Array:
@@ -96,12 +115,17 @@ def over_classes(combine: Any, values: Array) -> Array:
 
 
 def decide(log_posterior: Array, costs: Array | None, reject: float | None) -> Array:
-    """The class of least expected cost, int16 (..., m); NO_CLASS where rejected or undefined."""
-    xp = log_posterior.__array_namespace__()
-    top = over_classes(xp.maximum, log_posterior)[..., 0]
-    if costs is None:
-        choice = xp.argmax(log_posterior, axis=-1)
-    else:
-        choice = xp.argmin(xp.exp(log_posterior) @ costs, axis=-1)
-    accepted = xp.exp(top) >= (0.0 if reject is None else reject - _SLACK)  # false for NaN
-    return xp.where(accepted, choice, NO_CLASS).astype(xp.int16)
+    """The class of least expected cost, int16 (..., m); NO_CLASS where rejected or undefined.
+
+    Without `reject`, the posteriors need not be normalised.
+    """
+    xp, scores = log_posterior.__array_namespace__(), _classes_first(log_posterior)
+    classes = len(scores)
+    gain = scores if costs is None else xp.tensordot(-costs.T, xp.exp(scores), axes=1)
+    # The first of the best classes, by reductions that vectorise where argmax does not.
+    countdown = xp.arange(classes, 0, -1, dtype=xp.int16).reshape(-1, *[1] * (gain.ndim - 1))
+    from_end = ((gain == gain.max(axis=0)) * countdown).max(axis=0)
+    accepted = from_end > 0  # false for NaN
+    if reject is not None:
+        accepted &= xp.exp(scores.max(axis=0)) >= reject - _SLACK
+    return xp.where(accepted, classes - from_end, NO_CLASS)

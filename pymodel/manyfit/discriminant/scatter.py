@@ -13,7 +13,7 @@ from manyfit_kernels.shapes import Array
 
 Floats = NDArray[np.float64]
 
-_COLUMN_BLOCK = 12  # few enough that the products between columns cost little
+_CALL_PRODUCTS = 2e6  # so many products take as long as calling a kernel
 
 
 def ratio_or_zero(numerator: Array, denominator: Array) -> Floats:
@@ -71,7 +71,9 @@ class ColumnMoments(NamedTuple):
 
 def column_moments(kernels: Backend, batch: Batch, pooled: bool) -> ColumnMoments:
     table = batch.table
-    blocks = np.array_split(table.x, -(-table.columns // _COLUMN_BLOCK), axis=-1)
+    # The products between a block's columns are wasted, but so is the call for a small block.
+    width = np.sqrt(_CALL_PRODUCTS / (batch.size * (table.rows + 100 * table.n_classes)))
+    blocks = np.array_split(table.x, -(-table.columns // max(int(width), 12)), axis=-1)
     parts = [
         ColumnMoments.of(kernels.moments(x, table.y, batch.weights, table.n_classes, pooled))
         for x in blocks
