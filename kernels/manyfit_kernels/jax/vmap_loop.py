@@ -8,12 +8,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from manyfit_kernels.jax.lanes import run_in_lanes
+
 
 class Loop(NamedTuple):
     """The pytrees `problem` and `state` must hold every array that these functions read."""
 
-    begin: Callable[[Any], Any]  # problem -> state, cheaply
-    advance: Callable[[Any, Any], Any]  # problem, state -> state; runs at least once
+    begin: Callable[[Any], Any]  # problem -> state
+    advance: Callable[[Any, Any], Any]  # problem, state -> state
     running: Callable[[Any], Array]  # state -> bool
 
 
@@ -28,10 +30,16 @@ def run_loop(loop: Loop, problem: Any, cpu_lanes: int, gpu_lanes: int) -> Any:
     def batch_rule(size: int, batched: list[Any], problems: Any) -> tuple[Any, Any]:
         axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched[0])
         lanes = cpu_lanes if jax.default_backend() == "cpu" else gpu_lanes
+
+        def step(b: Array, state: Any) -> Any:
+            own = jax.tree.map(lambda leaf, each: leaf[b] if each else leaf, problems, batched[0])
+            return loop.advance(own, state)
+
         if size <= lanes or _on_a_mesh(problems):
             states = jax.vmap(alone, (axes,), axis_size=size)(problems)
         else:
-            states = _refilling(loop, problems, batched[0], axes, size, lanes)
+            begun = jax.vmap(loop.begin, (axes,), axis_size=size)(problems)
+            states = run_in_lanes(step, loop.running, begun, lanes)
         return states, jax.tree.map(lambda _: True, states)
 
     batchable = custom_vmap(alone)
@@ -42,36 +50,6 @@ def run_loop(loop: Loop, problem: Any, cpu_lanes: int, gpu_lanes: int) -> Any:
 def _on_a_mesh(problems: Any) -> bool:
     """Lanes take problems from anywhere in the batch, which would undo the caller's sharding."""
     return any(not jax.typeof(leaf).sharding.mesh.empty for leaf in jax.tree.leaves(problems))
-
-
-def _refilling(loop: Loop, problems: Any, batched: Any, axes: Any, size: int, lanes: int) -> Any:
-    begin = jax.vmap(loop.begin, (axes,), axis_size=lanes)
-    advance = jax.vmap(loop.advance, (axes, 0))
-
-    def take(tickets: Array) -> Any:
-        return jax.tree.map(
-            lambda leaf, each: leaf.at[tickets].get(mode="clip") if each else leaf,
-            problems,
-            batched,
-        )
-
-    def turn(carry: tuple[Array, Array, Any, Any]) -> tuple[Array, Array, Any, Any]:
-        # A ticket is a problem's number. Lanes whose tickets are past the last one idle.
-        tickets, fresh, states, finals = carry
-        taken = take(tickets)
-        states = advance(taken, jax.vmap(select)(fresh, begin(taken), states))
-        finals = jax.tree.map(
-            lambda all, new: all.at[tickets].set(new, mode="drop"), finals, states
-        )
-        done = ~jax.vmap(loop.running)(states)
-        following = jnp.minimum(tickets.max() + jnp.cumsum(done, dtype=jnp.int32), size)
-        return jnp.where(done, following, tickets), done, states, finals
-
-    tickets = jnp.arange(lanes, dtype=jnp.int32)
-    states = begin(take(tickets))
-    finals = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape[1:]), leaf.dtype), states)
-    first = (tickets, jnp.ones(lanes, bool), states, finals)
-    return lax.while_loop(lambda carry: carry[0].min() < size, turn, first)[-1]
 
 
 def select(condition: Array, yes: Any, no: Any) -> Any:
