@@ -1,7 +1,9 @@
 """The `manyfit` command. Its modules import NumPy and the rest only once a command runs."""
 
+import atexit
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -22,6 +24,7 @@ from manyfit.cli.predict import predict
 from manyfit.cli.study import study
 
 _INTERRUPTED = 130
+_SECONDS_TO_TIDY = 0.3
 
 # Plain help: the rich kind takes longer to import than everything else together.
 app = typer.Typer(
@@ -82,8 +85,13 @@ def _show_warning(message: Warning | str, *where: Any, **details: Any) -> None:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # After Ctrl-C, a normal exit would wait for a compiler or another library's fit to end. So
+    # leave as soon as the other exit handlers have run, or else at a deadline.
+    deadline = threading.Timer(_SECONDS_TO_TIDY, os._exit, [_INTERRUPTED])
+    deadline.daemon = True
+    atexit.register(lambda: deadline.is_alive() and os._exit(_INTERRUPTED))
     status = run(sys.argv[1:])
     if status == _INTERRUPTED:
         remark("interrupted")
-        os._exit(status)  # a normal exit would wait for a compiler or another library's fit to end
+        deadline.start()
     sys.exit(status)

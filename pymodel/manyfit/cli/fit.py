@@ -1,5 +1,6 @@
 """`manyfit fit`: fit one model to all rows, save it, and describe it."""
 
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,6 +23,7 @@ from manyfit.cli.output import (
     print_table,
 )
 from manyfit.cli.progress import waiting
+from manyfit.text import listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -86,12 +88,12 @@ def _summary(model: Any, X: Any, y: Any) -> "tuple[list[str], dict[str, pd.DataF
     if hasattr(model, "summary"):
         summary = model.summary(X, y)
         notes, tables = list(summary.notes), dict(summary.tables)
-    elif found := {
-        name[:-1]: f"{value:.4g}" if isinstance(value, float) else str(value)
-        for name, value in vars(model).items()
-        if name.endswith("_") and np.isscalar(value) and name != "n_features_in_"
-    }:
+    elif found := _fitted_values(model):
         tables["Fitted"] = pd.DataFrame({"value": found})
+    if hasattr(model, "surviving_inputs_") and not model.surviving_inputs_.all():
+        notes.append(
+            f"Inputs that survive pruning: {listed(X.columns[model.surviving_inputs_], 40)}."
+        )
     predicted = pd.Series(model.predict(X)).fillna("(no class)").to_numpy()
     confusion = pd.crosstab(y, predicted, rownames=["truth"], colnames=["answer"])
     tables["Answers on the training rows"] = confusion
@@ -100,3 +102,11 @@ def _summary(model: Any, X: Any, y: Any) -> "tuple[list[str], dict[str, pd.DataF
         "unanswered. Expect more on new rows: manyfit compare estimates how many."
     )
     return notes, tables
+
+
+def _fitted_values(model: Any) -> dict[str, str]:
+    found = {}
+    for name, value in vars(model).items():
+        if name.endswith("_") and isinstance(value, str | Real) and name != "n_features_in_":
+            found[name[:-1]] = f"{value:.4g}" if isinstance(value, float) else str(value)
+    return {name: text for name, text in found.items() if text != "nan"}

@@ -72,6 +72,8 @@ def _read_text(path: Path, encoding: str) -> str:
 
 def _read_csv(path: Path, layout: Layout) -> Records:
     text = _read_text(path, layout.encoding)
+    marks = max(map(text.count, layout.delimiter or _DELIMITERS))
+    check_size(marks + text.count("\n"), MAX_CELLS, "cells")
     lines = io.StringIO(text, newline=None).readlines()
     delimiter = layout.delimiter
     if lines and (hint := re.fullmatch(r'"?sep=(.)"?\n', lines[0])):
@@ -82,8 +84,6 @@ def _read_csv(path: Path, layout: Layout) -> Records:
     delimiter = delimiter or _find_delimiter(lines)
     if delimiter == " ":
         lines = [line.strip() + "\n" for line in lines]
-    else:
-        check_size(text.count(delimiter) + len(lines), MAX_CELLS, "cells")
     return Records(list(_split(lines, delimiter)), delimiter, [])
 
 
