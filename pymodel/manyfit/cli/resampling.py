@@ -19,6 +19,7 @@ _MEASURES = ("error", "balanced_error", "cost", "log_loss", "brier", "auc")
 _USUAL_REPLICATES, _LEAST_REPLICATES = 2000, 100
 _BOOTSTRAP_FLOPS = 1e12  # the bootstrap only stands beside the ranking, so it gets no more unasked
 _CONNECT_SECONDS = 10
+_FOLDS_FILE = "--checkpoint's second file"
 
 
 class Runs(NamedTuple):
@@ -103,9 +104,6 @@ class ResamplingOptions:
             prepared = {name: data.prepare(model) for name, model in working.items()}
             bootstrap = run(prepared, plan=mf.Bootstrap(replicates), checkpoint=self.checkpoint)
         return Runs(folds, bootstrap)
-
-
-_FOLDS_FILE = "--checkpoint's second file"
 
 
 def _affordable(models: dict[str, Any], data: "Dataset") -> int:
