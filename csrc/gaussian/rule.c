@@ -10,6 +10,8 @@
 
 /* A column whose spread is this small beside its mean holds nothing but rounding. */
 static const double ROUNDING = 4 * DBL_EPSILON;
+/* Of rounding, in a pivot. Past this, few of its digits mean anything. */
+static const double MOST_MAGNIFICATION = 1e12;
 
 typedef struct {
     int64_t p;
@@ -18,6 +20,7 @@ typedef struct {
     vec *varying;         /* [p] 1 / sd, or 0 for a constant column */
     vec *scale;           /* [p] the same, and 0 for a column dropped as redundant too */
     vec *overall, *spare; /* [p] */
+    vec *diagonal;        /* [p] of the covariance being whitened */
     vec rows, freedom, dimensions, pooling;
     vec prior_rows; /* the weight of the regularising prior; 0 for the textbook rule */
 } problem;
@@ -136,6 +139,15 @@ static vec blend(const mf_covariance_rule *rule, const tile *t, const problem *s
     return ridge + level;
 }
 
+/* After a small pivot, a zero one can be rounded past the least. Its row gives it away. */
+static void discard_rounding(int64_t p, vec *whitener, const vec *diagonal) {
+    for (int64_t i = 0; i < p; i++, whitener += p) {
+        vec magnification = {0};
+        for (int64_t j = 0; j <= i; j++) magnification += whitener[j] * whitener[j] * diagonal[j];
+        whitener[i] = choose(magnification < MOST_MAGNIFICATION, whitener[i], splat(0));
+    }
+}
+
 /* Whitens every covariance, and returns the lanes in which one that is needed is singular. */
 static mask attempt(const mf_covariance_rule *rule, const rule_work *work, tile *t,
                     const problem *s) {
@@ -144,7 +156,9 @@ static mask attempt(const mf_covariance_rule *rule, const rule_work *work, tile 
     for (int64_t k = 0; k < t->matrices; k++) {
         vec *a = (vec *)t->whitener + k * p * p;
         ((vec *)t->floor)[k] = blend(rule, t, s, k, a);
+        for (int64_t j = 0; j < p; j++) s->diagonal[j] = a[j * p + j];
         whiten(p, a, s->spare, work->dense);
+        discard_rounding(p, a, s->diagonal);
         mask skipped = {0};
         for (int64_t j = 0; j < p; j++) skipped |= (s->scale[j] > 0) & ~(a[j * p + j] > 0);
         if (t->matrices > 1) skipped &= ((const vec *)t->count)[k] > 0;
@@ -199,7 +213,8 @@ void apply_rule(const mf_covariance_rule *rule, const rule_work *work, tile *t) 
                  .varying = vectors + p,
                  .scale = vectors + 2 * p,
                  .overall = vectors + 3 * p,
-                 .spare = vectors + 4 * p};
+                 .spare = vectors + 4 * p,
+                 .diagonal = vectors + 5 * p};
     s.pooling = t->matrices == 1 ? splat(1) : per_replicate(t, rule->pooling, 1, splat(0));
     survey(rule, t, &s);
     mask alive;

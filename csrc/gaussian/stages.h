@@ -61,7 +61,7 @@ typedef struct {
     double *vectors;        /* [RULE_VECTORS][p] */
     double *dense;          /* for whiten_one */
 } rule_work;
-enum { RULE_VECTORS = 5 };
+enum { RULE_VECTORS = 6 };
 
 void apply_rule_in_lanes(const mf_covariance_rule *rule, const rule_work *work, tile *t);
 void apply_rule_to_one(const mf_covariance_rule *rule, const rule_work *work, tile *t);

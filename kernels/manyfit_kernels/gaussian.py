@@ -10,6 +10,7 @@ import numpy as np
 from manyfit_kernels.shapes import Array, check_shape
 
 LEAST_PIVOT = 1e-8  # of a covariance scaled by the total variances
+MOST_MAGNIFICATION = 1e12  # of rounding, in a pivot; past this, few of its digits mean anything
 ROUNDING_ULPS = 4  # a column whose spread is this small beside its mean is constant
 
 

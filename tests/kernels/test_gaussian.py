@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from manyfit_kernels import Status
-from manyfit_kernels.gaussian import CovarianceRule
+from manyfit_kernels.gaussian import CovarianceRule, Moments
 
 BATCH = 37  # no vector width divides it
 
@@ -176,3 +176,19 @@ def test_nan_counts_only_in_replicates_that_use_its_row(kernels):
     x[4, 2] = np.nan
     status = np.asarray(kernels.moments(x, y, counts, 3).status)
     assert_array_equal(status, np.where(counts[:, 4] > 0, Status.NONFINITE, 0))
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_rounding_does_not_pass_for_a_pivot(kernels, pooled):
+    """Every matrix is singular, but its last pivot is rounding, magnified by the one before."""
+    rng = np.random.default_rng(0)
+    null = rng.normal(size=(BATCH, 3, 6, 1))
+    null[:, :, -1] = np.geomspace(1e-4, 1e-5, BATCH)[:, None, None]
+    null[:] = null[:, :1]
+    root = (np.eye(6) - null @ null.mT / (null.mT @ null)) @ rng.normal(size=(BATCH, 3, 6, 40))
+    scatter = 1000 * root @ root.mT
+    scatter = scatter.sum(axis=1, keepdims=True) if pooled else scatter
+    count, mean = np.full((BATCH, 3), 41.0), rng.normal(size=(BATCH, 3, 6))
+    moments = Moments(count, mean, scatter, np.zeros(BATCH, np.int32))
+    fits = kernels.fit_gaussians(moments, CovarianceRule(dimensions=np.full(BATCH, 100.0)))
+    assert_array_equal(fits.status, Status.REGULARISED)

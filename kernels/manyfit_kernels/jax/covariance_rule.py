@@ -10,6 +10,7 @@ from manyfit_kernels.codes import Status
 from manyfit_kernels.gaussian import (
     DEFAULT_RULE,
     LEAST_PIVOT,
+    MOST_MAGNIFICATION,
     ROUNDING_ULPS,
     CovarianceRule,
     Gaussians,
@@ -73,6 +74,13 @@ def _least_pivot(array: Array) -> float:
     return max(LEAST_PIVOT, 200 * epsilon(array))
 
 
+def _without_rounding(whitener: Array, covariance: Array) -> Array:
+    """After a small pivot, a zero one can be rounded past the least. Its row gives it away."""
+    variance = jnp.diagonal(covariance, axis1=2, axis2=3)[..., None, :]
+    magnification = jnp.sum(whitener**2 * variance, axis=3, keepdims=True)
+    return jnp.where(magnification < min(MOST_MAGNIFICATION, 0.1 / epsilon(whitener)), whitener, 0)
+
+
 def _survey(moments: Moments, rule: CovarianceRule) -> _Survey:
     count = moments.count[..., None]
     rows = moments.count.sum(axis=1)
@@ -117,7 +125,7 @@ def _attempt(
     added = jnp.where(scale[:, None] > 0, ridge[..., None] + level[..., None] / units, 0)
     covariance = (1 - rule.shrinkage)[..., None, None] * blend
     covariance += added[..., None] * jnp.eye(p, dtype=blend.dtype)
-    whitener = whiten(covariance, _least_pivot(blend))
+    whitener = _without_rounding(whiten(covariance, _least_pivot(blend)), covariance)
 
     skipped = (scale[:, None] > 0) & ~(jnp.diagonal(whitener, axis1=2, axis2=3) > 0)
     needed = (moments.count[:, :matrices] > 0) | (matrices == 1)
