@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from sklearn.base import is_regressor
 from sklearn.exceptions import FitFailedWarning
@@ -25,7 +25,9 @@ from manyfit.validation import check_option, check_seed
 from manyfit_kernels import get_backend
 from manyfit_kernels.cancellation import interruptibly
 
-_LARGE_TABLE = 20_000  # cells from which checking the models is worth a thread, for Ctrl-C
+T = TypeVar("T")
+
+_LARGE_TABLE = 20_000  # cells from which a single fit is worth a thread, for Ctrl-C
 
 
 def evaluate(
@@ -117,14 +119,14 @@ def compare(
     job = Job(models, data, plan, scoring, seed, backend, posteriors, per_replicate)
     with one_blas_thread:
         _run(job, threads, executor, progress, saved)
-        comparison = job.conclude()
+        comparison = _stoppably(job.conclude, job)
     if all(result.failure for result in comparison.values()):
         raise ValueError(_why_none(comparison)) from job.refusal(next(iter(models)))
     return comparison
 
 
 def _run(job: Job, threads: int, executor: Any, progress: Any, saved: Checkpoint | None) -> None:
-    streams = interruptibly(job.prepare) if job.data.table.x.size > _LARGE_TABLE else job.prepare()
+    streams = _stoppably(job.prepare, job)
     if not streams:
         return
     if saved:
@@ -136,6 +138,10 @@ def _run(job: Job, threads: int, executor: Any, progress: Any, saved: Checkpoint
     finally:
         if saved:
             saved.save()
+
+
+def _stoppably(step: Callable[[], T], job: Job) -> T:
+    return interruptibly(step) if job.data.table.x.size > _LARGE_TABLE else step()
 
 
 def _why_none(comparison: Comparison) -> str:

@@ -24,10 +24,14 @@ class Evidence:
     loss: NDArray[Any]  # (rounds, n) the first rounds, cell by cell; 0 where not scored
     scored: NDArray[np.uint8]  # (rounds, n)
     inflation: float = 1.0  # of the variance, where the plan has measured it
+    unlike: float = 0.0  # the share of fits that were regularised, if that on all rows is not
 
     @property
     def mean(self) -> float:
         return float(self.weight @ self.row_loss)
+
+    def scaled_to(self, mean: float) -> "Evidence":
+        return replace(self, row_loss=self.row_loss * ratio(mean, self.mean))
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,13 +174,13 @@ def bootstrap_finding(totals: Totals, all_rows: Totals, table: Table, scoring: S
         ".632": plain,
         ".632+": plus,
     }
-    gap = held_out.mean - apparent
-    share = min(1.0, max(0.0, (plus - apparent) / gap)) if gap else 0.632
-    blended = replace(held_out, row_loss=share * held_out.row_loss + (1 - share) * fit_loss)
     noise = found.monte_carlo_error
     if noise:
         above, below = (
             point_632_plus(apparent, held_out.mean + s, no_signal) for s in (noise, -noise)
         )
         noise = (above[1] - below[1]) / 2
-    return Finding(plus, estimates, noise, (held_out, blended), found.extras)
+    # .632+ is too low for a rule that memorises, and too high for one that is short of rows.
+    # The log loss of a fit that is short of rows has no bound, so there the span reaches lower.
+    least = min(plain, apparent + optimism) if scoring.measure == "log_loss" else plain
+    return Finding(plus, estimates, noise, (held_out, held_out.scaled_to(least)), found.extras)

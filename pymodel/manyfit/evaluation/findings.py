@@ -58,6 +58,16 @@ def fill_result(
     )
 
 
+def unlike_the_full_fit(finding: Finding, share: float) -> Finding:
+    """A `share` of the fits was regularised and the fit on all rows is not: it is another rule."""
+    note = (
+        "The fit on all rows is not regularised, so it may do worse than these fits, and the "
+        "interval is widened. A fixed shrinkage would make them alike."
+    )
+    evidence = tuple(replace(each, unlike=share) for each in finding.evidence)
+    return replace(finding, evidence=evidence, notes=finding.notes + (note,) * (share >= 0.1))
+
+
 def _vote_measures(
     totals: Totals, table: Table, scoring: Scoring, by_row: bool
 ) -> dict[str, float]:

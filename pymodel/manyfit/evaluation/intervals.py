@@ -1,7 +1,7 @@
 """Intervals for a model's true loss, and for the difference between two models'.
 
 They treat the rows as the sample: more replicates never narrow them. Their constants are set by
-the coverage study, bench/coverage.py.
+the coverage study, bench/coverage_study.py.
 """
 
 from typing import NamedTuple
@@ -11,9 +11,14 @@ from numpy.typing import NDArray
 from scipy.special import gammaincinv, ndtri, stdtrit
 
 from manyfit.evaluation.estimates import Evidence, Floats, ratio
+from manyfit.evaluation.measures import LEAST_LOG
 
 TAIL = 0.025
-_WORTH = 0.8  # of a row in resampling, beside one in a test set: the fits share their rows
+_UNBOUNDED = ("log_loss", "squared_error")
+_WORTH = 0.7  # of a row in resampling, beside one in a test set: the fits share their rows
+_SMOOTH_WORTH = 0.6  # a further factor for measures of posteriors and values, which vary more
+_ONE_ROUND = 1.25  # the variance of a single round, beside that of a mean over rounds
+_UNLIKE = 5.0  # the added variance if every fit was regularised, and that on all rows is not
 
 
 class _Strata(NamedTuple):
@@ -39,24 +44,44 @@ def _strata(evidence: Evidence) -> _Strata:
 
 
 def wilson(rate: Floats, rows: Floats, z: float) -> tuple[Floats, Floats]:
+    """With Poisson's lower end for under three events (Brown, Cai and DasGupta 2001)."""
     centre = (rate * rows + z * z / 2) / (rows + z * z)
     half = z * np.sqrt(np.maximum(rate * (1 - rate), 0) * rows + z * z / 4) / (rows + z * z)
-    return centre - half, centre + half
+    events, low = rate * rows, centre - half
+    poisson = gammaincinv(np.maximum(events, 1e-9), TAIL) / rows
+    return np.where(events < 3, np.minimum(low, poisson), low), centre + half
 
 
 def loss_interval(evidence: Evidence) -> tuple[float, float]:
     strata, measure = _strata(evidence), evidence.scoring.measure
-    bounded = measure not in ("log_loss", "squared_error")
-    spread = float(strata.share @ strata.worst) if bounded else 2 * evidence.mean
+    spread = 2 * evidence.mean if measure in _UNBOUNDED else float(strata.share @ strata.worst)
     effect, z = _clustering(evidence, strata, evidence.row_loss, spread, TAIL)
-    worth = _WORTH / max(effect, evidence.inflation)
+    worth = _WORTH / max(effect, _inflation(evidence))
     if measure == "auc":
-        low, high = _auc_interval(evidence, strata, worth, z)
+        low, high = _auc_interval(evidence, strata, worth * _SMOOTH_WORTH, z)
     elif evidence.scoring.matrix is None:
         low, high = _gamma_interval(evidence, strata, worth, z)
     else:
         low, high = _combined_wilson(evidence, strata, worth, z)
-    return max(0.0, min(low, evidence.mean)), max(high, evidence.mean)
+    return max(0.0, min(low, evidence.mean)), max(high, evidence.mean) + _overconfidence(evidence)
+
+
+def _inflation(evidence: Evidence) -> float:
+    """Of the variance. A fit with barely enough rows to go unregularised is the least stable."""
+    rounds = _ONE_ROUND if len(evidence.loss) == 1 else 1.0
+    return max(evidence.inflation, rounds * (1 + _UNLIKE * evidence.unlike))
+
+
+def _overconfidence(evidence: Evidence) -> float:
+    """Such a fit may also be certain and wrong about half the rows, which only log loss shows."""
+    return evidence.unlike * -LEAST_LOG / 2 if evidence.scoring.measure == "log_loss" else 0.0
+
+
+def _bad_row(evidence: Evidence) -> float:
+    """A loss that a new row might have, even if no row of the table had it."""
+    surprise = float(np.log(evidence.table.rows))
+    least = {"log_loss": surprise, "squared_error": 0.0}.get(evidence.scoring.measure, 1.0)
+    return max(float(evidence.row_loss.max()), least)
 
 
 def _combined_wilson(
@@ -88,12 +113,9 @@ def _auc_interval(
     shape = (1 - grid) / (2 - grid) + grid / (1 + grid)
     variance = grid * (1 - grid) * (1 + ((own + others) / 2 - 1) * shape) / (own * others)
     # The classes' curves use the same rows, so their errors are taken to add up.
-    error = np.sqrt(variance / (_AUC_WORTH * worth)) @ strata.share
+    error = np.sqrt(variance / worth) @ strata.share
     inside = grid[np.abs(grid[:, 0] - evidence.mean) <= z * error + 5e-4, 0]
     return float(inside[0]), float(inside[-1])
-
-
-_AUC_WORTH = 0.8
 
 
 def _gamma_interval(
@@ -104,12 +126,9 @@ def _gamma_interval(
     squares = _cell_means(evidence.loss**2.0, evidence.scored, strata)
     means = strata.means(evidence.weight * evidence.row_loss)
     variance = float(strata.share**2 @ (np.maximum(squares - means**2, 0) / strata.rows)) / worth
-    least_bad = {"brier": 1.0, "log_loss": float(np.log(rows + 2))}.get(
-        evidence.scoring.measure, 0.0
-    )
-    one_more = max(float(evidence.row_loss.max()), least_bad) / rows
+    one_more = _bad_row(evidence) / rows
     variance *= (z / ndtri(1 - TAIL)) ** 2
-    low = _gamma_quantile(mean, variance, TAIL)
+    low = _gamma_quantile(mean, variance / _SMOOTH_WORTH, TAIL)
     return low, _gamma_quantile(mean + one_more, variance + one_more**2, 1 - TAIL)
 
 
@@ -157,15 +176,17 @@ def difference_interval(first: Evidence, second: Evidence, tail: float) -> tuple
     row_gap = (first.row_loss - second.row_loss) * ((first.weight > 0) & (second.weight > 0))
     gaps = strata.means(first.weight * row_gap)
     variance = np.maximum(_cell_means(squares, both, strata) - gaps**2, 0)
+    worst = strata.worst
     if measure == "auc":
         # A row counts once as a positive and once as a negative.
-        variance = 4 * np.maximum(strata.means(first.weight * row_gap**2) - gaps**2, 0) / _AUC_WORTH
-    bounded = measure not in ("log_loss", "squared_error")
-    worst = strata.worst if bounded else np.abs(row_gap).max()
+        variance = 4 * np.maximum(strata.means(first.weight * row_gap**2) - gaps**2, 0)
+    elif measure in _UNBOUNDED:
+        worst = worst * max(_bad_row(first), _bad_row(second))
     total = strata.share**2 @ (variance / strata.rows + (worst / strata.rows) ** 2)
     total += _between_classes(first, strata, gaps)
     if first.scoring.matrix is None:
-        total /= _WORTH
+        total /= _WORTH * _SMOOTH_WORTH
     effect, z = _clustering(first, strata, row_gap, float(np.max(worst)), tail)
-    half = z * np.sqrt(total * max(effect, first.inflation, second.inflation))
-    return float(first.mean - second.mean - half), float(first.mean - second.mean + half)
+    half = float(z * np.sqrt(total * max(effect, _inflation(first), _inflation(second))))
+    gap = first.mean - second.mean
+    return gap - half - _overconfidence(second), gap + half + _overconfidence(first)

@@ -11,15 +11,15 @@ import numpy as np
 
 from manyfit.evaluation.comparison import Comparison, Difference
 from manyfit.evaluation.data import Data
-from manyfit.evaluation.draws import Draws
+from manyfit.evaluation.draws import AllRows, Draws
 from manyfit.evaluation.estimates import Finding
-from manyfit.evaluation.findings import fill_result
+from manyfit.evaluation.findings import fill_result, unlike_the_full_fit
 from manyfit.evaluation.fingerprint import fingerprint
 from manyfit.evaluation.grids import Candidate, batches_of, settings_of
 from manyfit.evaluation.intervals import TAIL
 from manyfit.evaluation.measures import FROM_POSTERIORS, MEASURES, Scoring
 from manyfit.evaluation.pipelines import make_refitter
-from manyfit.evaluation.plans import MAIN, MOST_REPLICATES, Plan
+from manyfit.evaluation.plans import ALL_ROWS, MAIN, MOST_REPLICATES, Plan
 from manyfit.evaluation.refitters import Refitter, cause_of
 from manyfit.evaluation.results import Fits, Result
 from manyfit.evaluation.runner import Stream
@@ -188,5 +188,19 @@ class Job:
             finding = self.plan.conclude(totals, table, self.scoring)
         except ValueError as error:
             return replace(blank, failure="; ".join([str(error), *causes])), None
+        regularised = Fits(*totals[MAIN]["fits"].tolist()).regularised
+        if regularised and self.plan.is_about_all_rows and not _is_regularised(entry):
+            finding = unlike_the_full_fit(finding, regularised / totals[MAIN].fits)
         are_posteriors = main.refitter.scores == "posteriors"
         return fill_result(blank, finding, self.plan, totals[MAIN], causes, are_posteriors), finding
+
+
+def _is_regularised(entry: _Entry) -> bool:
+    """Whether the fit on all rows is. Only a bootstrap has made that fit already."""
+    if ALL_ROWS in entry.streams:
+        counts = entry.totals()[ALL_ROWS]["fits"]
+    else:
+        task = entry.streams[MAIN].task
+        task = replace(task, draws=AllRows(task.table.rows), keep_scores=False)
+        counts = task.run(range(1))[entry.variant].parts["fits"][1]
+    return Fits(*counts.tolist()).regularised > 0

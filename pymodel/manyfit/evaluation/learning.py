@@ -28,6 +28,7 @@ class LearningCurve(Plan):
     repeats: int = 100
     stratify: bool = True
     extent = "repeats"
+    is_about_all_rows = False
 
     def __post_init__(self) -> None:
         if np.ndim(self.sizes) != 1 or not len(self.sizes):

@@ -26,9 +26,7 @@ MEASURES = {
 FROM_VOTES = ("error", "balanced_error", "cost")
 FROM_POSTERIORS = ("log_loss", "brier", "auc")
 
-_LEAST_LOG = float(
-    np.log(np.finfo(np.float64).eps)
-)  # a posterior of 0 would make the mean infinite
+LEAST_LOG = float(np.log(np.finfo(np.float64).eps))  # a posterior of 0 would make the mean infinite
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +100,7 @@ def losses(measure: str, y: Array, outcome: Outcome, matrix: Array | None, among
     truth = y[..., None] == xp.arange(n_classes)
     if measure == "log_loss":
         own = over_classes(xp.add, xp.where(truth, log_posterior, 0.0))[..., 0]
-        return -xp.maximum(own, _LEAST_LOG)
+        return -xp.maximum(own, LEAST_LOG)
     squares = over_classes(xp.add, (xp.exp(log_posterior) - truth) ** 2)[..., 0]
     return squares / 2 if n_classes == 2 else squares
 

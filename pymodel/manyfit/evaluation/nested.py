@@ -52,9 +52,10 @@ class NestedKFold(KFold):
         inflation = ratio(_mean_squared_miss(inner, outer) * (k - 1) / k, variance / table.rows)
         centre = max(0.0, float(nested - (1 + ((k - 2) / k) ** 1.5) * (nested - found.loss)))
         plain = replace(found.evidence[0], inflation=float(np.clip(inflation, 1, k)))
-        moved = replace(plain, row_loss=plain.row_loss * ratio(centre, found.loss))
         estimates = {**found.estimates, "nested": centre}
-        return replace(found, loss=centre, estimates=estimates, evidence=(plain, moved))
+        return replace(
+            found, loss=centre, estimates=estimates, evidence=(plain, plain.scaled_to(centre))
+        )
 
     def __str__(self) -> str:
         return f"{self.repeats:,} x nested {self.folds}-fold cross-validation"

@@ -23,12 +23,14 @@ from manyfit.text import counted
 from manyfit.validation import check_number, check_option
 
 MAIN = "main"  # the stream whose held-out rows give a result's confusion matrix and row losses
+ALL_ROWS = "all_rows"
 MOST_REPLICATES = 2**31  # replicate numbers are 32-bit counters
 
 
 class Plan(ABC):
     # The field that may grow between a checkpoint and its resumption.
     extent: ClassVar[str | None] = None
+    is_about_all_rows: ClassVar[bool] = True  # it estimates the loss of the fit on all rows
     keeps_rows: ClassVar[bool] = True  # a row is the same row in every replicate
     needs_replicates: ClassVar[bool] = False  # totals for each replicate of the main stream
 
@@ -69,7 +71,12 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
 
 class _AnyBootstrap(Plan):
     def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
-        return bootstrap_finding(totals[MAIN], totals["all_rows"], table, scoring)
+        return bootstrap_finding(totals[MAIN], totals[ALL_ROWS], table, scoring)
+
+    def difference(self, first: Finding, second: Finding, tail: float) -> tuple[float, float]:
+        # A sample lacks a third of the rows, which hurts some models far more than others.
+        first = replace(first, evidence=tuple(replace(e, inflation=1.7) for e in first.evidence))
+        return super().difference(first, second, tail)
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,7 @@ class Bootstrap(_AnyBootstrap):
 
     def streams(self, data: Data, seed: int) -> dict[str, Draws]:
         samples = draws.Resamples(find_units(data.table, self.stratify), int(self.replicates))
-        return {MAIN: samples, "all_rows": draws.AllRows(data.table.rows)}
+        return {MAIN: samples, ALL_ROWS: draws.AllRows(data.table.rows)}
 
     def __str__(self) -> str:
         return counted(self.replicates, f"{'stratified ' * self.stratify}bootstrap sample")
@@ -131,7 +138,7 @@ class Counts(_AnyBootstrap):
             left_out = self.matrix == 0
             if (left_out != left_out[:, first_row]).any():
                 raise ValueError("the counts split a group: some of its rows are in and some out")
-        return {MAIN: draws.GivenCounts(self.matrix), "all_rows": draws.AllRows(table.rows)}
+        return {MAIN: draws.GivenCounts(self.matrix), ALL_ROWS: draws.AllRows(table.rows)}
 
     def __repr__(self) -> str:
         return f"Counts(<{len(self.matrix)} x {self.matrix.shape[1]}>)"

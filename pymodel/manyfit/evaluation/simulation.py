@@ -11,7 +11,7 @@ from scipy.special import ndtri, stdtrit
 from manyfit.batch import Table
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.draws import Draw, Draws, Numbers
-from manyfit.evaluation.estimates import Finding, Floats, held_out_finding, round_means
+from manyfit.evaluation.estimates import Finding, Floats, held_out_finding, ratio, round_means
 from manyfit.evaluation.intervals import TAIL
 from manyfit.evaluation.measures import Scoring
 from manyfit.evaluation.plans import MAIN, Plan, check_count
@@ -73,6 +73,7 @@ class Simulation(Plan):
     extent = "replicates"
     needs_replicates = True
     keeps_rows = False
+    is_about_all_rows = False
 
     def __post_init__(self) -> None:
         if np.ndim(self.rows) != 1 or len(self.rows) < 2:
@@ -115,11 +116,12 @@ class Simulation(Plan):
         values = values[~np.isnan(values)]
         if len(values) < 2:
             return -np.inf, np.inf
-        # One test row's worth is added, for when no replicate has seen an error.
-        error = np.hypot(
-            values.std(ddof=1) / len(values) ** 0.5, 2 / (len(values) * self.test_rows)
-        )
-        half = float(stdtrit(len(values) - 1, 1 - tail) * error)
+        count, spread = len(values), values.std(ddof=1)
+        t = stdtrit(count - 1, 1 - tail)
+        # Edgeworth's term allows for skewness, and two test rows for errors too rare to see.
+        skewness = ratio(abs(np.mean((values - values.mean()) ** 3)), spread**3)
+        error = np.hypot(spread / count**0.5, 2 / (count * self.test_rows))
+        half = float((t + skewness * (2 * t**2 + 1) / (6 * count**0.5)) * error)
         return centre - half, centre + half
 
     def __str__(self) -> str:

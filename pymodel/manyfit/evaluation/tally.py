@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.batch import Outcome
+from manyfit.batch import Outcome, class_totals
 from manyfit.evaluation.measures import FROM_VOTES, losses
 from manyfit_kernels import Status
 from manyfit_kernels.shapes import Array
@@ -60,7 +60,7 @@ def tally(
     if recipe.by_row and recipe.measure not in FROM_VOTES:
         sums |= {"loss": _column_sums(held_out), "scored": _column_sums(scored.view(np.uint8))}
     if recipe.in_sample:
-        sums["in_sample"] = _in_sample(recipe.measure, y, outcome, loss, weights, usable)
+        sums["in_sample"] = _in_sample(recipe, y, outcome, loss, weights, usable)
     totals = None
     if recipe.strata:
         sides = [scored] if tested_apart is None else [scored, _only(tested_apart, usable)]
@@ -114,15 +114,17 @@ def _votes(predicted: Array, scored: Array, n_classes: int) -> Array:
 
 
 def _in_sample(
-    measure: str, y: Array, outcome: Outcome, loss: Array, weights: Array, usable: Array
+    recipe: Recipe, y: Array, outcome: Outcome, loss: Array, weights: Array, usable: Array
 ) -> Array:
     """By row, (4, n): loss and weight of each fit on the whole table, then on its own sample."""
     xp = loss.__array_namespace__()
-    own = loss
+    own, measure = loss, recipe.measure
     if measure == "auc":
         loss = losses(measure, y, outcome, None, xp.ones_like(weights))
         own = losses(measure, y, outcome, None, weights)
         usable = usable & ~xp.isnan(own).any(axis=1)
+        # Every class weighs the same in every sample, which makes this the mean of their AUCs.
+        weights = weights / xp.maximum(class_totals(y, weights, recipe.n_classes)[:, y], 1)
     weights = _only(weights, usable)
     most = int(weights.max()) if xp is np else 255
     sums = [

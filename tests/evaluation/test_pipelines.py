@@ -1,0 +1,190 @@
+"""Every step is fitted inside the replicate, and batched forms equal real fits."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
+from sklearn.dummy import DummyClassifier
+from sklearn.feature_selection import SelectFpr, SelectKBest
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import manyfit as mf
+from manyfit.batch import Batch, Table
+from manyfit.evaluation.steps import batched_form
+from support import three_classes
+
+COUNTS = np.random.default_rng(1).multinomial(60, np.full(60, 1 / 60), 6)
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn", "ignore:invalid value")
+
+
+def table(gaps=False):
+    X, y = three_classes()
+    rng = np.random.default_rng(2)
+    X = np.c_[X * [1, 1e3, 1e-3] + [0, 1e6, 0], rng.integers(3, size=(60, 2)), np.full(60, 0.1)]
+    return np.where(rng.random(X.shape) < 0.15 * gaps, np.nan, X), y
+
+
+def assert_equals_real_fits(model, X, y, backend="auto"):
+    scores = mf.evaluate(model, X, y, mf.Counts(COUNTS), backend=backend, posteriors=True).scores
+    take = X.iloc if hasattr(X, "iloc") else X
+    expected = []
+    for counts in COUNTS:
+        rows = np.repeat(np.arange(60), counts)
+        expected.append(clone(model).fit(take[rows], y[rows]).predict_proba(take[counts == 0]))
+    assert_allclose(np.exp(scores.log_posterior), np.concatenate(expected), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        *(SimpleImputer(strategy=s) for s in ("mean", "median", "most_frequent", "constant")),
+        StandardScaler(),
+        StandardScaler(with_mean=False),
+        MinMaxScaler((-1, 1)),
+        SelectKBest(k=2),
+        SelectKBest(k=5),
+    ],
+    ids=repr,
+)
+def test_batched_forms_equal_fits_on_the_repeated_rows(step):
+    X, y = table(gaps=isinstance(step, SimpleImputer))
+    batch = Batch(Table(X, y, np.arange(3)), COUNTS.astype(np.uint8), 0, np.arange(6))
+    transformed = batched_form(step, after_nan=False)(None, batch)
+    for ours, counts in zip(transformed, COUNTS, strict=True):
+        rows = np.repeat(np.arange(60), counts)
+        assert_allclose(ours, step.fit(X[rows], y[rows]).transform(X), rtol=1e-10, atol=1e-10)
+
+
+def test_an_imputer_copies_nothing_when_nothing_is_missing():
+    X, y = table()
+    batch = Batch(Table(X, y, np.arange(3)), COUNTS, 0, np.arange(6))
+    assert batched_form(SimpleImputer(), after_nan=True)(None, batch) is X
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [SimpleImputer(), "passthrough", StandardScaler(), SelectKBest(k=3)],
+        [StandardScaler(), SimpleImputer()],
+        [SimpleImputer(add_indicator=True), MinMaxScaler()],
+        [make_pipeline(SimpleImputer(), StandardScaler()), PCA(2), MinMaxScaler()],
+        [SimpleImputer(), SelectFpr(alpha=0.3)],
+        [SimpleImputer(strategy="median"), mf.StepwiseSelector()],
+    ],
+    ids=["batched", "scaled first", "unusual setting", "nested", "varying width", "own step"],
+)
+def test_pipelines_equal_real_fits(steps):
+    assert_equals_real_fits(make_pipeline(*steps, mf.LinearDiscriminant()), *table(gaps=True))
+
+
+def test_a_column_that_some_replicates_never_see(backend):
+    X, y = three_classes()
+    X[np.arange(60) != 2, 2] = np.nan
+    assert 0 < np.count_nonzero(COUNTS[:, 2]) < len(COUNTS)
+    assert_equals_real_fits(make_pipeline(SimpleImputer(), mf.LinearDiscriminant()), X, y, backend)
+
+
+@pytest.mark.parametrize("last", [mf.LinearDiscriminant(), LogisticRegression()], ids=repr)
+def test_text_columns_are_encoded_inside_the_replicate(last):
+    X, y = three_classes()
+    frame = pd.DataFrame(X, columns=list("abc")).assign(word=[f"w{i % 17}" for i in range(60)])
+    encode = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["word"]),
+        remainder="passthrough",
+        sparse_threshold=0,
+    )
+    assert_equals_real_fits(make_pipeline(encode, last), frame.set_axis(frame.index[::-1]), y)
+
+
+def test_other_libraries_models_get_sparse_rows_and_the_real_labels():
+    X, y = three_classes()
+    model = LogisticRegression(class_weight={"a": 5, "b": 1, "c": 1})
+    assert_equals_real_fits(model, sparse.csr_array(X), np.array(list("abc"))[y])
+
+
+def test_the_seed_fixes_other_libraries_random_models_and_spares_the_global_generator():
+    X, y = three_classes()
+    before = np.random.get_state()[1].copy(), np.random.get_state()[2]  # noqa: NPY002
+    first, again = (
+        mf.evaluate(DummyClassifier(strategy="uniform"), X, y, mf.KFold(3, 5)) for _ in "12"
+    )
+    assert_array_equal(first.votes, again.votes)
+    assert first.error == pytest.approx(2 / 3, abs=0.1)
+    np.testing.assert_equal(np.random.get_state()[1:3], before)  # noqa: NPY002
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_search_inside_a_bootstrap_does_not_reward_memorising(grouped):
+    """With copies of a row on both sides of the inner split, one neighbour would always win."""
+    rng = np.random.default_rng(0)
+    X, y, groups = rng.normal(size=(80, 2)), (rng.random(80) < 0.2).astype(int), None
+    if grouped:
+        groups = np.arange(240) % 80
+        X, y = X[groups], y[groups]
+    chosen = []
+
+    def record(results):
+        chosen.append(results["mean_test_score"])
+        return 0
+
+    search = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 25]}, cv=3, refit=record)
+    order = rng.permutation(len(y))
+    counts = rng.choice([0, 4], (4, 80), p=[0.2, 0.8])[:, order % 80]
+    shuffled_groups = groups[order] if grouped else None
+    mf.evaluate(search, X[order], y[order], mf.Counts(counts), groups=shuffled_groups, n_jobs=1)
+    one, many = np.mean(chosen, axis=0)
+    assert one < many
+
+
+def test_a_grid_is_one_batch_and_equals_its_models_one_by_one(monkeypatch):
+    X, y = three_classes()
+    grid = mf.Grid(
+        make_pipeline(StandardScaler(), mf.QuadraticDiscriminant()),
+        {"quadraticdiscriminant__shrinkage": [0.1, 0.5, 7, 1]},
+    )
+    alone = mf.compare(dict(grid), X, y, mf.KFold(4, 2))
+    sizes, refit = [], mf.QuadraticDiscriminant.refit
+
+    def counting(self, kernels, batch, posteriors):
+        sizes.append(batch.size)
+        return refit(self, kernels, batch, posteriors)
+
+    monkeypatch.setattr(mf.QuadraticDiscriminant, "refit", counting)
+    together = mf.compare(grid, X, y, mf.KFold(4, 2))
+
+    assert sizes == [3 * 8]
+    pd.testing.assert_frame_equal(together.table, alone.table)
+    assert "not 7" in together["quadraticdiscriminant__shrinkage=7"].failure
+
+
+@pytest.mark.parametrize("grid", [{"shrinkage": [0.01, 0.3, 1]}, {"shrinkage": [0.01, "oas", 1]}])
+def test_tuning_inside_a_replicate_equals_tuning_on_its_rows(grid):
+    X, y = three_classes()
+    model = mf.Tuned(mf.QuadraticDiscriminant(), grid)
+    for counts in COUNTS:
+        result = mf.evaluate(model, X, y, mf.Counts([counts]), posteriors=True)
+        expected = clone(model).fit(X, y, counts).predict_proba(X[counts == 0])
+        assert_allclose(result.posteriors[counts == 0], expected, atol=1e-10)
+
+
+def test_tuning_finds_the_better_setting_in_every_replicate():
+    rng, y = np.random.default_rng(0), np.arange(60) % 2
+    X = 5 * rng.normal(size=(60, 1)) + rng.normal(size=(60, 2)) + 2 * np.c_[y, -y]
+    tuned = mf.Tuned(mf.LinearDiscriminant(), {"shrinkage": [1, 0.001], "ddof": [0, 1]})
+    comparison = mf.compare({"tuned": tuned, "best": mf.LinearDiscriminant(shrinkage=0.001)}, X, y)
+    assert_array_equal(comparison["tuned"].votes, comparison["best"].votes)
+    assert tuned.fit(X, y).best_params_["shrinkage"] == 0.001
+
+
+def test_tuned_is_a_scikit_learn_estimator():
+    check_estimator(mf.Tuned(mf.LinearDiscriminant(), {"shrinkage": [0.1, 0.5]}))
