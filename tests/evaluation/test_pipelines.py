@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
 import manyfit as mf
@@ -34,8 +35,8 @@ def table(gaps=False):
     return np.where(rng.random(X.shape) < 0.15 * gaps, np.nan, X), y
 
 
-def assert_equals_real_fits(model, X, y, backend="auto"):
-    scores = mf.evaluate(model, X, y, mf.Counts(COUNTS), backend=backend, posteriors=True).scores
+def assert_equals_real_fits(model, X, y):
+    scores = mf.evaluate(model, X, y, mf.Counts(COUNTS), posteriors=True).scores
     take = X.iloc if hasattr(X, "iloc") else X
     expected = []
     for counts in COUNTS:
@@ -87,11 +88,11 @@ def test_pipelines_equal_real_fits(steps):
     assert_equals_real_fits(make_pipeline(*steps, mf.LinearDiscriminant()), *table(gaps=True))
 
 
-def test_a_column_that_some_replicates_never_see(backend):
+def test_a_column_that_some_replicates_never_see():
     X, y = three_classes()
     X[np.arange(60) != 2, 2] = np.nan
     assert 0 < np.count_nonzero(COUNTS[:, 2]) < len(COUNTS)
-    assert_equals_real_fits(make_pipeline(SimpleImputer(), mf.LinearDiscriminant()), X, y, backend)
+    assert_equals_real_fits(make_pipeline(SimpleImputer(), mf.LinearDiscriminant()), X, y)
 
 
 @pytest.mark.parametrize("last", [mf.LinearDiscriminant(), LogisticRegression()], ids=repr)
@@ -104,6 +105,23 @@ def test_text_columns_are_encoded_inside_the_replicate(last):
         sparse_threshold=0,
     )
     assert_equals_real_fits(make_pipeline(encode, last), frame.set_axis(frame.index[::-1]), y)
+
+
+def test_an_imputer_after_an_encoder_fills_what_the_encoder_passes_on():
+    X, y = table(gaps=True)
+    frame = pd.DataFrame(X, columns=list("abcdef")).assign(word=list("xyz") * 20)
+    encode = make_column_transformer((OneHotEncoder(), ["word"]), remainder="passthrough")
+    assert_equals_real_fits(
+        make_pipeline(encode, SimpleImputer(), mf.LinearDiscriminant()), frame, y
+    )
+
+
+def test_a_precomputed_kernel_is_cut_both_ways():
+    X, y = three_classes()
+    given = mf.evaluate(SVC(kernel="precomputed"), X @ X.T, y, mf.Counts(COUNTS))
+    assert_array_equal(
+        given.votes, mf.evaluate(SVC(kernel="linear"), X, y, mf.Counts(COUNTS)).votes
+    )
 
 
 def test_other_libraries_models_get_sparse_rows_and_the_real_labels():

@@ -39,7 +39,15 @@ def evaluate(
     backend: str = "auto",
     n_jobs: int | None = -1,
     executor: Any = None,
-    **options: Any,
+    *,
+    groups: Any = None,
+    measure: str | None = None,
+    costs: Any = None,
+    priors: Any = None,
+    posteriors: bool = False,
+    per_replicate: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | str | Callable[[int, int], object] | None = "auto",
 ) -> Result:
     """Estimate how well a model does on new rows, by refitting it under a plan.
 
@@ -48,10 +56,17 @@ def evaluate(
     """
     _check_model("model", model)
     name = type(flatten(model)[-1]).__name__
-    comparison = compare(
-        {name: model}, X, y, plan, random_state, backend, n_jobs, executor, **options
-    )
-    result = comparison[name]
+    result = compare(
+        *({name: model}, X, y, plan, random_state, backend, n_jobs, executor),
+        groups=groups,
+        measure=measure,
+        costs=costs,
+        priors=priors,
+        posteriors=posteriors,
+        per_replicate=per_replicate,
+        checkpoint=checkpoint,
+        progress=progress,
+    )[name]
     if result.fits.failed:
         warnings.warn(f"{name}: {result.notes[0]}", FitFailedWarning, stacklevel=2)
     return result

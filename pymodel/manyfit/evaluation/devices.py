@@ -11,10 +11,12 @@ from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
 _CHUNK_FLOPS = 1e9  # some tens of milliseconds, so that progress moves and Ctrl-C is heard
-_LEAST_FLOPS = 4e7  # below this the Python around a chunk shows
+_LEAST_FLOPS = 8e7  # below this the Python around a chunk shows
 _CHUNK_BYTES = 128 << 20
-_CACHED_CELLS = 1 << 18  # replicates x rows whose tallies stay in a core's cache
+_CACHED_CELLS = 750_000  # replicates x rows whose tallies stay in the cache
 _AMORTISED = 256  # replicates that repay what a kernel prepares in each call
+_LIGHT_FLOPS = 1e4  # a row: a model this cheap costs less than preparing the table does
+_LEAST_IF_LIGHT = 64
 _ACCELERATOR_FLOPS = 1e12
 _TILE = 32
 
@@ -57,19 +59,20 @@ def _over_replicates() -> Any:
 def chunk_size(effort: Effort, rows: int, count: int, devices: Devices, compiled: bool) -> int:
     """Replicates in a chunk. The job alone fixes it, so no result depends on the workers."""
     flops, size_in_bytes = max(effort.flops, 1), max(effort.bytes, 1)
+    least = min(_LEAST_IF_LIGHT, count / 2) if flops < _LIGHT_FLOPS * rows else 1
     if devices.memory:
         # A quarter, since two chunks are in flight and an effort is only a rough price.
         most = min(devices.memory / 4 / size_in_bytes, _ACCELERATOR_FLOPS / flops)
     else:
         cached = max(_CACHED_CELLS / rows, _AMORTISED)
-        most = min(_CHUNK_FLOPS / flops, _CHUNK_BYTES / size_in_bytes, cached)
+        most = min(max(_CHUNK_FLOPS / flops, least), _CHUNK_BYTES / size_in_bytes, cached)
     if compiled:
         # Powers of two, so that jobs of similar size share what has been compiled.
         each = min(
             int(math.log2(max(most, 1))), math.ceil(math.log2(max(count / devices.number, 1)))
         )
         return devices.number << each
-    most = max(1, int(min(most, max(count / 16, _LEAST_FLOPS / flops))))
+    most = max(1, math.ceil(min(most, max(count / 16, _LEAST_FLOPS / flops, least))))
     even = math.ceil(count / math.ceil(count / most)) if count else 1
     tile = _TILE if even >= 4 * _TILE else 8 if even > 8 else 1
     return math.ceil(even / tile) * tile

@@ -17,7 +17,7 @@ from manyfit.evaluation.tasks import Task
 from manyfit.pool import in_order, map_chunks, one_blas_thread, thread_count
 
 _PARCEL_FLOPS = 5e9  # enough work to repay a message to another process
-_SECONDS_TO_START_PROCESSES = 3.0
+_SECONDS_TO_START_PROCESSES = 4.0
 _SECONDS_TO_JUDGE = 0.25
 _RESENDS = 3
 

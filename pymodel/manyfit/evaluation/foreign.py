@@ -16,7 +16,7 @@ from scipy.special import log_softmax
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
+from sklearn.utils import _safe_indexing, get_tags
 
 from manyfit.batch import Batch, Effort, Table
 from manyfit.evaluation.refitters import Refits, Refitter, Scores, cause_of, failed_outcome
@@ -77,6 +77,7 @@ def fit_each(
         for name, value in estimator.get_params().items()
         if name.rpartition("__")[2] == "random_state" and value is None
     ]
+    pairwise = hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise
     status, causes = np.zeros(batch.size, np.int32), []
     for replicate, seed in enumerate((seeds >> 1).tolist()):
         x = given if table.x.ndim == 2 else _framed(table.x[replicate], given)
@@ -89,6 +90,8 @@ def fit_each(
                     model.set_params(**dict.fromkeys(unseeded, seed))
                 _mend_inner_splits(model, rows, y, table, seed)
                 targets = y[rows] if table.classes is None else table.classes[y[rows]]
+                if pairwise:  # its columns stand for the training rows
+                    x = _safe_indexing(x, rows, axis=1)
                 model.fit(_safe_indexing(x, rows), targets)
                 use(replicate, Fitted(model, x))
             except CancelledError:

@@ -56,7 +56,7 @@ def loss_interval(evidence: Evidence) -> tuple[float, float]:
     strata, measure = _strata(evidence), evidence.scoring.measure
     spread = 2 * evidence.mean if measure in _UNBOUNDED else float(strata.share @ strata.worst)
     effect, z = _clustering(evidence, strata, evidence.row_loss, spread, TAIL)
-    worth = _WORTH / max(effect, _inflation(evidence))
+    worth = _WORTH / _inflation(evidence, effect)
     if measure == "auc":
         low, high = _auc_interval(evidence, strata, worth * _SMOOTH_WORTH, z)
     elif evidence.scoring.matrix is None:
@@ -66,10 +66,11 @@ def loss_interval(evidence: Evidence) -> tuple[float, float]:
     return max(0.0, min(low, evidence.mean)), max(high, evidence.mean) + _overconfidence(evidence)
 
 
-def _inflation(evidence: Evidence) -> float:
+def _inflation(evidence: Evidence, clustering: float) -> float:
     """Of the variance. A fit with barely enough rows to go unregularised is the least stable."""
     rounds = _ONE_ROUND if len(evidence.loss) == 1 else 1.0
-    return max(evidence.inflation, rounds * (1 + _UNLIKE * evidence.unlike))
+    # What a plan has measured includes the effect of any groups.
+    return max(evidence.inflation, clustering * rounds * (1 + _UNLIKE * evidence.unlike))
 
 
 def _overconfidence(evidence: Evidence) -> float:
@@ -187,6 +188,6 @@ def difference_interval(first: Evidence, second: Evidence, tail: float) -> tuple
     if first.scoring.matrix is None:
         total /= _WORTH * _SMOOTH_WORTH
     effect, z = _clustering(first, strata, row_gap, float(np.max(worst)), tail)
-    half = float(z * np.sqrt(total * max(effect, _inflation(first), _inflation(second))))
+    half = float(z * np.sqrt(total * max(_inflation(first, effect), _inflation(second, effect))))
     gap = first.mean - second.mean
     return gap - half - _overconfidence(second), gap + half + _overconfidence(first)

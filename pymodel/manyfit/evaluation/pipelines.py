@@ -101,15 +101,14 @@ def _prepare(steps: list[Any], data: Data) -> Preparation:
     complete = bool(np.isfinite(x).all())
     forms = [batched_form(step, after_nan=False) for step in steps]
     real = max((place + 1 for place, form in enumerate(forms) if form is None), default=0)
+    imputers = [place for place, step in enumerate(steps) if batched_form(step, after_nan=True)]
     if not real:
         data.require_numbers()
-    if not complete:
-        imputers = [p for p, step in enumerate(steps) if batched_form(step, after_nan=True)]
-        if not real:
-            checked = np.where(np.isnan(x), 0.0, x) if imputers else x
-            check_finite(checked, data.table.feature_names)
-        if imputers and (real or imputers[0] > 0):
-            real = max(real, imputers[-1] + 1)
+        if not complete:
+            check_finite(np.where(np.isnan(x), 0.0, x) if imputers else x, data.table.feature_names)
+    # Only an imputer that comes first has a batched form for NaN, and a real step may give NaN.
+    if imputers and (real or (imputers[0] > 0 and not complete)):
+        real = max(real, imputers[-1] + 1)
     return Preparation(steps, real, [form for form in forms[real:] if form], data.given)
 
 

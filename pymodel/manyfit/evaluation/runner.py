@@ -19,7 +19,7 @@ from manyfit.evaluation.tally import Totals
 from manyfit.evaluation.tasks import Task
 
 _HOPELESS = 1000  # a model whose first so many fits all fail is not run further
-_BRIEF_FLOPS = 4e7  # less work than this is over before a thread would help
+_BRIEF_FLOPS = 8e7  # less work than this is over before a thread would help
 
 
 @dataclass

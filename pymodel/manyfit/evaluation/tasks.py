@@ -59,7 +59,7 @@ class Task:
     def effort(self) -> Effort:
         """The price of one replicate, with its draw and its tally."""
         table, (flops, size) = self.table, self.refitter.effort
-        floats = 4 * table.n_classes + 8 if self.posteriors else 3
+        floats = 4 * table.n_classes + 8 if self.posteriors else 2
         floats += 3 * table.columns if self.draws.own_tables else 0
         extra = table.rows * floats
         return Effort((flops + 10 * extra) * self.variants, (size + 8 * extra) * self.variants)
@@ -172,7 +172,8 @@ class Task:
         return parts
 
     def _sampled_rounds(self) -> int:
-        return min(SAMPLED_ROUNDS, max(_LEAST_SAMPLED_ROUNDS, _SAMPLED_CELLS // self.table.rows))
+        cells = self.table.rows * (1 + self.keep_scores * self.table.n_classes // 8)
+        return min(SAMPLED_ROUNDS, max(_LEAST_SAMPLED_ROUNDS, _SAMPLED_CELLS // cells))
 
 
 def _first(array: Array, count: int) -> NDArray[Any]:
