@@ -138,7 +138,7 @@ def test_without_a_fit_on_all_rows_the_bootstrap_reports_out_of_bag():
 
 
 def test_a_model_that_always_fails_is_not_run_to_the_end():
-    with pytest.raises(ValueError, match=r"all \d,\d\d\d fits failed: .* class 0 is singular"):
+    with pytest.raises(ValueError, match=r"all \d+,\d\d\d fits failed: .* class 0 is singular"):
         mf.evaluate(
             mf.QuadraticDiscriminant(shrinkage=0),
             changed(0, (y == 0, 2)),
