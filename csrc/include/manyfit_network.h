@@ -90,6 +90,7 @@ typedef struct {
     int32_t settings_batched; /* non-zero: settings is [batch] */
     const uint8_t *mask;      /* [batch][parameters], 0 holds a parameter at zero; or null */
     int64_t history_length;   /* epochs to record, the start being epoch 0 */
+    int32_t count_parameters; /* non-zero: MF_SOLVER_LM reports effective_parameters too */
 } mf_trainer;
 
 typedef enum {
@@ -108,7 +109,8 @@ typedef struct {
     double losses[3]; /* by mf_role, at the parameters returned; NaN for a role without rows */
     double objective; /* the same, with the penalties */
     double decay, elimination, elimination_scale; /* as training left them */
-    double effective_parameters;                  /* MF_SOLVER_BAYES only, else NaN */
+    /* The trace of G (G + 2 decay I)^-1, G being the Gauss-Newton matrix; NaN if not asked for. */
+    double effective_parameters;
 } mf_network_outcome;
 
 /* No penalty, and the customary constants of each solver's stopping rule and step. */

@@ -68,6 +68,15 @@ static void set_start(fit *f, const replicate *rep, const double *start, const u
     if (f->curvature.state != f->passes.state) f->curvature.methods.load(f->curvature.state, rep);
 }
 
+static void count_parameters(fit *f) {
+    const machine *m = &f->curvature;
+    fill(f->direction, f->length, 0);
+    const double *zeros = f->direction;
+    const damped_system ridge = {f->best, zeros, zeros, f->is_free, 2 * f->outcome.decay};
+    m->methods.linearise(m->state, f->best);
+    f->outcome.effective_parameters = m->methods.effective_parameters(m->state, &ridge);
+}
+
 static void report(fit *f, double *params, mf_network_outcome *outcome) {
     *outcome = f->outcome;
     memcpy(params, f->best, (size_t)f->net->params * sizeof *params);
@@ -85,7 +94,8 @@ mf_error MF_SYMBOL(network_train)(mf_context *context, const layout *net,
     f.single = trainer->precision == MF_FLOAT32;
     f.length = padded(net->params);
     demand most = batch_demand(net, data, trainer->system);
-    most.inverse = f.solver == MF_SOLVER_BAYES;
+    const bool counts = f.solver == MF_SOLVER_LM && trainer->count_parameters;
+    most.inverse = counts || f.solver == MF_SOLVER_BAYES;
     if (f.solver != MF_SOLVER_LM && !most.inverse) most = (demand){.rows = most.rows};
 
     arena scratch = arena_open(context);
@@ -112,6 +122,7 @@ mf_error MF_SYMBOL(network_train)(mf_context *context, const layout *net,
             f.curvature = mixed && !rep.dual ? rough : f.passes;
             set_start(&f, &rep, params + first, trainer->mask ? trainer->mask + first : NULL);
             run_fit(&f, epochs, trainer->history_length);
+            if (counts && !(f.outcome.status & MF_FAILED)) count_parameters(&f);
         }
         if (cancelled(context)) return MF_CANCELLED;
         report(&f, params + first, outcomes + b);

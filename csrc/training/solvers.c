@@ -16,12 +16,13 @@ static damped_system system_at(const fit *f, double damping) {
 static void estimate_decay(fit *f) {
     mf_network_outcome *now = &f->outcome;
     const damped_system system = system_at(f, 0);
-    const double effective =
-        now->epochs ? f->curvature.methods.effective_parameters(f->curvature.state, &system)
-                    : dot(f, f->is_free, f->is_free);
-    const double alpha = effective / (2 * dot(f, f->current.params, f->current.params));
     const bool squared = is_squared(f->net);
     const double terms = f->total_weight * (double)(squared ? f->net->outputs : 1);
+    /* The first guess is every parameter. Under cross-entropy no beta offsets too large a one. */
+    const double effective =
+        now->epochs ? f->curvature.methods.effective_parameters(f->curvature.state, &system)
+                    : fmin(dot(f, f->is_free, f->is_free), squared ? INFINITY : terms / 10);
+    const double alpha = effective / (2 * dot(f, f->current.params, f->current.params));
     double beta = (terms - effective) / (2 * terms * f->current.loss);
     if (!squared || !(beta > 0 && isfinite(beta))) beta = 1;
     if (!(alpha > 0 && isfinite(alpha))) return;

@@ -172,7 +172,7 @@ class TrainedNetworks(NamedTuple):
     decay: Array  # (B,) this and the next two as training left them
     elimination: Array  # (B,)
     elimination_scale: Array  # (B,)
-    effective_parameters: Array  # (B,) for the "bayes" solver, else NaN
+    effective_parameters: Array  # (B,) trace of G (G + 2 decay I)^-1; NaN if not asked for
     history: Array  # (B, history, 3) losses by epoch and Role; NaN after the last epoch
 
 

@@ -67,6 +67,7 @@ def train_network(
     history: int = 0,
     system: str = "auto",
     mixed: bool = False,
+    count_parameters: bool = False,
     lanes: int | None = None,
 ) -> TrainedNetworks:
     start, weights = np.asarray(start), np.asarray(weights)
@@ -87,6 +88,7 @@ def train_network(
         settings_batched=len(settings) != 1,
         mask=kept,
         history_length=history,
+        count_parameters=count_parameters,
     )
     outcomes = np.empty(len(params), _record("mf_network_outcome"))
     curves = np.empty((len(params), history, len(Role)))

@@ -23,6 +23,7 @@ class Method(NamedTuple):
     dual: bool
     mixed: bool
     history: int
+    count_parameters: bool
 
 
 class Problem(NamedTuple):
@@ -61,7 +62,7 @@ class Fit(NamedTuple):
     point: Point
     penalties: Penalties
     best: Best
-    history: Array | None
+    history: Array | None  # None rather than empty, which `lax.map` cannot split
     stop: Array
     epochs: Array
     failures: Array

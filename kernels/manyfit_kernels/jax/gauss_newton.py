@@ -47,7 +47,8 @@ def sum_over_blocks(function: Callable[[Rows], T], rows: Rows, values_per_row: i
         is_new = first + jnp.arange(size) >= block * size
         return function(some._replace(share=jnp.where(is_new, some.share, 0)))
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, jnp.int32(0)))
+    kinds = jax.eval_shape(part, jnp.int32(0))
+    zeros = jax.tree.map(lambda kind: jnp.zeros_like(rows.share, kind.dtype, kind.shape), kinds)
     total: T = lax.fori_loop(0, blocks, lambda i, sums: jax.tree.map(jnp.add, sums, part(i)), zeros)
     return total
 
@@ -147,7 +148,7 @@ def _dual_matrix(architecture: Architecture, dual: Dual, inverse: Array) -> Arra
         )
         return summed
 
-    total = jnp.eye(rows * residuals, dtype=inverse.dtype)
+    total = jnp.diag(jnp.ones_like(inverse, shape=rows * residuals))
     for at, layer in enumerate(
         zip(*dual.linearised[:2], architecture.layers(inverse), strict=True)
     ):

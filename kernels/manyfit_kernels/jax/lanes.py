@@ -18,7 +18,8 @@ def run_in_lanes(
     Each pass steps `lanes` of them. A lane whose state has stopped takes the next one waiting, so
     nothing idles until the queue is empty, and nothing returns to the host.
     """
-    count = len(jax.tree.leaves(states)[0])
+    leaf = jax.tree.leaves(states)[0]
+    count = len(leaf)
 
     def advance(carry: tuple[T, Array, Array]) -> tuple[T, Array, Array]:
         states, held, waiting = carry
@@ -33,5 +34,6 @@ def run_in_lanes(
         waiting = jnp.minimum(waiting + free.sum(dtype=jnp.int32), count)
         return states, jnp.where(free, following, held), waiting
 
-    first = (states, jnp.arange(lanes, dtype=jnp.int32), jnp.int32(lanes))
+    zero = jnp.zeros_like(leaf, jnp.int32, ())  # sharded as the states are
+    first = (states, zero + jnp.arange(lanes, dtype=jnp.int32), zero + lanes)
     return lax.while_loop(lambda carry: (carry[1] < count).any(), advance, first)[0]

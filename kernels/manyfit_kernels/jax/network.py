@@ -16,7 +16,7 @@ from manyfit_kernels.jax.draws import as_word, random_bits
 from manyfit_kernels.jax.fit import Fit, Method, Problem
 from manyfit_kernels.jax.gauss_newton import gauss_newton_matrix
 from manyfit_kernels.jax.lanes import run_in_lanes
-from manyfit_kernels.jax.solvers import Marquardt, curvature_at, start_fit, take_step
+from manyfit_kernels.jax.solvers import curvature_at, effective_parameters, start_fit, take_step
 from manyfit_kernels.network import (
     DEFAULT_TRAINING,
     Architecture,
@@ -165,6 +165,7 @@ def train_network(
     history: int = 0,
     system: str = "auto",
     mixed: bool = False,
+    count_parameters: bool = False,
     lanes: int | None = None,
 ) -> TrainedNetworks:
     """Train a network on each replicate, in the precision of `start`.
@@ -184,6 +185,7 @@ def train_network(
     system   "primal" has an equation for each parameter, "dual" one for each residual, and "auto"
              is the smaller
     mixed    form and factor the primal system in float32
+    count_parameters  report the effective parameters under "lm" too, at about an epoch's cost
     lanes    JAX only: fits in flight at once. By default one on a CPU, and many elsewhere
     """
     batch, rows = network.check_weight_rows(weights)
@@ -201,10 +203,10 @@ def train_network(
     # The same types whatever is given, so that one compilation serves every stage of a fit.
     settings = Training(*(_for_each(value, batch) for value in training))
     is_free = np.ones(np.shape(start), bool) if mask is None else mask != 0
-    method = Method(architecture, solver, dual, mixed, history)
+    method = Method(architecture, solver, dual, mixed, history, count_parameters)
     data, lanes = _Data(x, y, weights, scaling, roles), max(1, min(lanes, batch))
     trained: TrainedNetworks = _train(method, lanes, data, start, settings, is_free)
-    return trained
+    return trained if history else trained._replace(history=trained.losses[:, None][:, :0])
 
 
 def _for_each(value: Any, batch: int) -> Any:
@@ -233,15 +235,19 @@ def _train(
         problem = problem_of(b)
         return take_step(method, problem, fit, curvature_at(method, problem, fit.point.params))
 
-    def train_alone(b: Array) -> TrainedNetworks:
-        return _report(_run_alone(method, problem_of(b), begin(b)), _refusal(data, b))
+    def report(b: Array, fit: Fit) -> TrainedNetworks:
+        return _report(fit, _refusal(data, b), effective_parameters(method, problem_of(b), fit))
 
     replicates = jnp.arange(len(start), dtype=jnp.int32)
+    trained: TrainedNetworks
     if lanes == 1:
-        trained: TrainedNetworks = lax.map(train_alone, replicates)
+        trained = lax.map(
+            lambda b: report(b, _run_alone(method, problem_of(b), begin(b))), replicates
+        )
         return trained
     fits = run_in_lanes(step, _is_running, lax.map(begin, replicates, batch_size=lanes), lanes)
-    return jax.vmap(lambda b, fit: _report(fit, _refusal(data, b)))(replicates, fits)
+    trained = lax.map(lambda pair: report(*pair), (replicates, fits), batch_size=lanes)
+    return trained
 
 
 def _is_running(fit: Fit) -> Array:
@@ -300,15 +306,14 @@ def _refusal(data: _Data, b: Array) -> Array:
     return jnp.where(sound, status, int(Status.NONFINITE)).astype(jnp.int32)
 
 
-def _report(fit: Fit, refusal: Array) -> TrainedNetworks:
+def _report(fit: Fit, refusal: Array, effective: Array) -> TrainedNetworks:
     failed, best = fit.stop == int(Stop.FAILED), fit.best
     status = jnp.where(fit.stop == int(Stop.MAX_EPOCHS), int(Status.UNCONVERGED), refusal)
     status = jnp.where(failed & (refusal == 0), int(Status.NONFINITE), status)
     params, losses, objective = (
         jnp.where(failed, jnp.nan, values) for values in (best.params, best.losses, best.objective)
     )
-    marquardt = isinstance(fit.memory, Marquardt)
-    effective = fit.memory.effective_parameters if marquardt else jnp.full_like(objective, jnp.nan)
     counts = (status, fit.stop, fit.epochs, best.epoch)
-    history = jnp.zeros((0, len(Role)), params.dtype) if fit.history is None else fit.history
-    return TrainedNetworks(params, *counts, losses, objective, *fit.penalties, effective, history)
+    return TrainedNetworks(
+        params, *counts, losses, objective, *fit.penalties, effective, fit.history
+    )

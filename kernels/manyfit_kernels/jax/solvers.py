@@ -49,7 +49,8 @@ def start_fit(method: Method, problem: Problem, start: Array, usable: Array) -> 
         fit = fit._replace(damping=zero + 5e-7, memory=Conjugate(jnp.zeros_like(start), zero, zero))
     else:
         fit = fit._replace(memory=jnp.zeros_like(start))
-    return judge(problem, fit)
+    # Under shard_map, every part of a loop's state must depend on the replicate.
+    return judge(problem, select(usable, fit, fit))
 
 
 def curvature_at(method: Method, problem: Problem, params: Array) -> Curvature:
@@ -72,6 +73,19 @@ def take_step(method: Method, problem: Problem, fit: Fit, curvature: Curvature) 
     return judge(problem, closed if curvature is None else select(fit.moved, closed, fit))
 
 
+def effective_parameters(method: Method, problem: Problem, fit: Fit) -> Array:
+    """Of a finished fit; NaN if they were not asked for."""
+    params = fit.best.params
+    if method.solver == "bayes":
+        return jnp.asarray(fit.memory.effective_parameters)
+    curvature = curvature_at(method, problem, params) if method.count_parameters else None
+    if curvature is None:
+        return jnp.full_like(fit.damping, jnp.nan)
+    zeros = jnp.zeros_like(params)
+    ridge = System(params, zeros, zeros, problem.is_free, 2 * fit.penalties.decay)
+    return gauss_newton.effective_parameters(method.architecture, curvature, ridge)
+
+
 def _system(problem: Problem, fit: Fit, damping: Any) -> System:
     return System(fit.point.params, fit.point.gradient, fit.point.pull, problem.is_free, damping)
 
@@ -83,7 +97,10 @@ def _estimate_decay(method: Method, problem: Problem, fit: Fit, curvature: Array
     """
     architecture, point = method.architecture, fit.point
     effective = gauss_newton.effective_parameters(architecture, curvature, _system(problem, fit, 0))
-    effective = jnp.where(fit.epochs > 0, effective, problem.is_free.sum(dtype=point.loss.dtype))
+    # The first guess is every parameter. Under cross-entropy no beta offsets too large a one.
+    most = jnp.inf if architecture.is_squared else problem.total_weight / 10
+    guess = jnp.minimum(problem.is_free.sum(dtype=point.loss.dtype), most)
+    effective = jnp.where(fit.epochs > 0, effective, guess)
     alpha = effective / (2 * dot(point.params, point.params))
     terms = scale = problem.total_weight
     if architecture.is_squared:

@@ -1,6 +1,4 @@
-"""What "auto" means. `bench/defaults.py` measures these choices against their neighbours."""
-
-from typing import Any
+"""What "auto" means. `bench/defaults.py` measures these choices against their alternatives."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,38 +6,37 @@ from numpy.typing import NDArray
 from manyfit_kernels.network import Architecture, Training
 from manyfit_kernels.shapes import Array
 
-ELIMINATION_GRID = (3e-4, 1e-3, 3e-3, 1e-2)
+# Marquardt's tenfold changes of damping let one long step flatten every unit, beyond recovery.
+SOLVER_SETTINGS = {
+    "lm": Training(
+        tolerance=1e-3, patience=2, damping=0.1, damping_decrease=0.4, damping_increase=3
+    ),
+    "bayes": Training(
+        tolerance=1e-4, patience=2, damping=5.0, damping_decrease=0.4, damping_increase=3
+    ),
+    "scg": Training(tolerance=1e-4, patience=10, min_gradient=1e-6),
+    "momentum": Training(tolerance=1e-4, patience=10, min_gradient=1e-5),
+}
+ELIMINATION_PATIENCE = 0.1  # times the tolerance: small weights fade slowly
+LEAST_RIDGE = 1e-4  # without one, elimination shrinks input weights and inflates output weights
 INNER_FOLDS = 3
 
-_SOLVER_SETTINGS = {
-    "lm": Training(
-        tolerance=1e-3, patience=2, damping=1.0, damping_decrease=0.4, damping_increase=3.0
-    ),
-    "bayes": Training(tolerance=1e-4, patience=2, damping=5e-3),
-    "scg": Training(tolerance=1e-4, patience=10, min_gradient=1e-6),
-    "momentum": Training(tolerance=1e-5, patience=10, min_gradient=1e-5),
-}
+
+def fixed_decay(architecture: Architecture, rows: Array) -> Array:
+    """The decay where it is not estimated. Like any prior, it counts for less with more rows."""
+    return (0.1 / architecture.sizes[-1] if architecture.is_squared else 0.3) / rows
 
 
-def solver_settings(solver: str) -> Training:
-    return _SOLVER_SETTINGS[solver]
+def weight_prices(architecture: Architecture) -> NDArray[np.float64]:
+    """The elimination strengths to choose from, times the rows: what a weight must save in all."""
+    if architecture.output == "linear":
+        return np.array([0.01, 0.05, 0.25, 1.0])
+    return np.array([0.25, 0.5, 1.0, 2.0]) / (2 if architecture.is_squared else 1)
 
 
-def decay(architecture: Architecture, rows: Array, *, eliminating: bool) -> Array:
-    return (0.05 / architecture.sizes[-1] if architecture.is_squared else 0.3) / rows
-
-
-def elimination_grid(architecture: Architecture) -> NDArray[np.float64]:
-    return np.array(ELIMINATION_GRID)
-
-
-def strongest_good(losses: NDArray[np.float64], architecture: Architecture) -> NDArray[np.intp]:
-    return np.asarray(losses.argmin(axis=1))
-
-
-def with_elimination(
-    training: Training, architecture: Architecture, rows: Array, strength: Any, adaptation: float
-) -> Training:
-    if isinstance(strength, str):
-        return training._replace(elimination=1 / rows, adaptation=adaptation, adaptive_scale=1)
-    return training._replace(elimination=strength)
+def strongest_good(losses: NDArray[np.float64], rows: Array, classes: bool) -> NDArray[np.intp]:
+    """The last of the candidates (B, C) within about half a standard error of the least loss."""
+    least = losses.min(axis=1, keepdims=True)
+    spread = np.sqrt(least) if classes else np.sqrt(2) * least
+    good = losses <= least + spread / (2 * np.sqrt(np.asarray(rows)[:, None]))
+    return np.asarray(losses.shape[1] - 1 - good[:, ::-1].argmax(axis=1))

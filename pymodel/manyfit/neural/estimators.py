@@ -11,7 +11,13 @@ from sklearn.utils.validation import check_array
 from manyfit.base import BatchedClassifier
 from manyfit.batch import Batch, Outcome, Table, class_totals
 from manyfit.neural.model import NetworkFits, NeuralModel
-from manyfit.validation import check_features, check_length, check_option, check_weights
+from manyfit.validation import (
+    check_features,
+    check_length,
+    check_option,
+    check_weights,
+    encode_labels,
+)
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
@@ -24,6 +30,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "test": 0.15,
         "stratify": False,
         "scaling": "range",
+        "init": "nguyen_widrow",
         "tolerance": 0.0,
         "damping": (1e-3, 0.1, 10.0),
         "learning_rate": 0.01,
@@ -33,7 +40,60 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 @dataclass(eq=False, repr=False)
 class NeuralClassifier(NeuralModel, BatchedClassifier):
-    """A feed-forward network for classes."""
+    """A feed-forward network for classes. `docs/networks.md` explains each setting in full.
+
+    Parameters
+    ----------
+    hidden : int or tuple of int
+        The units of the hidden layer, or of each.
+    solver : {"lm", "scg", "momentum", "bayes"}
+        Levenberg-Marquardt, scaled conjugate gradient, back-propagation with momentum, or
+        Levenberg-Marquardt with Bayesian regularisation, which ignores `decay`.
+    loss : {"cross_entropy", "squared"}
+    decay : "auto" or float
+        Adds `decay` times the summed squared weights to the mean loss. "auto" estimates it for
+        each input from the training rows where it can, and otherwise scales it with their number.
+    validation, test : float
+        The shares of the rows that stop training early, and that are only scored.
+    max_epochs : int
+    elimination : None, "auto", "adaptive" or float
+        The strength of weight elimination, after which small weights are pruned to exactly 0.
+    random_state : int, Generator or None
+    backend : {"auto", "c", "jax"}
+    activation : {"tanh", "logistic"}
+    starts : int
+    combine : {"best", "average"}
+        What becomes of several starts.
+    init : {"small", "nguyen_widrow", "regression"}
+    grow : bool
+        Grow the hidden layers from one unit up to `hidden`, and keep the size that validates.
+    scaling : {"standard", "range"}
+    stratify : bool
+        Whether validation and test rows keep the class shares.
+    max_failures : int
+        Epochs with the validation loss above its best before stopping; 0 for no such stop.
+    tolerance : "auto" or float
+        Stop when the objective keeps moving by less than this share of itself.
+    damping : "auto" or (start, decrease, increase)
+    learning_rate, momentum : float
+        For back-propagation.
+    elimination_scale, adaptation : float
+        The size from which a weight pays the full penalty, and the rate of "adaptive".
+    precision : {"float64", "mixed", "float32"}
+    priors, costs, reject
+        As in `LinearDiscriminant`.
+
+    Attributes
+    ----------
+    coefs_, intercepts_, out_activation_
+        As in scikit-learn's MLPClassifier, on the units of X. Two classes have one output.
+    curves_, losses_ : dict
+        The "training", "validation" and "test" loss at each epoch, and at the weights kept.
+    stop_reason_, n_epochs_, best_epoch_
+    surviving_inputs_, surviving_units_, sparsity_
+        Whether each column is used, each hidden layer's live units, and the share of zero weights.
+    decay_, elimination_, effective_parameters_
+    """
 
     hidden: Any = 10
     solver: str = "lm"
@@ -59,6 +119,11 @@ class NeuralClassifier(NeuralModel, BatchedClassifier):
         check_option("loss", self.loss, ("cross_entropy", "squared"))
         BatchedClassifier.check_settings(self, table)
         super().check_settings(table)
+
+    def read_table(self, X: Any, y: Any) -> Table:
+        x = check_features(self, X, reset=True)
+        classes, codes = encode_labels(y, len(x))
+        return Table(x, codes, classes, feature_names=self._feature_names())
 
     def target_count(self, table: Table) -> int:
         return table.n_classes
@@ -106,7 +171,11 @@ def _log_density(sums: Array, log_shares: Array, squared: bool) -> Array:
 
 @dataclass(eq=False, repr=False)
 class NeuralRegressor(RegressorMixin, NeuralModel):
-    """A feed-forward network for numbers."""
+    """A feed-forward network for numbers, with the settings and attributes of NeuralClassifier.
+
+    Targets are standardised on the training rows, so losses are shares of their variance.
+    Predictions, `coefs_` and `intercepts_` are on the units of X and y.
+    """
 
     hidden: Any = 10
     solver: str = "lm"
@@ -119,6 +188,10 @@ class NeuralRegressor(RegressorMixin, NeuralModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to y (n,) or (n, targets). `sample_weight` counts as repeating the rows."""
+        table = self.read_table(X, y)
+        return self._fit_table(table, check_weights(sample_weight, table.rows))
+
+    def read_table(self, X: Any, y: Any) -> Table:
         x = check_features(self, X, reset=True)
         if y is not None:
             y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
@@ -131,8 +204,7 @@ class NeuralRegressor(RegressorMixin, NeuralModel):
             # A table takes a matrix for one target per replicate, so several get an axis of one.
             groups = np.unique(np.c_[x, y], axis=0, return_inverse=True)[1].astype(np.int32)
             y = y[None]
-        table = Table(x, y, None, groups, self._feature_names())
-        return self._fit_table(table, check_weights(sample_weight, len(x)))
+        return Table(x, y, None, groups, self._feature_names())
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         x = self._rows_to_score(X)

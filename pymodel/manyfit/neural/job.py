@@ -20,11 +20,13 @@ class Job:
     architecture: Architecture
     targets: Array  # labels, or standardised values (B, n, outputs)
     roles: NDArray[np.uint8] | None
+    rows: Array  # (B,) total weight in training
     scaling: Scaling
     solver: str
     precision: str
     training: Training
     history: int
+    count_parameters: bool = False
 
     def train(self, start: Array, mask: Array | None = None, **changes: Any) -> TrainedNetworks:
         trained: TrainedNetworks = self.kernels.train_network(
@@ -40,14 +42,17 @@ class Job:
             mask=mask,
             history=self.history,
             mixed=self.precision == "mixed",
+            count_parameters=self.count_parameters,
         )
         return trained
 
     def resume(
         self, earlier: TrainedNetworks, mask: Array | None = None, **changes: Any
     ) -> TrainedNetworks:
-        """Train on from `earlier`, continuing its count of epochs and its curves."""
-        later = self.train(earlier.params, mask, **changes)
+        """Train on from `earlier`, continuing its curves and its count towards `max_epochs`."""
+        left = self.training.max_epochs - earlier.epochs
+        budget = left.clip(0, changes.pop("max_epochs", None))
+        later = self.train(earlier.params, mask, max_epochs=budget, **changes)
         if self.history:
             before = np.asarray(earlier.history)[:, : int(earlier.epochs[0])]
             later = later._replace(history=np.concatenate([before, later.history], axis=1))

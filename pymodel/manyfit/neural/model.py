@@ -14,7 +14,9 @@ from manyfit.base import BatchedModel
 from manyfit.batch import Batch, Effort, Table
 from manyfit.inner import inner_losses
 from manyfit.neural import defaults, stages
+from manyfit.neural.evidence import train_by_evidence
 from manyfit.neural.job import Job, merit, pick, split_roles, training_weights
+from manyfit.neural.starts import INITS, starting_weights
 from manyfit.neural.weights import in_user_units, merge_networks
 from manyfit.validation import check_number, check_option
 from manyfit_kernels import Backend, Status, network
@@ -67,7 +69,7 @@ class NeuralModel(_LeadingSettings):
     activation: str = "tanh"
     starts: int = 1
     combine: str = "best"
-    init: str = "nguyen_widrow"
+    init: str = "small"
     grow: bool = False
     scaling: str = "standard"
     test: float = 0.0
@@ -80,6 +82,10 @@ class NeuralModel(_LeadingSettings):
     elimination_scale: float = 0.1
     adaptation: float = 10.0
     precision: str = "float64"
+
+    @abstractmethod
+    def read_table(self, X: Any, y: Any) -> Table:
+        """Check the data as `fit` does, and record its columns."""
 
     @abstractmethod
     def last_layer(self, targets: int) -> tuple[int, str]:
@@ -104,11 +110,12 @@ class NeuralModel(_LeadingSettings):
         network.system_order(architecture, table.rows, self.solver)
         if (count := architecture.parameters * self.starts) > MAX_WEIGHTS:
             raise ValueError(f"the networks have {count:,} weights; the limit is {MAX_WEIGHTS:,}")
-        network.check_training(self._training(architecture, 1.0, self.decay, 0.0), 1)
+        network.check_training(self._training(), 1)
 
     def _check_options(self) -> None:
+        check_option("solver", self.solver, network.SOLVERS)
         check_option("combine", self.combine, ("best", "average"))
-        check_option("init", self.init, ("nguyen_widrow", "regression"))
+        check_option("init", self.init, INITS)
         check_option("scaling", self.scaling, network.SCALINGS)
         check_option("precision", self.precision, ("float64", "mixed", "float32"))
         for name in ("grow", "stratify"):
@@ -144,17 +151,15 @@ class NeuralModel(_LeadingSettings):
             flops = min(self.max_epochs, 30) * (forming + order**3 / 2 + 20.0 * rows * weights)
         repeats = self.starts * (4 if self.grow else 1) * (3 if self.elimination else 1)
         if self.elimination == "auto":
-            repeats *= 1 + len(defaults.ELIMINATION_GRID) * defaults.INNER_FOLDS
+            repeats *= 1 + len(defaults.weight_prices(architecture)) * defaults.INNER_FOLDS
         values = rows * (sum(architecture.sizes) + 4 * architecture.sizes[-1])
         return Effort(
             max(flops * repeats, rows * weights), 8.0 * (values + 6 * weights * self.starts)
         )
 
-    def _training(
-        self, architecture: Architecture, rows: Array, decay: Any, elimination: Any
-    ) -> Training:
-        """The kernel's settings for fits on `rows` of training weight."""
-        training = defaults.solver_settings(self.solver)._replace(
+    def _training(self) -> Training:
+        """The kernel's settings, but for the penalties."""
+        training = defaults.SOLVER_SETTINGS[self.solver]._replace(
             max_epochs=self.max_epochs,
             max_failures=self.max_failures,
             learning_rate=self.learning_rate,
@@ -162,70 +167,77 @@ class NeuralModel(_LeadingSettings):
             elimination_scale=self.elimination_scale,
         )
         if not isinstance(self.damping, str):
-            start, decrease, increase = self.damping
-            training = training._replace(
-                damping=start, damping_decrease=decrease, damping_increase=increase
-            )
-        if isinstance(decay, str):
-            decay = defaults.decay(architecture, rows, eliminating=elimination is not None)
-        if elimination is not None:
-            training = defaults.with_elimination(
-                training, architecture, rows, elimination, self.adaptation
-            )
-            decay = decay + (decay < stages.LEAST_RIDGE) * (stages.LEAST_RIDGE - decay)
+            names = ("damping", "damping_decrease", "damping_increase")
+            training = training._replace(**dict(zip(names, self.damping, strict=True)))
         if not isinstance(self.tolerance, str):
-            training = training._replace(tolerance=self.tolerance)
-        return training._replace(decay=decay)
+            return training._replace(tolerance=self.tolerance)
+        return training
 
-    def _elimination(self, kernels: Backend, batch: Batch, architecture: Architecture) -> Any:
-        """None, "adaptive", or the strength of each replicate."""
-        strength = self.setting(batch, "elimination")
-        if not isinstance(strength, str):
-            return strength if np.any(strength) or np.ndim(strength) else None
-        if strength == "adaptive":
-            return strength
-        grid = defaults.elimination_grid(architecture)
-        losses = inner_losses(self, kernels, batch, {"elimination": grid}, defaults.INNER_FOLDS)
-        return grid[defaults.strongest_good(losses.brier, architecture)]
+    def _penalised(self, job: Job) -> Training:
+        """The job's settings with each replicate's decay and elimination."""
+        training, decay = job.training, self.setting(job.batch, "decay")
+        if not self._eliminates(job.batch):
+            automatic = isinstance(decay, str)
+            return training._replace(
+                decay=defaults.fixed_decay(job.architecture, job.rows) if automatic else decay
+            )
+        strength = self.setting(job.batch, "elimination")
+        if isinstance(strength, str) and strength == "adaptive":
+            training = training._replace(adaptation=self.adaptation, adaptive_scale=1)
+            strength = 1 / job.rows
+        elif isinstance(strength, str):
+            strength = self._weight_price(job) / job.rows
+        if isinstance(self.tolerance, str):
+            training = training._replace(
+                tolerance=defaults.ELIMINATION_PATIENCE * training.tolerance
+            )
+        decay = np.maximum(0.0 if isinstance(decay, str) else decay, defaults.LEAST_RIDGE)
+        return training._replace(decay=decay, elimination=strength)
+
+    def _eliminates(self, batch: Batch) -> bool:
+        return "elimination" in batch.settings or bool(self.elimination)
+
+    def _weight_price(self, job: Job) -> Array:
+        """Each replicate's elimination strength times its rows, chosen on its own inner folds."""
+        batch = job.batch
+        if "weight_price" in batch.settings:  # this is one of those inner fits
+            return batch.settings["weight_price"]
+        if job.roles is not None:
+            batch = replace(batch, weights=batch.weights * (job.roles != Role.TEST))
+        prices = defaults.weight_prices(job.architecture)
+        inner = type(self)(**{**self.get_params(), "test": 0.0, "starts": 1})
+        losses = inner_losses(
+            inner, job.kernels, batch, {"weight_price": prices}, defaults.INNER_FOLDS
+        )
+        return prices[defaults.strongest_good(losses.brier, job.rows, batch.table.n_classes > 0)]
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> NetworkFits:
-        table = batch.table
-        architecture = self.architecture(table.columns, self.target_count(table))
-        roles = None
+        table, roles = batch.table, None
         if self.validation or self.test:
             roles = split_roles(kernels, batch, self.validation, self.test, stratify=self.stratify)
         weights = training_weights(batch, roles)
         targets, shift, scale = self.targets(kernels, batch, weights)
-        strength = self._elimination(
-            kernels, replace(batch, weights=_untested(batch, roles)), architecture
-        )
         rows = weights.sum(axis=1, dtype=np.float64)
-        rows = rows.__array_namespace__().where(rows > 0, rows, 1.0)
         job = Job(
             kernels,
             batch,
-            architecture,
+            self.architecture(table.columns, self.target_count(table)),
             targets,
             roles,
+            rows.__array_namespace__().where(rows > 0, rows, 1.0),
             kernels.column_scaling(table.x, weights, self.scaling),
             self.solver,
             self.precision,
-            self._training(architecture, rows, self.setting(batch, "decay"), strength),
+            self._training(),
             history=self.max_epochs + 1 if batch.size == 1 else 0,
         )
-        starts = self._starts(job)
-        rivals = [self._train(job, starts[:, s], strength is not None) for s in range(self.starts)]
+        job = replace(job, training=self._penalised(job))
+        starts = starting_weights(job, self.init, self.starts)
+        rivals = [self._train(job, starts[:, s]) for s in range(self.starts)]
         return NetworkFits(*job.scaling, shift, scale, *self._combine(rivals))
 
-    def _starts(self, job: Job) -> Array:
-        regress = self.init == "regression"
-        architecture = job.architecture._replace(activation="tanh") if regress else job.architecture
-        batch = job.batch
-        starts = job.kernels.network_start(architecture, batch.seed, batch.replicates, self.starts)
-        return stages.regression_starts(job, starts) if regress else starts
-
-    def _train(self, job: Job, start: Array, eliminating: bool) -> TrainedNetworks:
-        mask = None
+    def _train(self, job: Job, start: Array) -> TrainedNetworks:
+        mask, eliminating = None, self._eliminates(job.batch)
         if self.grow:
             plain = job.training._replace(elimination=0.0, adaptation=0.0, adaptive_scale=0)
             grown, mask = stages.grow(replace(job, training=plain), start)
@@ -233,8 +245,12 @@ class NeuralModel(_LeadingSettings):
                 return grown
             start = grown.params
         if not eliminating:
+            estimates = self.solver == "lm" and isinstance(self.setting(job.batch, "decay"), str)
+            stops_early = self.validation and self.max_failures
+            if estimates and not stops_early and job.architecture.output != "tanh":
+                return train_by_evidence(job, start)
             return job.train(start)
-        if self.elimination == "adaptive":
+        if job.training.adaptive_scale:
             job = job.with_validation(stages.HELD_OUT_SHARE)
         return stages.eliminate(job, start, mask)
 
@@ -291,10 +307,6 @@ class NeuralModel(_LeadingSettings):
         if fits.status[0] & Status.UNCONVERGED:
             message = f"training stopped at max_epochs={self.max_epochs}, before it converged"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-
-
-def _untested(batch: Batch, roles: Array | None) -> Array:
-    return batch.weights if roles is None else batch.weights * (roles != Role.TEST)
 
 
 def _hidden_sizes(hidden: Any) -> tuple[int, ...]:
