@@ -31,7 +31,7 @@ def weight_prices(architecture: Architecture) -> NDArray[np.float64]:
     """The elimination strengths to choose from, times the rows: what a weight must save in all."""
     if architecture.output == "linear":
         return np.array([0.01, 0.05, 0.25, 1.0])
-    return np.array([0.25, 0.5, 1.0, 2.0]) / (2 if architecture.is_squared else 1)
+    return np.array([0.125, 0.25, 0.5, 1.0] if architecture.is_squared else [0.25, 0.5, 1.0, 2.0])
 
 
 def strongest_good(losses: NDArray[np.float64], rows: Array, classes: bool) -> NDArray[np.intp]:

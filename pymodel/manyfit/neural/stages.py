@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ from manyfit_kernels.shapes import Array
 HELD_OUT_SHARE = 0.2  # for a stage that needs validation rows, when the fit has none
 GROWTH_SLACK = 0.05  # a smaller network wins if its validation loss is within this share
 FIRST_SCALE, SCALE_STEPS = 0.25, 3  # at most this share of the elimination scale, at first
-PRUNING_THRESHOLD = 0.1  # of the elimination scale: such a weight pays 1% of the full penalty
+PRUNING_THRESHOLDS = (0.5, 0.1, 0.02)  # shares of the elimination scale; each is tried
 PRUNING_SLACK = 0.05  # the most that pruning may add to the loss
 
 
@@ -52,8 +53,13 @@ def _first_units(architecture: Architecture, count: int) -> NDArray[np.bool_]:
 
 def eliminate(job: Job, start: Array, mask: Array | None) -> TrainedNetworks:
     """Learn under the ridge alone, add the penalty, prune, and refit what is left."""
-    training, xp = job.training, start.__array_namespace__()
-    plain = {"elimination": 0.0, "adaptation": 0.0, "adaptive_scale": 0, "max_failures": 0}
+    training = job.training
+    plain: dict[str, Any] = {
+        "elimination": 0.0,
+        "adaptation": 0.0,
+        "adaptive_scale": 0,
+        "max_failures": 0,
+    }
     pace = {"lm": 1, "scg": 5, "momentum": 20}[job.solver]
     warm = job.train(start, mask, **plain, max_epochs=min(10 * pace, training.max_epochs // 4))
     for scale in _rising_scales(job, warm):
@@ -66,21 +72,35 @@ def eliminate(job: Job, start: Array, mask: Array | None) -> TrainedNetworks:
             max_epochs=min(6 * pace, training.max_epochs // 8),
         )
     shrunk = job.resume(warm, mask, max_failures=0)
-    params, left = job.kernels.prune_network(
-        job.architecture, shrunk.params, PRUNING_THRESHOLD * shrunk.elimination_scale
-    )
     # However soon the epochs ran out, a pruned network needs its refit.
-    extended = replace(job, training=training._replace(max_epochs=2 * training.max_epochs))
-    refit = extended.resume(shrunk._replace(params=params), left, **plain, max_epochs=20 * pace)
-    refit = refit._replace(
+    refitting = replace(
+        job, training=training._replace(**plain, max_epochs=2 * training.max_epochs)
+    )
+    rivals = [_pruned(refitting, shrunk, share, 20 * pace) for share in PRUNING_THRESHOLDS]
+    return _cheapest(job.architecture, [*rivals, shrunk])
+
+
+def _pruned(job: Job, shrunk: TrainedNetworks, share: float, epochs: int) -> TrainedNetworks:
+    threshold = share * shrunk.elimination_scale
+    params, left = job.kernels.prune_network(job.architecture, shrunk.params, threshold)
+    refit = job.resume(shrunk._replace(params=params), left, max_epochs=epochs)
+    return refit._replace(
         status=shrunk.status | (refit.status & ~int(Status.UNCONVERGED)),
         stop=shrunk.stop,
         elimination=shrunk.elimination,
         elimination_scale=shrunk.elimination_scale,
         objective=shrunk.objective,
     )
-    harmless = ~(refit.losses[:, Role.TRAINING] > shrunk.losses[:, Role.TRAINING] + PRUNING_SLACK)
-    return pick([shrunk, refit], harmless.astype(xp.int32))
+
+
+def _cheapest(architecture: Architecture, rivals: list[TrainedNetworks]) -> TrainedNetworks:
+    """Charge the full penalty for each weight left. None may fit much worse than the last."""
+    unpruned, xp = rivals[-1], rivals[-1].params.__array_namespace__()
+    losses = xp.stack([rival.losses[:, Role.TRAINING] for rival in rivals])
+    left = xp.stack([((r.params != 0) & architecture.is_weight()).sum(axis=1) for r in rivals])
+    harmless = losses <= losses[-1] + PRUNING_SLACK
+    costs = xp.where(harmless, losses + unpruned.elimination * left, xp.inf)
+    return pick(rivals, xp.argmin(costs, axis=0))
 
 
 def _rising_scales(job: Job, warm: TrainedNetworks) -> list[Array]:

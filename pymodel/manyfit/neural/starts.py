@@ -52,7 +52,7 @@ def _near_regression(job: Job, starts: Array) -> Array:
     first, *later = architecture.layers(np.array(starts))
     first[..., :carried, :] = scores[..., :carried, :]
     for layer in later:
-        layer[..., :carried, :] *= 0.02
+        layer[..., :carried, :] *= 0.005
         gain = 1 if layer is not later[-1] else 2 if architecture.output == "tanh" else 4
         layer[..., :carried, :carried] = gain * np.eye(carried)
     return flatten([first, *later])
