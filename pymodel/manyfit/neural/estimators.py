@@ -30,7 +30,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "test": 0.15,
         "stratify": False,
         "scaling": "range",
-        "init": "nguyen_widrow",
         "tolerance": 0.0,
         "damping": (1e-3, 0.1, 10.0),
         "learning_rate": 0.01,
@@ -64,7 +63,7 @@ class NeuralClassifier(NeuralModel, BatchedClassifier):
     starts : int
     combine : {"best", "average"}
         What becomes of several starts.
-    init : {"small", "nguyen_widrow", "regression"}
+    init : {"nguyen_widrow", "regression"}
     grow : bool
         Grow the hidden layers from one unit up to `hidden`, and keep the size that validates.
     scaling : {"standard", "range"}

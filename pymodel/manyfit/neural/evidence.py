@@ -16,13 +16,13 @@ from manyfit_kernels.network import Architecture, Role, TrainedNetworks, flatten
 from manyfit_kernels.shapes import Array
 
 # A weak decay comes first: a strong one can flatten a curved boundary before it has been found.
-FIRST_PRECISION = 0.08
+FIRST_PRECISION = 0.06
 FIRST_EPOCHS = 12
 EPOCHS_BETWEEN = (5, 5, None)  # after each estimate; the last stage runs to convergence
 RESUMED_DAMPING = 0.01
 
-PRIOR_PRECISION, PRIOR_COUNT = 0.3, 4.0  # what the estimate tends to with few effective parameters
-GROUP_COUNT = 0.75  # the same for a group, which tends to the whole network's estimate
+PRIOR_PRECISION, PRIOR_COUNT = 0.2, 12.0  # what the estimate tends to with few effective parameters
+GROUP_COUNT = 1.5  # the same for a group, which tends to the whole network's estimate
 LATER_INDEPENDENCE = 0.2  # how far the later layers go from the whole's estimate to their own
 CAUTION = 1.25  # on cross-validation the plain rule regularises a little too weakly
 LEAST, MOST, MOST_FOR_INPUT = 0.02, 3.0, 30.0

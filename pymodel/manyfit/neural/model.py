@@ -69,7 +69,7 @@ class NeuralModel(_LeadingSettings):
     activation: str = "tanh"
     starts: int = 1
     combine: str = "best"
-    init: str = "small"
+    init: str = "nguyen_widrow"
     grow: bool = False
     scaling: str = "standard"
     test: float = 0.0

@@ -8,18 +8,13 @@ from manyfit.neural.job import Job
 from manyfit_kernels.network import MARQUARDT_SOLVERS, Architecture, Training, as_logistic, flatten
 from manyfit_kernels.shapes import Array
 
-INITS = ("small", "nguyen_widrow", "regression")
-
-# Nguyen and Widrow assume inputs within [-1, 1]; standardised ones would saturate their units.
-_SHRINKAGE = 0.75
+INITS = ("nguyen_widrow", "regression")
 
 
 def starting_weights(job: Job, init: str, count: int) -> Array:
     """Parameters (B, count, P) of the kind that `init` names."""
     architecture, batch = job.architecture._replace(activation="tanh"), job.batch
     starts = job.kernels.network_start(architecture, batch.seed, batch.replicates, count)
-    if init != "nguyen_widrow":
-        starts = starts * np.where(architecture.is_weight(), _SHRINKAGE, 1.0)
     if init == "regression":
         starts = starts.__array_namespace__().asarray(_near_regression(job, starts))
     if job.architecture.activation == "logistic":
