@@ -30,7 +30,7 @@ def run_study(
 ) -> "Findings":
     """Run one of `STUDIES` on the files in the folder `data`, or on bundled and simulated tables.
 
-    `effort` multiplies the number of resamples. No study uses the network.
+    `effort` multiplies the number of resamples. No study goes online.
     """
     # Imported here, so that the command line can list the studies without scikit-learn.
     from manyfit.studies.findings import Findings, Setting

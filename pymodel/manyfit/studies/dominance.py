@@ -64,7 +64,7 @@ def single_runs(sets: Any, model: Any, setting: Setting) -> dict[str, float]:
 
 
 def run(setting: Setting) -> Report:
-    model = mf.NeuralRegressor(solver="momentum", elimination="adaptive")
+    model = mf.NeuralRegressor(solver="momentum", elimination="adaptive", learning_rate=0.1)
     results, pruned, single = {}, {}, {}
     for name, second in SCENARIOS.items():
         rng = np.random.default_rng(setting.seed)

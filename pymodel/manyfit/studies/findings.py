@@ -29,8 +29,8 @@ class Setting:
         """How many times to repeat what is usually repeated `usual` times."""
         return max(least, round(usual * self.effort))
 
-    def seeds(self, usual: int, least: int = 2) -> list[int]:
-        size = self.count(usual, least)
+    def seeds(self, usual: int) -> list[int]:
+        size = self.count(usual, 2)
         return list(np.random.default_rng(self.seed).integers(2**32, size=size).tolist())
 
     def read(self, file: str, **options: Any) -> Dataset | None:

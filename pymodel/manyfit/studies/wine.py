@@ -1,11 +1,8 @@
 """Celik (2014) trained four networks on wine, once each. Here each gets many 70/15/15 splits."""
 
-import warnings
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
 
 import manyfit as mf
 from manyfit.files import Dataset, read_table
@@ -32,17 +29,10 @@ def network(name: str, **changes: Any) -> Any:
 
 
 def repeat_experiment(name: str, wine: Dataset, setting: Setting) -> pd.DataFrame:
-    """The paper's run, once for each seed. A seed gives every network the same split."""
-    X, runs = wine.X.to_numpy(), []
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the table shows the epochs
-        for seed in setting.seeds(1000, 10):
-            fit = network(name, random_state=seed, backend=setting.backend).fit(X, wine.y)
-            runs.append({**fit.losses_, "epochs": fit.n_epochs_})
-    held = np.floor(0.15 * len(X) + 0.5) / len(X)
-    return pd.DataFrame(runs).eval(
-        f"all = {1 - 2 * held} * training + {held} * (validation + test)"
-    )
+    """The paper's run on many splits, which are the same for every network."""
+    model, splits = network(name, backend=setting.backend), setting.count(1000, 10)
+    options = {"random_state": setting.seed, "n_jobs": setting.n_jobs}
+    return mf.split_losses(model, wine.X, wine.y, splits, **options)
 
 
 def beside_paper(runs: dict[str, pd.DataFrame]) -> pd.DataFrame:
