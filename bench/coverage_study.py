@@ -1,6 +1,6 @@
 """How often do the 95% intervals hold the truth?
 
-    python bench/coverage_study.py [--tables 400] [--jobs 2]
+    python bench/coverage_study.py [--tables 250] [--jobs 2]
 
 Each simulated table goes through `compare`. The truth is the measure, on fresh rows, of the model
 fitted to the whole table. A setting is one population with one model, or with one pair of models.
@@ -209,7 +209,7 @@ def report(settings: pd.DataFrame) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tables", type=int, default=400, help="for each population")
+    parser.add_argument("--tables", type=int, default=250, help="for each population")
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=None, help="processes; by default every core")
     arguments = parser.parse_args()

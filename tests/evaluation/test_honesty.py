@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 from scipy.stats import kstest
 from sklearn.feature_selection import SelectKBest
 from sklearn.pipeline import make_pipeline
@@ -115,3 +116,24 @@ def test_permutation_p_values_are_uniform_on_noise(groups):
             mf.evaluate(mf.LinearDiscriminant(), X, y, plan, seed, groups=groups).p_value
         )
     assert kstest(np.array(p_values) - 0.5 / 40, "uniform").pvalue > 0.01
+
+
+@pytest.mark.parametrize("plan", [mf.KFold(), mf.Bootstrap(100)], ids=str)
+def test_intervals_hold_the_true_error_and_the_true_difference(plan):
+    """In one column, a linear rule's true error is known exactly."""
+    models = {"plain": mf.LinearDiscriminant(), "biased": mf.LinearDiscriminant([3, 1])}
+    held = []
+    for seed in range(150):
+        X, y = noise(seed, 40, 1)
+        X[:, 0] += 1.5 * y
+        truth = {}
+        for name, model in models.items():
+            at_0, at_1 = np.diff(model.fit(X, y).predict_log_proba([[0], [1]]))[:, 0]
+            cut = at_0 / (at_0 - at_1)
+            truth[name] = (ndtr(-cut) + ndtr(cut - 1.5)) / 2
+        comparison = mf.compare(models, X, y, plan, seed)
+        (low, high), pair = comparison["plain"].interval, comparison.differences[0]
+        gap = truth["plain"] - truth["biased"]
+        held.append([low <= truth["plain"] <= high, pair.low <= gap <= pair.high])
+        assert high - low < 0.45
+    assert np.mean(held, axis=0).min() >= 0.94

@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import StackingClassifier
 from sklearn.feature_selection import SelectFpr, SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -114,6 +115,11 @@ def test_an_imputer_after_an_encoder_fills_what_the_encoder_passes_on():
     assert_equals_real_fits(
         make_pipeline(encode, SimpleImputer(), mf.LinearDiscriminant()), frame, y
     )
+
+
+def test_a_stack_is_accepted_though_it_only_predicts_once_fitted():
+    stack = StackingClassifier([("lda", mf.LinearDiscriminant())], cv=2)
+    assert mf.evaluate(stack, *three_classes(), mf.Counts(COUNTS)).error < 0.5
 
 
 def test_a_precomputed_kernel_is_cut_both_ways():

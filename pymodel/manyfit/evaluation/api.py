@@ -181,5 +181,7 @@ def _check_models(models: Any) -> bool:
 def _check_model(what: str, model: Any) -> None:
     if isinstance(model, type):
         raise ValueError(f"{what} is a class; write {model.__name__}() with its brackets")
-    if not all(hasattr(model, method) for method in ("fit", "predict", "get_params")):
+    # Some estimators, such as a stack, only offer `predict` once they are fitted.
+    methods = ("fit", "predict", "get_params")
+    if not all(hasattr(model, method) or hasattr(type(model), method) for method in methods):
         raise ValueError(f"{what} must be a scikit-learn estimator that predicts, not {model!r}")

@@ -24,6 +24,7 @@ class Evidence:
     loss: NDArray[Any]  # (rounds, n) the first rounds, cell by cell; 0 where not scored
     scored: NDArray[np.uint8]  # (rounds, n)
     inflation: float = 1.0  # of the variance, where the plan has measured it
+    instability: float = 0.0  # the share of the losses' variance that lies between fits
     unlike: float = 0.0  # the share of fits that were regularised, if that on all rows is not
 
     @property
@@ -90,9 +91,20 @@ def held_out_finding(
     name: str, totals: Totals, table: Table, scoring: Scoring, *, by_row: bool = False
 ) -> Finding:
     evidence = gather(totals, table, scoring, by_row=by_row)
+    if not by_row:  # a bootstrap allows for its missing rows through the .632 estimate
+        evidence = replace(evidence, instability=_instability(evidence))
     values, noise = _by_round(evidence, totals, by_row)
     extras = {"distribution": scoring.shown(values)}
     return Finding(evidence.mean, {name: evidence.mean}, noise, (evidence,), extras)
+
+
+def _instability(evidence: Evidence) -> float:
+    """0 if all fits get the same rows wrong, and 1 if no row is harder than another."""
+    if (matrix := evidence.scoring.matrix) is None:
+        return 0.0
+    rate = ratio(evidence.row_loss, matrix[evidence.table.y, -1])
+    mean = evidence.weight @ rate
+    return float(ratio(evidence.weight @ (rate * (1 - rate)), mean * (1 - mean)))
 
 
 def _by_round(evidence: Evidence, totals: Totals, by_row: bool) -> tuple[Floats, float | None]:

@@ -63,7 +63,17 @@ def loss_interval(evidence: Evidence) -> tuple[float, float]:
         low, high = _gamma_interval(evidence, strata, worth, z)
     else:
         low, high = _combined_wilson(evidence, strata, worth, z)
-    return max(0.0, min(low, evidence.mean)), max(high, evidence.mean) + _overconfidence(evidence)
+    high = min(high + _overconfidence(evidence), _largest_loss(evidence, strata))
+    return max(0.0, min(low, evidence.mean)), max(high, evidence.mean)
+
+
+def _largest_loss(evidence: Evidence, strata: _Strata) -> float:
+    scoring = evidence.scoring
+    if scoring.measure in _UNBOUNDED:
+        return np.inf
+    return (
+        2.0 if scoring.measure == "brier" and scoring.n_classes > 2 else float(strata.worst.max())
+    )
 
 
 def _inflation(evidence: Evidence, clustering: float) -> float:
@@ -91,11 +101,13 @@ def _combined_wilson(
     """Wilson's interval in each stratum, combined as by Zou and Donner (2008)."""
     means = strata.means(evidence.weight * evidence.row_loss)
     rate, scale = ratio(means, strata.worst), strata.share * strata.worst
-    low, high = wilson(rate, worth * strata.rows, z)
+    # An unstable rule suffers most from the rows held out, so the truth may lie further below.
+    low = wilson(rate, worth * strata.rows / (1 + 2 * evidence.instability), z)[0]
+    high = wilson(rate, worth * strata.rows, z)[1]
     shares_vary = z * z * _between_classes(evidence, strata, means) / worth
     below = np.sqrt(((scale * (rate - low)) ** 2).sum() + shares_vary)
     above = np.sqrt(((scale * (high - rate)) ** 2).sum() + shares_vary)
-    return float(evidence.mean - below), float(min(evidence.mean + above, strata.worst.max()))
+    return float(evidence.mean - below), float(evidence.mean + above)
 
 
 def _between_classes(evidence: Evidence, strata: _Strata, means: Floats) -> float:
@@ -190,4 +202,6 @@ def difference_interval(first: Evidence, second: Evidence, tail: float) -> tuple
     effect, z = _clustering(first, strata, row_gap, float(np.max(worst)), tail)
     half = float(z * np.sqrt(total * max(_inflation(first, effect), _inflation(second, effect))))
     gap = first.mean - second.mean
-    return gap - half - _overconfidence(second), gap + half + _overconfidence(first)
+    low, high = gap - half - _overconfidence(second), gap + half + _overconfidence(first)
+    most = _largest_loss(first, strata)
+    return max(low, -most), min(high, most)
