@@ -127,6 +127,7 @@ def _by_round(evidence: Evidence, totals: Totals, by_row: bool) -> tuple[Floats,
     if len(influence) > 1:
         rounds = len(influence) * times.sum() / rows[:, 1:].sum()
         noise = float(influence.std(ddof=1) * np.sqrt(rounds))
+        noise *= noise > 1e-12 * evidence.mean  # identical rounds leave only rounding
     return mean_over_strata(loss[used, 1:], rows[used, 1:], scoring), noise
 
 

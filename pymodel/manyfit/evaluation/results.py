@@ -191,9 +191,9 @@ def shown(value: float, measure: str, sign: str = "") -> str:
     if np.isnan(value):
         return "-"
     if measure in ("error", "balanced_error"):
-        return f"{value:{sign}.1%}"
+        return f"{value:{sign}z.1%}"
     return (
-        f"{value:{sign}.3f}" if measure in ("auc", "brier") else f"{value:{sign}#.3g}".rstrip(".")
+        f"{value:{sign}z.3f}" if measure in ("auc", "brier") else f"{value:{sign}#.3g}".rstrip(".")
     )
 
 
