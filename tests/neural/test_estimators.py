@@ -62,6 +62,7 @@ def test_coefficients_reproduce_the_posteriors_on_the_users_units(settings, clas
     assert model.curves_["training"][model.best_epoch_] == model.losses_["training"]
 
 
+@quiet
 @pytest.mark.parametrize("solver", ["lm", "scg", "bayes"])
 def test_regressor_learns_a_curve_on_any_units(solver):
     y = np.c_[1e6 * CURVE + 1e9, -CURVE]

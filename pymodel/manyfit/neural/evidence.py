@@ -40,7 +40,7 @@ def train_by_evidence(job: Job, start: Array) -> TrainedNetworks:
     rescale = job.kernels.compile(_times_inputs, "architecture")
     damping = min(RESUMED_DAMPING, job.training.damping)
     for epochs in EPOCHS_BETWEEN:
-        decay, gain = estimate(architecture, trained, job.rows)
+        decay, gain = estimate(architecture, trained._replace(history=None), job.rows)
         stage = replace(job, scaling=job.scaling._replace(gain=job.scaling.gain * gain))
         trained = trained._replace(params=rescale(architecture, trained.params, 1 / gain))
         trained = stage.resume(trained, decay=decay, damping=damping, max_epochs=epochs)

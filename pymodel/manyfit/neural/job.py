@@ -25,7 +25,7 @@ class Job:
     solver: str
     precision: str
     training: Training
-    history: int
+    history: int  # epochs to record; only for a batch of one
     count_parameters: bool = False
 
     def train(self, start: Array, mask: Array | None = None, **changes: Any) -> TrainedNetworks:
@@ -44,7 +44,10 @@ class Job:
             mixed=self.precision == "mixed",
             count_parameters=self.count_parameters,
         )
-        return trained
+        if not self.history:
+            return trained
+        curves = np.asarray(trained.history)[:, : int(trained.epochs[0]) + 1]
+        return trained._replace(history=curves.astype(np.float64))
 
     def resume(
         self, earlier: TrainedNetworks, mask: Array | None = None, **changes: Any
@@ -54,8 +57,8 @@ class Job:
         budget = left.clip(0, changes.pop("max_epochs", None))
         later = self.train(earlier.params, mask, max_epochs=budget, **changes)
         if self.history:
-            before = np.asarray(earlier.history)[:, : int(earlier.epochs[0])]
-            later = later._replace(history=np.concatenate([before, later.history], axis=1))
+            curves = np.concatenate([earlier.history[:, :-1], later.history], axis=1)
+            later = later._replace(history=curves)
         return later._replace(
             epochs=earlier.epochs + later.epochs, best_epoch=earlier.epochs + later.best_epoch
         )

@@ -262,7 +262,7 @@ class NeuralModel(_LeadingSettings):
             best = pick(rivals, xp.argmin(xp.stack([merit(one) for one in rivals]), axis=0))
         members = rivals if self.combine == "average" else [best]
         status = best.status
-        for member in members[len(members) == 1 :]:
+        for member in members:
             status = status | member.status
         params = xp.stack([member.params for member in members], axis=1)
         return best._replace(params=params.astype(np.float64), status=status)
@@ -297,11 +297,9 @@ class NeuralModel(_LeadingSettings):
         self.sparsity_ = float(np.mean(fits.params[0][:, architecture.is_weight()] == 0))
         self.n_epochs_, self.best_epoch_ = int(fits.epochs[0]), int(fits.best_epoch[0])
         self.stop_reason_ = Stop(fits.stop[0]).name.lower()
-        curves = fits.history[0, : self.n_epochs_ + 1].astype(np.float64)
-        self.fits_ = fits._replace(history=curves[None])
         seen = [role for role in Role if not math.isnan(fits.losses[0, role])]
         self.losses_ = {role.name.lower(): float(fits.losses[0, role]) for role in seen}
-        self.curves_ = {role.name.lower(): curves[:, role] for role in seen}
+        self.curves_ = {role.name.lower(): fits.history[0, :, role] for role in seen}
         self.decay_, self.elimination_ = float(fits.decay[0]), float(fits.elimination[0])
         self.effective_parameters_ = float(fits.effective_parameters[0])
         if fits.status[0] & Status.UNCONVERGED:

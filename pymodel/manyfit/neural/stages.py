@@ -60,7 +60,7 @@ def eliminate(job: Job, start: Array, mask: Array | None) -> TrainedNetworks:
         "adaptive_scale": 0,
         "max_failures": 0,
     }
-    pace = {"lm": 1, "scg": 5, "momentum": 20}[job.solver]
+    pace = {"lm": 1, "scg": 5, "momentum": 20}[job.solver]  # epochs for one of Marquardt's
     warm = job.train(start, mask, **plain, max_epochs=min(10 * pace, training.max_epochs // 4))
     for scale in _rising_scales(job, warm):
         warm = job.resume(
@@ -76,7 +76,8 @@ def eliminate(job: Job, start: Array, mask: Array | None) -> TrainedNetworks:
     refitting = replace(
         job, training=training._replace(**plain, max_epochs=2 * training.max_epochs)
     )
-    rivals = [_pruned(refitting, shrunk, share, 20 * pace) for share in PRUNING_THRESHOLDS]
+    epochs = min(20 * pace, training.max_epochs)
+    rivals = [_pruned(refitting, shrunk, share, epochs) for share in PRUNING_THRESHOLDS]
     return _cheapest(job.architecture, [*rivals, shrunk])
 
 
