@@ -71,6 +71,12 @@ def test_regressor_learns_a_curve_on_any_units(solver):
     assert model.score(X, y) > 0.99
 
 
+def test_regressor_does_not_fit_pure_noise():
+    rng = np.random.default_rng(0)
+    model = mf.NeuralRegressor(random_state=0).fit(rng.normal(size=(80, 8)), rng.normal(size=80))
+    assert model.predict(rng.normal(size=(500, 8))).var() < 0.2
+
+
 def test_regressor_on_a_constant_target():
     assert_array_equal(mf.NeuralRegressor().fit(X, np.full(60, 0.1)).predict(X), 0.1)
 

@@ -58,7 +58,9 @@ def test_elimination_among_strongly_correlated_columns():
 @pytest.mark.parametrize("solver", ["lm", "scg", "momentum"])
 @pytest.mark.parametrize("elimination", [0.005, "adaptive"])
 def test_every_solver_eliminates(solver, elimination):
-    model = mf.NeuralClassifier(10, solver, max_epochs=10_000, elimination=elimination, random_state=0)
+    model = mf.NeuralClassifier(
+        10, solver, max_epochs=10_000, elimination=elimination, random_state=0
+    )
     model.fit(NOISY_WINE, CULTIVAR)
     assert model.sparsity_ > 0.8
     assert model.surviving_inputs_[13:].sum() <= 3

@@ -17,20 +17,28 @@ SOLVER_SETTINGS = {
     "scg": Training(tolerance=1e-4, patience=10, min_gradient=1e-6),
     "momentum": Training(tolerance=1e-4, patience=10, min_gradient=1e-5),
 }
-ELIMINATION_PATIENCE = 0.1  # times the tolerance: small weights fade slowly
+ELIMINATION_TOLERANCE = 0.1  # times the tolerance: small weights fade slowly
 LEAST_RIDGE = 1e-4  # without one, elimination shrinks input weights and inflates output weights
 INNER_FOLDS = 3
 
 
 def fixed_decay(architecture: Architecture, rows: Array) -> Array:
     """The decay where it is not estimated. Like any prior, it counts for less with more rows."""
-    return (0.1 / architecture.sizes[-1] if architecture.is_squared else 0.3) / rows
+    terms = architecture.sizes[-1] if architecture.is_squared else 1
+    return (0.1 if architecture.output == "tanh" else 0.3) / (rows * terms)
+
+
+def ridge(architecture: Architecture, rows: Array, decay: Array | str) -> Array:
+    """The decay that goes with weight elimination."""
+    if isinstance(decay, str):
+        decay = fixed_decay(architecture, rows) if architecture.output == "linear" else 0.0
+    return np.maximum(decay, LEAST_RIDGE)
 
 
 def weight_prices(architecture: Architecture) -> NDArray[np.float64]:
     """The elimination strengths to choose from, times the rows: what a weight must save in all."""
     if architecture.output == "linear":
-        return np.array([0.01, 0.05, 0.25, 1.0])
+        return np.array([0.02, 0.2, 1.0, 4.0])
     return np.array([0.125, 0.25, 0.5, 1.0] if architecture.is_squared else [0.25, 0.5, 1.0, 2.0])
 
 

@@ -8,6 +8,7 @@ rescaling the input, so the kernel sees one decay and the dual system keeps its 
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,11 +22,26 @@ FIRST_EPOCHS = 12
 EPOCHS_BETWEEN = (5, 5, None)  # after each estimate; the last stage runs to convergence
 RESUMED_DAMPING = 0.01
 
-PRIOR_PRECISION, PRIOR_COUNT = 0.2, 12.0  # what the estimate tends to with few effective parameters
-GROUP_COUNT = 1.5  # the same for a group, which tends to the whole network's estimate
+GROUP_COUNT = 1.5  # effective parameters' worth of pull on a group, towards the whole's estimate
 LATER_INDEPENDENCE = 0.2  # how far the later layers go from the whole's estimate to their own
 CAUTION = 1.25  # on cross-validation the plain rule regularises a little too weakly
-LEAST, MOST, MOST_FOR_INPUT = 0.02, 3.0, 30.0
+LEAST_PRECISION = 0.02
+
+
+class Prior(NamedTuple):
+    """A precision tends to `centre` with fewer than `count` effective parameters."""
+
+    centre: Array
+    count: float
+    most: float
+
+    def estimate(self, count: Array, squares: Array) -> Array:
+        precision = (count + self.count) / (2 * squares + self.count / self.centre)
+        return precision.clip(LEAST_PRECISION, self.most)
+
+
+# Log odds span several units and standardised targets about one, so their weights differ in size.
+FOR_CLASSES, FOR_NUMBERS = Prior(0.2, 12, 3), Prior(2, 4, 50)
 
 
 def train_by_evidence(job: Job, start: Array) -> TrainedNetworks:
@@ -64,27 +80,23 @@ def _estimate(
     by_input, rest = first.sum(axis=1), sum(layer.sum(axis=(1, 2)) for layer in later)
     effective = xp.maximum(trained.effective_parameters, 0)
     counted = CAUTION * effective
-    squares = by_input.sum(axis=1) + rest
-    whole = _precision(counted, squares, PRIOR_COUNT, PRIOR_PRECISION, MOST)
+    prior = FOR_NUMBERS if architecture.is_squared else FOR_CLASSES
+    whole = prior.estimate(counted, by_input.sum(axis=1) + rest)
     share = architecture.sizes[1] / np.count_nonzero(architecture.is_weight())
-    own = _precision(
-        share * counted[:, None], by_input, GROUP_COUNT, whole[:, None], MOST_FOR_INPUT
+    own = Prior(whole[:, None], GROUP_COUNT, 10 * prior.most).estimate(
+        share * counted[:, None], by_input
     )
     later_share = 1 - share * architecture.sizes[0]
-    own_later = _precision(later_share * counted, rest, GROUP_COUNT, whole, MOST)
-    whole = whole * (own_later / whole) ** LATER_INDEPENDENCE
-    decay = whole / rows
-    if architecture.is_squared:  # the loss is the log likelihood times twice the noise variance
+    own_later = Prior(whole, GROUP_COUNT, prior.most).estimate(later_share * counted, rest)
+    of_later = whole * (own_later / whole) ** LATER_INDEPENDENCE
+    decay = of_later / rows
+    if architecture.is_squared:
+        # Squared error is the log likelihood times twice the noise variance. Generalised
+        # cross-validation estimates that variance, since the weak first stage overfits.
         terms = rows * architecture.sizes[-1]
-        noise = trained.losses[:, Role.TRAINING] * terms / xp.maximum(terms - effective, 1)
-        decay = 2 * xp.maximum(noise, 1e-10) * whole / terms
+        noise = trained.losses[:, Role.TRAINING] * (terms / xp.maximum(terms - effective, 1)) ** 2
+        decay = 2 * xp.maximum(noise, 1e-10) * of_later / terms
     # A failed fit has no estimate, and nor has a matrix too ill-conditioned to factor.
     known = xp.isfinite(decay)
-    gain = xp.where(known[:, None], xp.sqrt(whole[:, None] / own), 1.0)
+    gain = xp.where(known[:, None], xp.sqrt(of_later[:, None] / own), 1.0)
     return xp.where(known, decay, trained.decay), gain
-
-
-def _precision(
-    count: Array, squares: Array, prior_count: float, prior: Array, most: float
-) -> Array:
-    return ((count + prior_count) / (2 * squares + prior_count / prior)).clip(LEAST, most)

@@ -189,9 +189,9 @@ class NeuralModel(_LeadingSettings):
             strength = self._weight_price(job) / job.rows
         if isinstance(self.tolerance, str):
             training = training._replace(
-                tolerance=defaults.ELIMINATION_PATIENCE * training.tolerance
+                tolerance=defaults.ELIMINATION_TOLERANCE * training.tolerance
             )
-        decay = np.maximum(0.0 if isinstance(decay, str) else decay, defaults.LEAST_RIDGE)
+        decay = defaults.ridge(job.architecture, job.rows, decay)
         return training._replace(decay=decay, elimination=strength)
 
     def _eliminates(self, batch: Batch) -> bool:
