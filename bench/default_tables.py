@@ -11,7 +11,7 @@ from sklearn import datasets
 
 Labelled = tuple[NDArray[np.float64], NDArray[Any]]
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"  # used if it is there
 FILES = (
     "iris", "seeds", "glass", "pima", "credit", "ripley_train", "cowpea_mead",
     "twins_female", "twins_female_diff", "twins_male", "twins_male_diff",

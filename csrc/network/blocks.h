@@ -131,8 +131,8 @@ void take_gradient(const engine *e, double *gradient);
 score measure_rows(engine *e, mf_role role, const double *params, double *gradient);
 void predict_rows(engine *e, const replicate *rep, const double *params, bool raw, double *out);
 
-/* outputs.c. Each follows `forward`; the last two follow `activate_outputs` too, which returns
- * nothing but fills e->outputs. `output_loss` also sets the last layer's signal. */
+/* outputs.c. Each follows `forward`, and the last two need e->outputs from `activate_outputs`.
+ * `output_loss` also sets the last layer's signal. */
 void activate_outputs(engine *e, const block *b);
 double output_hits(const engine *e, const block *b);
 double output_loss(engine *e, const block *b);

@@ -141,8 +141,8 @@ mf_error mf_elimination_penalty(mf_context *context, int64_t batch, int64_t coun
     if (!weights || !strength || !scale || !value || !gradient || !curvature)
         return MF_BAD_ARGUMENT;
     for (int64_t b = 0, at = 0; b < batch; b++, at += count)
-        value[b] = MF_SELECT(isa, elimination_penalty, f64)(count, weights + at, strength[b],
-                                                            scale[b], gradient + at, curvature + at);
+        value[b] = MF_SELECT(isa, elimination_penalty, f64)(
+            count, weights + at, strength[b], scale[b], gradient + at, curvature + at);
     return MF_OK;
 }
 

@@ -63,12 +63,21 @@ def test_coefficients_reproduce_the_posteriors_on_the_users_units(settings, clas
 
 
 @quiet
-@pytest.mark.parametrize("solver", ["lm", "scg", "bayes"])
-def test_regressor_learns_a_curve_on_any_units(solver):
+@pytest.mark.parametrize(("solver", "decay"), [("lm", "auto"), ("scg", 1e-4), ("bayes", "auto")])
+def test_regressor_learns_a_curve_on_any_units(solver, decay):
     y = np.c_[1e6 * CURVE + 1e9, -CURVE]
-    model = mf.NeuralRegressor(5, solver, random_state=0).fit(X, y)
+    model = mf.NeuralRegressor(5, solver, decay, random_state=0).fit(X, y)
     assert_allclose(forward(model, X), model.predict(X), rtol=1e-9)
     assert model.score(X, y) > 0.99
+
+
+@quiet
+def test_regressor_settles_under_momentum():
+    for seed in range(5):
+        model = mf.NeuralRegressor(solver="momentum", random_state=seed).fit(X, CURVE)
+        curve = model.curves_["training"]
+        assert curve[100:].max() < 0.2  # momentum overshoots at first, but must not keep swinging
+        assert curve[-1] < 0.05
 
 
 def test_regressor_does_not_fit_pure_noise():

@@ -38,7 +38,7 @@ def test_the_wine_papers_figures_lie_inside_the_presets_spread():
 
 def test_automatic_elimination_removes_the_noise():
     model = mf.NeuralClassifier(elimination="auto", random_state=0)
-    runs = cross_validate(model, NOISY_WINE, CULTIVAR, cv=folds(10, 2), return_estimator=True)
+    runs = cross_validate(model, NOISY_WINE, CULTIVAR, cv=folds(10), return_estimator=True)
     zeros = [np.mean(np.concatenate([w.ravel() for w in m.coefs_]) == 0) for m in runs["estimator"]]
     gone = [(~m.coefs_[0][13:].any(axis=1)).sum() for m in runs["estimator"]]
     assert np.mean(zeros) >= 0.9

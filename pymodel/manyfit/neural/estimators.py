@@ -184,6 +184,8 @@ class NeuralRegressor(RegressorMixin, NeuralModel):
     elimination: float | str | None = None
     random_state: Any = None
     backend: str = "auto"
+    _: KW_ONLY
+    learning_rate: float = 0.1  # a linear output does not saturate, so longer steps oscillate
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to y (n,) or (n, targets). `sample_weight` counts as repeating the rows."""

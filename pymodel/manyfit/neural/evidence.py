@@ -29,14 +29,14 @@ LEAST_PRECISION = 0.02
 
 
 class Prior(NamedTuple):
-    """A precision tends to `centre` with fewer than `count` effective parameters."""
+    """A precision tends to `centre` with fewer than `weight` effective parameters."""
 
     centre: Array
-    count: float
+    weight: float
     most: float
 
     def estimate(self, count: Array, squares: Array) -> Array:
-        precision = (count + self.count) / (2 * squares + self.count / self.centre)
+        precision = (count + self.weight) / (2 * squares + self.weight / self.centre)
         return precision.clip(LEAST_PRECISION, self.most)
 
 
