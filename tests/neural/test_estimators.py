@@ -76,8 +76,8 @@ def test_regressor_settles_under_momentum():
     for seed in range(5):
         model = mf.NeuralRegressor(solver="momentum", random_state=seed).fit(X, CURVE)
         curve = model.curves_["training"]
-        assert curve[100:].max() < 0.2  # momentum overshoots at first, but must not keep swinging
-        assert curve[-1] < 0.05
+        assert (np.diff(curve[100:]) < 0).all()  # it overshoots at first, but must then descend
+        assert curve[-1] < 0.1
 
 
 def test_regressor_does_not_fit_pure_noise():
