@@ -70,11 +70,10 @@ if(MANYFIT_TESTS)
   add_subdirectory(tests)
 endif()
 
-file(GLOB headers CONFIGURE_DEPENDS include/*.h)
 if(SKBUILD)
   # A wheel cannot hold symbolic links, so its copy has no version in its name.
   install(TARGETS manyfit LIBRARY DESTINATION manyfit_kernels/lib)
-  install(FILES ${headers} DESTINATION manyfit_kernels/lib)
+  install(FILES include/manyfit.h DESTINATION manyfit_kernels/lib)
   return()
 endif()
 
@@ -84,7 +83,7 @@ set_target_properties(manyfit PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 install(TARGETS manyfit EXPORT manyfit-config INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT manyfit-config NAMESPACE manyfit:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/manyfit)
-install(FILES ${headers} TYPE INCLUDE)
+install(FILES include/manyfit.h TYPE INCLUDE)
 
 # Paths relative to the file itself stay right under `cmake --install --prefix`.
 file(RELATIVE_PATH headers_from_library ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})

@@ -2,7 +2,6 @@
 #define MF_LEAST_SQUARES_H
 
 #include "core/call.h"
-#include "manyfit_least_squares.h"
 
 typedef struct {
     int64_t batch, rows, parameters;

@@ -2,7 +2,6 @@
 #define MF_NEIGHBOURS_H
 
 #include "core/call.h"
-#include "manyfit_neighbours.h"
 
 typedef struct {
     const mf_table *table;

@@ -4,7 +4,6 @@
 #define MF_ENGINE_H
 
 #include "core/call.h"
-#include "manyfit_network.h"
 
 enum { ROLES = 3 };
 

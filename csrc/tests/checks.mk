@@ -11,11 +11,11 @@ tests_in = $(CHECKS)/$(1)/tests/manyfit_tests
 # GCC warns of every unrolling pragma that UBSan defeats, so the other build judges warnings.
 ADDRESS := -DCMAKE_BUILD_TYPE=None -DMANYFIT_SANITIZE=address,undefined -DCMAKE_C_FLAGS='-Og -g1 -w'
 THREAD := -DCMAKE_BUILD_TYPE=None -DMANYFIT_SANITIZE=thread -DCMAKE_C_FLAGS='-Og -g1'
+STRICTLY := -pedantic -Wall -Wextra -Werror -fsyntax-only
 
 check-c:
-	for header in csrc/include/*.h; do \
-		$(CC) -std=c99 -pedantic -Wall -Wextra -Werror -fsyntax-only $$header && \
-		$(CXX) -x c++ -std=c++11 -pedantic -Wall -Wextra -Werror -fsyntax-only $$header || exit; done
+	$(CC) -std=c99 $(STRICTLY) csrc/include/manyfit.h
+	$(CXX) -x c++ -std=c++11 $(STRICTLY) csrc/include/manyfit.h
 	$(call build_tests,address,$(ADDRESS))
 	$(call tests_in,address) values
 	$(call tests_in,address) refusals

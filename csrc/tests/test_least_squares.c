@@ -1,5 +1,5 @@
 #include "harness.h"
-#include "manyfit_least_squares.h"
+#include "manyfit.h"
 
 static double dot(int64_t n, const double *a, const double *b) {
     double sum = 0;

@@ -1,5 +1,5 @@
 #include "harness.h"
-#include "manyfit_neighbours.h"
+#include "manyfit.h"
 
 enum { K = 3, CANDIDATES = 2 };
 

@@ -1,5 +1,5 @@
 #include "harness.h"
-#include "manyfit_network.h"
+#include "manyfit.h"
 
 enum { K = 3, HISTORY = 3 };
 

@@ -9,8 +9,6 @@ from manyfit_kernels.c.library import call, dense, lib
 from manyfit_kernels.codes import Purpose
 from manyfit_kernels.shapes import check_draw
 
-__all__ = ["bootstrap_counts", "random_bits", "shuffled_ranks"]
-
 
 def random_bits(seed: int, replicates: ArrayLike, words: int, purpose: int) -> NDArray[np.uint32]:
     numbers = dense(replicates, np.uint32)

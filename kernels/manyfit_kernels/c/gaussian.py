@@ -19,14 +19,6 @@ from manyfit_kernels.gaussian import (
 )
 from manyfit_kernels.shapes import check_shape, query_rows
 
-__all__ = [
-    "discriminant_scores",
-    "fit_gaussians",
-    "moments",
-    "refit_discriminants",
-    "squared_distances",
-]
-
 _FIELD_TYPES = {"status": np.int32, "used": np.uint8}
 
 

@@ -17,8 +17,6 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from manyfit_kernels.cancellation import current_flag
 from manyfit_kernels.shapes import TableShape, table_shape
 
-__all__ = ["supported_isas", "use_isa"]
-
 _ISA_CODES = {"baseline": 1, "avx2": 2, "avx512": 3}
 _KEPT_SCRATCH_BYTES = 64 << 20  # a thread holds on to this much between calls
 
@@ -34,9 +32,8 @@ def library_path() -> Path:
 def _open() -> tuple[Any, Any]:
     path = library_path()
     interface = FFI()
-    for header in sorted(path.parent.glob("*.h")):
-        text = header.read_text()
-        interface.cdef(re.split(r"/\* (?:BEGIN|END) DECLARATIONS \*/", text)[1])
+    header = path.with_name("manyfit.h").read_text()
+    interface.cdef(re.split(r"/\* (?:BEGIN|END) DECLARATIONS \*/", header)[1])
     try:
         return interface, interface.dlopen(str(path))
     except OSError as error:

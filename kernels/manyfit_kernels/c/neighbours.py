@@ -8,8 +8,6 @@ from numpy.typing import ArrayLike, NDArray
 from manyfit_kernels.c.library import Struct, call, dense, lib, table
 from manyfit_kernels.neighbours import ClassSums, Search, check_search, kernel_code
 
-__all__ = ["kernel_sums", "neighbour_votes"]
-
 
 def neighbour_votes(
     x: ArrayLike, y: ArrayLike, weights: ArrayLike, n_classes: int, search: Search, k: ArrayLike

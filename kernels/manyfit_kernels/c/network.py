@@ -22,16 +22,6 @@ from manyfit_kernels.network import (
 )
 from manyfit_kernels.shapes import check_draw, check_shape, query_rows
 
-__all__ = [
-    "column_scaling",
-    "elimination_penalty",
-    "network_normal_equations",
-    "network_outputs",
-    "network_start",
-    "prune_network",
-    "train_network",
-]
-
 
 def column_scaling(x: ArrayLike, weights: ArrayLike, kind: str = "standard") -> Scaling:
     rows, shape = table(x, None, weights, 0)

@@ -19,8 +19,6 @@ from manyfit_kernels.nonlinear import (
 )
 from manyfit_kernels.shapes import check_shape
 
-__all__ = ["damped_update", "least_squares"]
-
 Reals = NDArray[np.float64]
 
 

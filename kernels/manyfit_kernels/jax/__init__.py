@@ -1,8 +1,43 @@
 """The JAX kernels: pure functions that follow their inputs' dtype and compose under jit."""
 
-import importlib
-import pkgutil
+from manyfit_kernels.jax.covariance_rule import fit_gaussians
+from manyfit_kernels.jax.discriminant import (
+    discriminant_scores,
+    refit_discriminants,
+    squared_distances,
+)
+from manyfit_kernels.jax.draws import bootstrap_counts, random_bits, shuffled_ranks
+from manyfit_kernels.jax.elimination import elimination_penalty, prune_network
+from manyfit_kernels.jax.neighbours import kernel_sums, neighbour_votes
+from manyfit_kernels.jax.network import (
+    column_scaling,
+    network_normal_equations,
+    network_outputs,
+    network_start,
+    train_network,
+)
+from manyfit_kernels.jax.nonlinear import least_squares
+from manyfit_kernels.jax.normal_equations import damped_update
+from manyfit_kernels.jax.scatter import moments
 
-for _found in pkgutil.iter_modules(__path__):
-    _module = importlib.import_module(f"{__name__}.{_found.name}")
-    globals().update({name: getattr(_module, name) for name in getattr(_module, "__all__", ())})
+__all__ = [
+    "bootstrap_counts",
+    "column_scaling",
+    "damped_update",
+    "discriminant_scores",
+    "elimination_penalty",
+    "fit_gaussians",
+    "kernel_sums",
+    "least_squares",
+    "moments",
+    "neighbour_votes",
+    "network_normal_equations",
+    "network_outputs",
+    "network_start",
+    "prune_network",
+    "random_bits",
+    "refit_discriminants",
+    "shuffled_ranks",
+    "squared_distances",
+    "train_network",
+]

@@ -21,8 +21,6 @@ from manyfit_kernels.gaussian import (
 from manyfit_kernels.jax.arrays import einsum, epsilon, ratio_or_zero, rsqrt_where
 from manyfit_kernels.jax.whitening import whiten
 
-__all__ = ["fit_gaussians"]
-
 
 class _Survey(NamedTuple):
     mean: Array  # (B, K, p)

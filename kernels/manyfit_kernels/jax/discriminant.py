@@ -20,8 +20,6 @@ from manyfit_kernels.jax.covariance_rule import fit_gaussians
 from manyfit_kernels.jax.scatter import moments
 from manyfit_kernels.shapes import check_shape, query_rows
 
-__all__ = ["discriminant_scores", "refit_discriminants", "squared_distances"]
-
 
 @jax.jit
 def squared_distances(gaussians: Gaussians, x: Array) -> Array:

@@ -11,8 +11,6 @@ from jax.typing import ArrayLike
 from manyfit_kernels.codes import Purpose
 from manyfit_kernels.shapes import check_draw
 
-__all__ = ["bootstrap_counts", "random_bits", "shuffled_ranks"]
-
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 

@@ -18,8 +18,6 @@ from manyfit_kernels.network import (
 )
 from manyfit_kernels.shapes import check_shape
 
-__all__ = ["elimination_penalty", "prune_network"]
-
 
 def eliminate(weights: Array, strength: ArrayLike, scale: ArrayLike) -> Penalty:
     """The penalty of weights (..., m); `strength` and `scale` broadcast against them."""

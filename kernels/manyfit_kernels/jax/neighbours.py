@@ -23,8 +23,6 @@ from manyfit_kernels.neighbours import (
 )
 from manyfit_kernels.shapes import check_integer, table_shape
 
-__all__ = ["kernel_sums", "neighbour_votes"]
-
 _SORT_PAST = 64  # up to this k, taking the minimum k times is quicker than sorting
 
 _matmul = partial(jnp.matmul, precision=lax.Precision.HIGHEST)

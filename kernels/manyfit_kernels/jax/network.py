@@ -29,14 +29,6 @@ from manyfit_kernels.network import (
 )
 from manyfit_kernels.shapes import check_shape, query_rows, table_shape
 
-__all__ = [
-    "column_scaling",
-    "network_normal_equations",
-    "network_outputs",
-    "network_start",
-    "train_network",
-]
-
 _MOST_LANES = 2048
 _LANE_BYTES = 4 << 30  # for all the lanes together
 

@@ -18,8 +18,6 @@ from manyfit_kernels.jax.traced_residual import Program, adopt, as_reals, trace_
 from manyfit_kernels.jax.vmap_loop import Loop, run_loop
 from manyfit_kernels.nonlinear import MAX_ITERATIONS, LeastSquaresFit, check_settings
 
-__all__ = ["least_squares"]
-
 # The Jacobians in flight under `vmap` hold about this many numbers: a CPU's fit in its cache.
 _CPU_ELEMENTS, _GPU_ELEMENTS = 2**15, 2**24
 

@@ -12,8 +12,6 @@ from manyfit_kernels.codes import Status
 from manyfit_kernels.jax.arrays import einsum, rsqrt_where
 from manyfit_kernels.nonlinear import DampedUpdate, check_update
 
-__all__ = ["damped_update"]
-
 # Up to this order, a batch is solved by whole-array arithmetic, not by a LAPACK call a matrix.
 _TINY_ORDER = 12
 

@@ -13,8 +13,6 @@ from manyfit_kernels.gaussian import Moments
 from manyfit_kernels.jax.arrays import as_real, einsum, map_in_slices, ratio_or_zero
 from manyfit_kernels.shapes import table_shape
 
-__all__ = ["moments"]
-
 _Sums = tuple[Array, Array, Array]  # count, mean, scatter
 
 _MOST_PRODUCTS = 1 << 25  # in the table of products, which is formed whole
