@@ -12,33 +12,37 @@ static int64_t width_for(int64_t batch, int64_t columns) {
     return columns <= LANE_COLUMNS && 2 * batch > LANES ? LANES : 1;
 }
 
+static tile tile_for(int64_t width, int64_t columns, int64_t classes, int64_t matrices) {
+    return (tile){.width = width, .columns = columns, .classes = classes, .matrices = matrices, .size = 1};
+}
+
 static bool shared_rows(const mf_table *table) { return !table->x_batched && !table->y_batched; }
 
 static void take_moments(arena *scratch, tile *t) {
     const int64_t p = t->columns;
     t->count = TAKE(scratch, double, t->classes, t->width);
-    t->mean = TAKE(scratch, double, t->classes *p, t->width);
+    t->mean = TAKE(scratch, double, t->classes * p, t->width);
     t->scatter = TAKE(scratch, double, t->matrices * p * p, t->width);
     t->status = TAKE(scratch, int32_t, 1, t->width);
 }
 
 static rule_work take_rule(arena *scratch, tile *t) {
     const int64_t p = t->columns;
-    t->whitener = TAKE(scratch, double, t->matrices * p * p, t->width);
+    t->whitener = TAKE(scratch, double, t->matrices * p * p + DOTS, t->width);
     t->log_det = TAKE(scratch, double, t->matrices, t->width);
     t->floor = TAKE(scratch, double, t->matrices, t->width);
     t->used = TAKE(scratch, double, p, t->width);
     rule_work work;
     work.pooled = TAKE(scratch, double, t->matrices > 1 ? p * p : 0, t->width);
-    work.total = TAKE(scratch, double, p *p, t->width);
-    work.vectors = TAKE(scratch, double, RULE_VECTORS *p, t->width);
+    work.total = TAKE(scratch, double, p * p, t->width);
+    work.vectors = TAKE(scratch, double, RULE_VECTORS * p, t->width);
     work.dense = TAKE(scratch, double, t->width == 1 ? 2 * p : 0, leading_dimension(p));
     return work;
 }
 
 /* Products read whole bands of a whitener, so its upper triangle must be zero. */
 static void clear_whiteners(const tile *t) {
-    const int64_t values = t->matrices * t->columns * t->columns * t->width;
+    const int64_t values = (t->matrices * t->columns * t->columns + DOTS) * t->width;
     memset(t->whitener, 0, (size_t)values * sizeof(double));
 }
 
@@ -113,8 +117,7 @@ static int64_t fill_group(const mf_context *context, const mf_table *table, int6
 mf_error MF_SYMBOL(weighted_moments)(mf_context *context, const mf_table *table,
                                      const mf_moments *out) {
     const int64_t p = table->columns, width = shared_rows(table) ? width_for(table->batch, p) : 1;
-    const tile model = {
-        .width = width, .columns = p, .classes = out->classes, .matrices = out->matrices};
+    const tile model = tile_for(width, p, out->classes, out->matrices);
     arena scratch = arena_open(context);
     group g;
     take_group(&scratch, table, &model, &g);
@@ -143,10 +146,7 @@ mf_error MF_SYMBOL(weighted_moments)(mf_context *context, const mf_table *table,
 mf_error MF_SYMBOL(fit_gaussians)(mf_context *context, const mf_moments *moments,
                                   const mf_covariance_rule *rule, const mf_gaussians *out) {
     const int64_t p = moments->columns;
-    tile t = {.width = width_for(moments->batch, p),
-              .columns = p,
-              .classes = moments->classes,
-              .matrices = moments->matrices};
+    tile t = tile_for(width_for(moments->batch, p), p, moments->classes, moments->matrices);
     arena scratch = arena_open(context);
     take_moments(&scratch, &t);
     const rule_work work = take_rule(&scratch, &t);
@@ -178,8 +178,7 @@ mf_error MF_SYMBOL(fit_gaussians)(mf_context *context, const mf_moments *moments
 mf_error MF_SYMBOL(score_gaussians)(mf_context *context, const mf_gaussians *fits,
                                     const mf_table *rows, const score_request *request) {
     const int64_t p = fits->columns;
-    tile t = {
-        .width = 1, .columns = p, .classes = fits->classes, .matrices = fits->matrices, .size = 1};
+    tile t = tile_for(1, p, fits->classes, fits->matrices);
     arena scratch = arena_open(context);
     const score_work work = take_score_work(&scratch, &t);
     MF_TRY(arena_close(&scratch));
@@ -191,47 +190,53 @@ mf_error MF_SYMBOL(score_gaussians)(mf_context *context, const mf_gaussians *fit
         t.log_det = fits->log_det + t.first * t.matrices;
         t.status = fits->status + t.first;
         prepare_scores_of_one(&t, request, &work);
-        score_one(context, rows, &t, 0, request, &work);
+        score_one(context, rows, &t, 0, request, ALL_ROWS, &work);
         if (cancelled(context)) return MF_CANCELLED;
     }
     return MF_OK;
 }
 
-/* Lanes must score every row. That is the cheaper way unless few rows are wanted, as in a fold. */
-static bool scores_in_lanes(const mf_table *table, const tile *t, const score_request *request) {
-    if (t->width == 1 || table->x_batched) return false;
+/* A screen takes every row. That is the cheaper way unless few are wanted, as in a fold. */
+static bool worth_screening(const mf_table *table, const tile *t, const score_request *request) {
+    if (t->width == 1 || table->x_batched || request->scores) return false;
     if (!request->held_out_only || t->matrices == 1) return true;
     int64_t wanted = 0;
     for (int64_t i = 0; i < table->rows; i++) wanted += table_weight(table, 0, i) == 0;
-    return 4 * wanted > table->rows;
+    return 8 * wanted > table->rows;
 }
 
 mf_error MF_SYMBOL(refit_discriminants)(mf_context *context, const mf_table *table,
                                         int32_t matrices, const mf_covariance_rule *rule,
                                         const score_request *request, int32_t *status) {
-    tile model = {.width = width_for(table->batch, table->columns),
-                  .columns = table->columns,
-                  .classes = table->classes,
-                  .matrices = matrices};
+    tile model = tile_for(width_for(table->batch, table->columns), table->columns, table->classes, matrices);
+    const bool screened = worth_screening(table, &model, request);
+    const row_choice wanted = screened ? UNSURE_ROWS : request->held_out_only ? HELD_OUT_ROWS : ALL_ROWS;
     arena scratch = arena_open(context);
     const rule_work for_rule = take_rule(&scratch, &model);
     const score_work for_scores = take_score_work(&scratch, &model);
+    const screen s = screened ? take_screen(&scratch, table, LANES, matrices > 1) : (screen){0};
+    double *spare = TAKE(&scratch, double, 2 * s.terms, LANES);
     group g;
     take_group(&scratch, table, &model, &g);
     MF_TRY(arena_close(&scratch));
 
     clear_whiteners(&model);
-    const bool in_lanes = scores_in_lanes(table, &model, request);
+    if (screened) load_screen(table, &s);
     for (int64_t next = 0; next < table->batch;) {
         next = fill_group(context, table, next, &g);
         for (tile *t = g.tiles; t < g.tiles + g.count && !cancelled(context); t++) {
             run_rule(rule, &for_rule, t);
             store_status(t, status);
-            (t->width == 1 ? prepare_scores_of_one : prepare_scores_in_lanes)(t, request,
-                                                                              &for_scores);
-            if (in_lanes) score_lanes(table, t, request, &for_scores);
-            for (int64_t lane = 0; !in_lanes && lane < t->size; lane++)
-                score_one(context, table, t, lane, request, &for_scores);
+            if (t->width == 1) prepare_scores_of_one(t, request, &for_scores);
+            else prepare_scores_in_lanes(t, request, &for_scores);
+            bool unsure[LANES];
+            if (screened) {
+                expand_scores(t, &for_scores, &s, spare);
+                screen_rows(&s, t->size, request->predicted + t->first * table->rows, unsure);
+            }
+            for (int64_t lane = 0; lane < t->size; lane++)
+                if (!screened || unsure[lane])
+                    score_one(context, table, t, lane, request, wanted, &for_scores);
         }
         if (cancelled(context)) return MF_CANCELLED;
     }

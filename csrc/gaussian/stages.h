@@ -8,6 +8,7 @@
 
 #include "core/simd.h"
 #include "gaussian/kernels.h"
+#include "gaussian/screen.h"
 
 #define take_moment_work MF_SYMBOL(take_moment_work)
 #define moments_of_one MF_SYMBOL(moments_of_one)
@@ -19,9 +20,12 @@
 #define prepare_scores_in_lanes MF_SYMBOL(prepare_scores_in_lanes)
 #define prepare_scores_of_one MF_SYMBOL(prepare_scores_of_one)
 #define score_one MF_SYMBOL(score_one)
-#define score_lanes MF_SYMBOL(score_lanes)
+#define expand_scores MF_SYMBOL(expand_scores)
 
-enum { GROUP = 32 }; /* replicates that share one pass over the table's products */
+enum {
+    GROUP = 32, /* replicates that share one pass over the table's products */
+    DOTS = 4,   /* dot products that run together; they may read as far past a matrix in lanes */
+};
 
 static const double LEAST_PIVOT = 1e-8; /* of a covariance scaled by the total variances */
 
@@ -82,9 +86,10 @@ typedef struct {
 score_work take_score_work(arena *scratch, const tile *t);
 void prepare_scores_in_lanes(const tile *t, const score_request *request, const score_work *work);
 void prepare_scores_of_one(const tile *t, const score_request *request, const score_work *work);
+typedef enum { ALL_ROWS, HELD_OUT_ROWS, UNSURE_ROWS } row_choice;
 void score_one(const mf_context *context, const mf_table *table, const tile *t, int64_t lane,
-               const score_request *request, const score_work *work);
-void score_lanes(const mf_table *table, const tile *t, const score_request *request,
-                 const score_work *work);
+               const score_request *request, row_choice wanted, const score_work *work);
+/* Fills the screen's coefficients. `spare` is [2][terms][LANES]. */
+void expand_scores(const tile *t, const score_work *work, const screen *s, double *spare);
 
 #endif

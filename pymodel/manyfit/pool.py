@@ -11,6 +11,7 @@ from contextvars import copy_context
 from functools import lru_cache, partial
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from manyfit.validation import check_number
@@ -18,6 +19,8 @@ from manyfit_kernels.cancellation import CancelFlag
 
 Chunk = TypeVar("Chunk")
 T = TypeVar("T")
+
+_LARGE_BLOCK = 30 << 20
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -36,6 +39,9 @@ def map_chunks(task: Callable[[Chunk], T], chunks: Iterable[Chunk], threads: int
 
     The caller's thread only waits, so Ctrl-C reaches it at once and cancels the running kernels.
     """
+    # glibc hands freed memory back, and faults it in again for every chunk, until it has seen a
+    # block this large come and go. The block is never touched, so it costs nothing.
+    np.empty(_LARGE_BLOCK, np.uint8)
     flag = CancelFlag()
     pool = ThreadPoolExecutor(threads, "manyfit")
 

@@ -192,3 +192,22 @@ def test_rounding_does_not_pass_for_a_pivot(kernels, pooled):
     moments = Moments(count, mean, scatter, np.zeros(BATCH, np.int32))
     fits = kernels.fit_gaussians(moments, CovarianceRule(dimensions=np.full(BATCH, 100.0)))
     assert_array_equal(fits.status, Status.REGULARISED)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+@pytest.mark.parametrize("flaw", ["none", "alike", "collinear", "outlier", "absent", "nan"])
+def test_classes_alone_are_those_of_the_float64_scores(kernels, pooled, flaw):
+    """Without scores, C screens in float32. Classes that are nearly alike make near ties."""
+    x, y, counts = table(101, 6)
+    if flaw == "alike":
+        y, counts = np.arange(101) % 3, np.repeat(counts, 3, axis=1)[:, :101] * (np.arange(101) < 99)
+        x = np.repeat(x, 3, axis=0)[:101] * (1 + 1e-7 * np.sin(np.arange(606)).reshape(101, 6))
+    elif flaw == "collinear":
+        x[:, 1] = x[:, 0] + 1e-3 * x[:, 1] * x[:, 0].std() / x[:, 1].std()
+    elif flaw == "absent":
+        counts[::2, y == 0] = 0
+    elif flaw != "none":
+        x[0, 0], counts[:, 0] = 1e30 if flaw == "outlier" else np.nan, 0
+    scored = kernels.refit_discriminants(x, y, counts, 3, pooled, scores=True)
+    assert_array_equal(kernels.refit_discriminants(x, y, counts, 3, pooled)[0], scored.predicted)
+    assert len(np.unique(scored.predicted)) >= 3
