@@ -11,7 +11,8 @@ INLINE void tile(int rows, int vectors, accumulation mode, int64_t k, strided a,
                  int64_t ldb, real *c, int64_t ldc) {
     vec sum[TILE_ROWS][TILE_VECTORS] = {0};
     for (int64_t l = 0; l < k; l++) {
-        const vec *right = (const vec *)(b + l * ldb);
+        vec right[TILE_VECTORS];
+        UNROLLED for (int v = 0; v < vectors; v++) right[v] = ((const vec *)(b + l * ldb))[v];
         UNROLLED for (int i = 0; i < rows; i++) {
             const real left = a.at[i * a.row_step + l * a.column_step];
             UNROLLED for (int v = 0; v < vectors; v++) sum[i][v] += left * right[v];
@@ -37,6 +38,18 @@ INLINE void strip(int vectors, accumulation mode, int64_t m, int64_t k, strided 
     }
 }
 
+/* A function for each width, with a unit stride spelled out, keeps every address in a register. */
+#define STRIP(name, vectors)                                                                     \
+    static __attribute__((noinline)) void name(accumulation mode, int64_t m, int64_t k,          \
+                                               const strided *a, const real *b, int64_t ldb,     \
+                                               real *c, int64_t ldc) {                           \
+        if (a->row_step == 1) strip(vectors, mode, m, k, transposed(a->at, a->column_step), b, ldb, c, ldc); \
+        else strip(vectors, mode, m, k, *a, b, ldb, c, ldc);                                     \
+    }
+STRIP(strip_of_one, 1)
+STRIP(strip_of_two, 2)
+STRIP(strip_of_three, 3)
+
 static void block(accumulation mode, bool upper, int64_t first_row, int64_t m, int64_t n, int64_t k,
                   strided a, const real *b, int64_t ldb, real *c, int64_t ldc) {
     for (int64_t j = upper ? first_row / LANES * LANES : 0; j < n;) {
@@ -44,9 +57,9 @@ static void block(accumulation mode, bool upper, int64_t first_row, int64_t m, i
         /* Four vectors go as two and two, since a strip of one cannot fill the pipeline. */
         const int64_t vectors = left == 4 ? 2 : smaller(left, TILE_VECTORS);
         const int64_t rows = upper ? smaller(m, j + vectors * LANES - first_row) : m;
-        if (vectors == 3) strip(3, mode, rows, k, a, b + j, ldb, c + j, ldc);
-        else if (vectors == 2) strip(2, mode, rows, k, a, b + j, ldb, c + j, ldc);
-        else strip(1, mode, rows, k, a, b + j, ldb, c + j, ldc);
+        if (vectors == 3) strip_of_three(mode, rows, k, &a, b + j, ldb, c + j, ldc);
+        else if (vectors == 2) strip_of_two(mode, rows, k, &a, b + j, ldb, c + j, ldc);
+        else strip_of_one(mode, rows, k, &a, b + j, ldb, c + j, ldc);
         j += vectors * LANES;
     }
 }
