@@ -200,7 +200,10 @@ def test_classes_alone_are_those_of_the_float64_scores(kernels, pooled, flaw):
     """Without scores, C screens in float32. Classes that are nearly alike make near ties."""
     x, y, counts = table(101, 6)
     if flaw == "alike":
-        y, counts = np.arange(101) % 3, np.repeat(counts, 3, axis=1)[:, :101] * (np.arange(101) < 99)
+        y, counts = (
+            np.arange(101) % 3,
+            np.repeat(counts, 3, axis=1)[:, :101] * (np.arange(101) < 99),
+        )
         x = np.repeat(x, 3, axis=0)[:101] * (1 + 1e-7 * np.sin(np.arange(606)).reshape(101, 6))
     elif flaw == "collinear":
         x[:, 1] = x[:, 0] + 1e-3 * x[:, 1] * x[:, 0].std() / x[:, 1].std()

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+T = TypeVar("T")
 
 # A GPU would otherwise multiply float32 with a 10-bit mantissa.
 einsum: Callable[..., Array] = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
@@ -14,6 +17,12 @@ einsum: Callable[..., Array] = partial(jnp.einsum, precision=lax.Precision.HIGHE
 
 def as_real(x: Array) -> Array:
     return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
+
+
+def diagonal(matrices: Array) -> Array:
+    """Of the last two axes, as a strided slice, which fuses with what reads it."""
+    p = matrices.shape[-1]
+    return matrices.reshape(*matrices.shape[:-2], p * p)[..., :: p + 1]
 
 
 def epsilon(array: Array) -> float:
@@ -30,6 +39,27 @@ def rsqrt_where(where: Array, value: Array) -> Array:
     return jnp.where(where, lax.rsqrt(jnp.where(where, value, 1)), 0)
 
 
+def repaired(flawed: Array, result: T, repair: Callable[[], T]) -> T:
+    """`result`, with the replicates that are `flawed` (B,) taken from `repair()`.
+
+    Outside a trace the choice is made on the host, so a repair that is never needed never compiles.
+    """
+
+    def mend() -> T:
+        mended: T = _choose(flawed, repair(), result)
+        return mended
+
+    if isinstance(flawed, jax.core.Tracer):
+        chosen: T = lax.cond(flawed.any(), mend, lambda: result)
+        return chosen
+    return mend() if np.asarray(flawed).any() else result
+
+
+@jax.jit
+def _choose(where: Array, yes: Any, no: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(where, a.T, b.T).T, yes, no)
+
+
 def map_in_slices(function: Callable[..., Any], batched: Any, elements_each: int) -> Any:
     """Call a batched function on slices of the leading axis, to bound its temporaries.
 
@@ -37,7 +67,7 @@ def map_in_slices(function: Callable[..., Any], batched: Any, elements_each: int
     """
     if jax.export.is_symbolic_dim(elements_each):
         return function(batched)
-    budget = 1 << 19 if jax.default_backend() == "cpu" else 1 << 27
+    budget = 1 << 17 if jax.default_backend() == "cpu" else 1 << 27
     batch = len(jax.tree.leaves(batched)[0])
     slices = min(batch, -(-batch * elements_each // budget))
     if slices <= 1:

@@ -1,5 +1,6 @@
 """From moments to Gaussians: pooling, shrinkage, and the rule for singular covariances."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -18,7 +19,14 @@ from manyfit_kernels.gaussian import (
     moments_shape,
     per_replicate,
 )
-from manyfit_kernels.jax.arrays import einsum, epsilon, ratio_or_zero, rsqrt_where
+from manyfit_kernels.jax.arrays import (
+    diagonal,
+    einsum,
+    epsilon,
+    ratio_or_zero,
+    repaired,
+    rsqrt_where,
+)
 from manyfit_kernels.jax.whitening import whiten
 
 
@@ -40,9 +48,14 @@ class _Attempt(NamedTuple):
     singular: Array  # (B,)
 
 
-@jax.jit
 def fit_gaussians(moments: Moments, rule: CovarianceRule = DEFAULT_RULE) -> Gaussians:
     """Whiten each covariance. Pooled moments give LDA, and moments by class give QDA."""
+    first, singular = _fit(moments, rule, rescuing=False)
+    return repaired(singular, Gaussians(*first), lambda: _fit(moments, rule, rescuing=True)[0])
+
+
+@partial(jax.jit, static_argnames="rescuing")
+def _fit(moments: Moments, rule: CovarianceRule, rescuing: bool) -> tuple[Gaussians, Array]:
     shape, dtype = moments_shape(moments), moments.scatter.dtype
     rule = per_replicate(rule, shape.batch, shape.matrices, jnp)
     rule = rule._replace(
@@ -50,22 +63,21 @@ def fit_gaussians(moments: Moments, rule: CovarianceRule = DEFAULT_RULE) -> Gaus
         shrinkage=rule.shrinkage.astype(dtype),
         ddof=jnp.asarray(rule.ddof, dtype),  # type: ignore[arg-type]
     )
-    survey = _survey(moments, rule)
-    first = _attempt(moments, rule, survey, survey.varying, jnp.zeros_like(moments.status, bool))
-    fit = lax.cond(
-        first.singular.any(), lambda: _rescue(moments, rule, survey, first), lambda: first
-    )
+    survey, nowhere = _survey(moments, rule), jnp.zeros_like(moments.status, bool)
+    if rescuing:
+        fit = _rescue(moments, rule, survey)
+    else:
+        fit = _attempt(moments, rule, survey, survey.varying, nowhere)
 
     used = fit.scale > 0
-    diagonal = jnp.diagonal(fit.whitener, axis1=2, axis2=3)
+    roots = diagonal(fit.whitener)
     log_det = jnp.where(used, jnp.log(survey.variance), 0).sum(axis=1, keepdims=True)
-    log_det -= 2 * jnp.log(jnp.where(diagonal > 0, diagonal, 1)).sum(axis=2)
+    log_det -= 2 * jnp.log(jnp.where(roots > 0, roots, 1)).sum(axis=2)
     status = moments.status | jnp.where(fit.regularised, int(Status.REGULARISED), 0)
     status |= jnp.where(fit.singular, int(Status.SINGULAR), 0)
     whitener = fit.whitener * fit.scale[:, None, None, :]
-    return Gaussians(
-        moments.count, survey.mean, whitener, log_det, fit.floor, used, status.astype(jnp.int32)
-    )
+    fitted = moments.count, survey.mean, whitener, log_det, fit.floor, used
+    return Gaussians(*fitted, status.astype(jnp.int32)), fit.singular
 
 
 def _least_pivot(array: Array) -> float:
@@ -74,7 +86,7 @@ def _least_pivot(array: Array) -> float:
 
 def _without_rounding(whitener: Array, covariance: Array) -> Array:
     """After a small pivot, a zero one can be rounded past the least. Its row gives it away."""
-    variance = jnp.diagonal(covariance, axis1=2, axis2=3)[..., None, :]
+    variance = diagonal(covariance)[..., None, :]
     magnification = jnp.sum(whitener**2 * variance, axis=3, keepdims=True)
     return jnp.where(magnification < min(MOST_MAGNIFICATION, 0.1 / epsilon(whitener)), whitener, 0)
 
@@ -89,7 +101,7 @@ def _survey(moments: Moments, rule: CovarianceRule) -> _Survey:
     mean = jnp.where(count > 0, moments.mean, overall)
     pooled = moments.scatter.sum(axis=1)
     divisor = jnp.where(rows > rule.ddof, rows - rule.ddof, rows)
-    total = jnp.diagonal(pooled, axis1=1, axis2=2) + (count * (mean - overall) ** 2).sum(axis=1)
+    total = diagonal(pooled) + (count * (mean - overall) ** 2).sum(axis=1)
     variance = ratio_or_zero(total, divisor[:, None])
     varies = variance > (ROUNDING_ULPS * epsilon(total) * overall[:, 0]) ** 2
     variance = jnp.where(varies & (rule.dimensions is None), variance, 1)
@@ -118,36 +130,33 @@ def _attempt(
     blend += of_pooled[..., None, None] * survey.pooled[:, None]
     blend *= (scale[:, :, None] * scale[:, None, :])[:, None]
     units = jnp.where(rule.standardize, 1, survey.variance)[:, None]
-    trace = (jnp.diagonal(blend, axis1=2, axis2=3) * units).sum(axis=2)
+    trace = (diagonal(blend) * units).sum(axis=2)
     level = rule.shrinkage * ratio_or_zero(trace, survey.dimensions[:, None])
     added = jnp.where(scale[:, None] > 0, ridge[..., None] + level[..., None] / units, 0)
     covariance = (1 - rule.shrinkage)[..., None, None] * blend
     covariance += added[..., None] * jnp.eye(p, dtype=blend.dtype)
     whitener = _without_rounding(whiten(covariance, _least_pivot(blend)), covariance)
 
-    skipped = (scale[:, None] > 0) & ~(jnp.diagonal(whitener, axis1=2, axis2=3) > 0)
+    skipped = (scale[:, None] > 0) & ~(diagonal(whitener) > 0)
     needed = (moments.count[:, :matrices] > 0) | (matrices == 1)
     singular = (skipped.any(axis=2) & needed).any(axis=1)
     alive = (moments.status & int(Status.FAILED)) == 0
     return _Attempt(scale, regularised, whitener, ridge + level, singular & alive)
 
 
-def _rescue(moments: Moments, rule: CovarianceRule, survey: _Survey, first: _Attempt) -> _Attempt:
-    """Try again without redundant columns, and then, where that fails too, regularised."""
+def _rescue(moments: Moments, rule: CovarianceRule, survey: _Survey) -> _Attempt:
+    """Try without redundant columns, and then, where that fails too, regularised."""
     total = survey.pooled + einsum("bk,bki,bkj->bij", moments.count, *[survey.deviation] * 2)
     total *= survey.varying[:, :, None] * survey.varying[:, None, :]
     total = lax.stop_gradient(ratio_or_zero(total, survey.divisor[:, None, None]))
-    independent = jnp.diagonal(whiten(total, _least_pivot(total)), axis1=1, axis2=2) > 0
-    reduced = jnp.where(independent | ~first.singular[:, None], survey.varying, 0)
+    reduced = jnp.where(diagonal(whiten(total, _least_pivot(total))) > 0, survey.varying, 0)
 
-    def retry(round_number: Array, last: _Attempt) -> _Attempt:
-        regularised = last.singular & rule.regularise & (round_number > 0)
+    def retry(last_singular: Array, _: None) -> tuple[Array, _Attempt]:
+        regularised = last_singular & rule.regularise
         scale = jnp.where(regularised[:, None], survey.varying, reduced)
-        changed = (scale != last.scale).any() | regularised.any()
-        again: _Attempt = lax.cond(
-            changed, lambda: _attempt(moments, rule, survey, scale, regularised), lambda: last
-        )
-        return again
+        attempt = _attempt(moments, rule, survey, scale, regularised)
+        return attempt.singular, attempt
 
-    final: _Attempt = lax.fori_loop(0, 2, retry, first)
-    return final
+    # A loop, so that the attempt compiles once.
+    _, attempts = lax.scan(retry, jnp.zeros_like(moments.status, bool), length=2)
+    return _Attempt(*(field[1] for field in attempts))

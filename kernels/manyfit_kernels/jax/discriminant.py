@@ -36,7 +36,6 @@ def discriminant_scores(gaussians: Gaussians, x: Array) -> Array:
     return _scores(gaussians, x).mT
 
 
-@partial(jax.jit, static_argnames=("n_classes", "pooled", "held_out_only", "scores"))
 def refit_discriminants(
     x: Array,
     y: Array,
@@ -56,14 +55,15 @@ def refit_discriminants(
     gaussians = fit_gaussians(moments(x, y, weights, n_classes, pooled), rule)
     if priors is not None:
         check_shape("priors", priors, (n_classes,))
+    return Refits(*_classify(gaussians, x, priors, scores))
+
+
+@partial(jax.jit, static_argnames="scores")
+def _classify(gaussians: Gaussians, x: Array, priors: Array | None, scores: bool) -> Refits:
     density = _scores(gaussians, x)
     joint = density + jnp.log(gaussians.count if priors is None else priors)[..., None]
-    # A minimum over the best classes fuses and vectorises, where argmax does not.
-    top = joint.max(axis=1, keepdims=True)
-    classes = jnp.arange(n_classes, dtype=jnp.int16)[:, None]
-    best = jnp.where((joint == top) & (top > -jnp.inf), classes, n_classes).min(axis=1)
-    predicted = jnp.where(best < n_classes, best, NO_CLASS)
-    return Refits(predicted, gaussians.status, density.mT if scores else None)
+    best = jnp.where((joint > -jnp.inf).any(axis=1), jnp.argmax(joint, axis=1), NO_CLASS)
+    return Refits(best.astype(jnp.int16), gaussians.status, density.mT if scores else None)
 
 
 def _in_slices(score: Callable[[Gaussians, Array], Array], gaussians: Gaussians, x: Array) -> Array:
@@ -95,10 +95,14 @@ def _times_rows(vectors: Array, x: Array) -> Array:
 
 
 def _distances(gaussians: Gaussians, x: Array) -> Array:
-    batch, matrices, p, _ = gaussians.whitener.shape
-    whitened = _times_rows(gaussians.whitener.reshape(batch, matrices * p, p), x)
-    shift = (gaussians.whitener * gaussians.mean[:, :, None, :]).sum(axis=3)
-    return jnp.sum((whitened.reshape(batch, matrices, p, x.shape[-2]) - shift[..., None]) ** 2, 2)
+    whitener, (batch, classes, p), rows = gaussians.whitener, gaussians.mean.shape, x.shape[-2]
+    shift = (whitener * gaussians.mean[:, :, None, :]).sum(axis=3, keepdims=True)
+    if whitener.shape[1] == 1:
+        return jnp.sum((_times_rows(whitener[:, 0], x)[:, None] - shift) ** 2, axis=2)
+    # A column of ones lets the product do the subtraction.
+    maps = jnp.concatenate([whitener, -shift], axis=3).reshape(batch, classes * p, p + 1)
+    extended = jnp.concatenate([x, jnp.ones_like(x, shape=(*x.shape[:-1], 1))], axis=-1)
+    return jnp.sum(_times_rows(maps, extended).reshape(batch, classes, p, rows) ** 2, axis=2)
 
 
 def _linear(gaussians: Gaussians, x: Array) -> Array:

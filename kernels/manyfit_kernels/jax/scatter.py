@@ -1,7 +1,7 @@
 """Weighted counts, means and scatter matrices of every class in every replicate."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +10,23 @@ from jax import Array, lax
 
 from manyfit_kernels.codes import Status
 from manyfit_kernels.gaussian import Moments
-from manyfit_kernels.jax.arrays import as_real, einsum, map_in_slices, ratio_or_zero
+from manyfit_kernels.jax.arrays import (
+    as_real,
+    diagonal,
+    einsum,
+    map_in_slices,
+    ratio_or_zero,
+    repaired,
+)
 from manyfit_kernels.shapes import table_shape
 
-_Sums = tuple[Array, Array, Array]  # count, mean, scatter
+_Sums = tuple[Array, Array, Array, Array | None]  # count, mean, scatter, and where digits were lost
 
 _MOST_PRODUCTS = 1 << 25  # in the table of products, which is formed whole
 _CENTRE_SAMPLE = 9
 _LEAST_SHARE = 1 / 256  # a scatter this far below its raw moment has lost digits
 
 
-@partial(jax.jit, static_argnames=("n_classes", "pooled"))
 def moments(
     x: Array, y: Array | None, weights: Array, n_classes: int = 1, pooled: bool = False
 ) -> Moments:
@@ -32,35 +38,34 @@ def moments(
     batch, n, p = table_shape(x, y, weights, n_classes)
     if y is None:
         y, n_classes = jnp.zeros(n, jnp.int32), 1
+    by = partial(_moments, x, y, weights, n_classes, pooled)
+    products = n * (1 if pooled else n_classes) * p * (p + 1) // 2
+    if x.ndim == 3 or y.ndim == 2 or batch <= 4 or not 0 < products <= _MOST_PRODUCTS:
+        return Moments(*by(_in_two_passes)[0])
+    quick, inexact = by(_by_products)
+    return repaired(inexact, Moments(*quick), lambda: by(_in_two_passes)[0])
+
+
+@partial(jax.jit, static_argnames=("n_classes", "pooled", "method"))
+def _moments(
+    x: Array, y: Array, weights: Array, n_classes: int, pooled: bool, method: Callable[..., _Sums]
+) -> tuple[Moments, Array | None]:
     x, y = as_real(x), y.astype(jnp.int32)
     weights = weights.astype(x.dtype)
     # A weight of 0 hides a row's NaN; any other weight passes it on to the status.
     finite_rows = jnp.isfinite(x).all(axis=-1) & (y >= 0) & (y < n_classes)
     valid = ((weights == 0) | ((weights > 0) & finite_rows)).all(axis=1)
     x = jnp.where(finite_rows[..., None], x, 0)
+    count, mean, scatter, inexact = method(x, y, weights, n_classes, pooled)
 
-    careful = partial(_in_two_passes, x, y, weights, n_classes, pooled)
-    products = n * (1 if pooled else n_classes) * p * (p + 1) // 2
-    if x.ndim == 2 and y.ndim == 1 and batch > 4 and 0 < products <= _MOST_PRODUCTS:
-        quick, sound = _by_products(x, y, weights, n_classes, pooled)
-        count, mean, scatter = lax.cond(
-            sound.all(), lambda: quick, lambda: _choose(sound, quick, careful())
-        )
-    else:
-        count, mean, scatter = careful()
-
-    valid &= jnp.isfinite(count).all(axis=1)
-    valid &= jnp.isfinite(jnp.diagonal(scatter, axis1=2, axis2=3)).all(axis=(1, 2))
+    valid &= jnp.isfinite(count).all(axis=1) & jnp.isfinite(diagonal(scatter)).all(axis=(1, 2))
+    absent = (count == 0).sum(axis=1)
     status = (
         jnp.where(valid, 0, int(Status.NONFINITE))
-        | jnp.where((count == 0).any(axis=1), int(Status.CLASS_ABSENT), 0)
-        | jnp.where((count == 0).all(axis=1), int(Status.NO_ROWS), 0)
+        | jnp.where(absent > 0, int(Status.CLASS_ABSENT), 0)
+        | jnp.where(absent == n_classes, int(Status.NO_ROWS), 0)
     )
-    return Moments(count, mean, scatter, status.astype(jnp.int32))
-
-
-def _choose(first_where: Array, first: _Sums, second: _Sums) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(first_where, a.T, b.T).T, first, second)
+    return Moments(count, mean, scatter, status.astype(jnp.int32)), inexact
 
 
 def _in_two_passes(x: Array, y: Array, weights: Array, n_classes: int, pooled: bool) -> _Sums:
@@ -77,7 +82,7 @@ def _in_two_passes(x: Array, y: Array, weights: Array, n_classes: int, pooled: b
             lambda share: einsum("ni,nj->ij", centred * share[:, None], centred),
             weight[None] if pooled else by_class,
         )
-        return count, jnp.where(count[:, None] > 0, origin + offset, 0), scatter
+        return count, jnp.where(count[:, None] > 0, origin + offset, 0), scatter, None
 
     own = (weights, x if x.ndim == 3 else None, y if y.ndim == 2 else None)
     size = weights.shape[1] * (3 * x.shape[-1] + n_classes)
@@ -93,10 +98,8 @@ def _class_centres(x: Array, y: Array, n_classes: int) -> Array:
     return lax.stop_gradient(jnp.sort(sample, axis=1)[:, _CENTRE_SAMPLE // 2])
 
 
-def _by_products(
-    x: Array, y: Array, weights: Array, n_classes: int, pooled: bool
-) -> tuple[_Sums, Array]:
-    """Every replicate in one matrix product, and which replicates kept their digits."""
+def _by_products(x: Array, y: Array, weights: Array, n_classes: int, pooled: bool) -> _Sums:
+    """Every replicate in one matrix product."""
     (n, p), batch = x.shape, len(weights)
     centre = _class_centres(x, y, n_classes)
     centred = x - centre[y]
@@ -113,6 +116,5 @@ def _by_products(
     offset = ratio_or_zero(sums, count[..., None])
     correction = offset[..., :, None] * sums[..., None, :]
     scatter = raw[..., place] - (correction.sum(axis=1, keepdims=True) if pooled else correction)
-    diagonal = jnp.diagonal(scatter, axis1=2, axis2=3)
-    sound = (diagonal >= _LEAST_SHARE * raw[..., np.diag(place)]).all(axis=(1, 2))
-    return (count, jnp.where(count[..., None] > 0, centre + offset, 0), scatter), sound
+    sound = (diagonal(scatter) >= _LEAST_SHARE * raw[..., np.diag(place)]).all(axis=(1, 2))
+    return count, jnp.where(count[..., None] > 0, centre + offset, 0), scatter, ~sound

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from manyfit_kernels.jax.arrays import einsum, map_in_slices, ratio_or_zero, rsqrt_where
+from manyfit_kernels.jax.arrays import diagonal, einsum, map_in_slices, ratio_or_zero, rsqrt_where
 
 _BLOCK = 32
 
@@ -27,17 +27,22 @@ def _by_columns(matrices: Array, least_pivot: float) -> Array:
     p = matrices.shape[-1]
     index = jnp.arange(p)[:, None]
 
-    def eliminate(j: Array, a: Array) -> Array:  # (p, p, batch): the batch fills the vectors
-        row, pivot = a[j], a[j, j]
-        inverse = ratio_or_zero(1, jnp.where(pivot > least_pivot, pivot, 0))
-        multiple = jnp.where(index > j, row * inverse, 0)
-        cleared = jnp.where((index > j)[:, None] & (index == j), 0, a)
-        return cleared - multiple[:, None] * jnp.where(index == j, 1, row)
+    # The batch is the last axis, and fills the vectors. A step's two factors are carried over from
+    # the one before, or XLA would work them out again for every entry.
+    def factors(j: Array | int, a: Array) -> tuple[Array, Array, Array]:
+        pivot = jnp.where(a[j, j] > least_pivot, a[j, j], 0)
+        # With 1 added to the pivot, clearing an entry leaves minus its multiple behind.
+        return a, jnp.where(index > j, ratio_or_zero(a[:, j], pivot), 0), a[j] + (index == j)
 
-    reduced = jnp.moveaxis(lax.fori_loop(0, p, eliminate, jnp.moveaxis(matrices, 0, -1)), -1, 0)
-    pivots = jnp.diagonal(reduced, axis1=1, axis2=2)
-    unit_lower = jnp.tril(reduced, -1) + jnp.eye(p, dtype=reduced.dtype)
-    return unit_lower * rsqrt_where(pivots > least_pivot, pivots)[..., None]
+    def eliminate(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        a, multiples, row = state
+        return factors(j + 1, a - multiples[:, None] * row)
+
+    first = factors(0, jnp.moveaxis(matrices, 0, -1))
+    reduced = jnp.moveaxis(lax.fori_loop(0, p - 1, eliminate, first)[0], -1, 0)
+    kept = diagonal(reduced) > least_pivot
+    unit_lower = jnp.where(index > index.T, reduced * kept[:, None], index == index.T)
+    return unit_lower * rsqrt_where(kept, diagonal(reduced))[..., None]
 
 
 def _by_blocks(matrices: Array, least_pivot: float) -> Array:

@@ -18,6 +18,7 @@ _AMORTISED = 256  # replicates that repay what a kernel prepares in each call
 _LIGHT_FLOPS = 1e4  # a row: a model this cheap costs less than preparing the table does
 _LEAST_IF_LIGHT = 64
 _ACCELERATOR_FLOPS = 1e12
+_COMPILED_ON_PROCESSOR = 512  # replicates; more would leave the cache between kernels
 _TILE = 32
 
 
@@ -67,10 +68,13 @@ def chunk_size(effort: Effort, rows: int, count: int, devices: Devices, compiled
         cached = max(_CACHED_CELLS / rows, _AMORTISED)
         most = min(max(_CHUNK_FLOPS / flops, least), _CHUNK_BYTES / size_in_bytes, cached)
     if compiled:
-        # Powers of two, so that jobs of similar size share what has been compiled.
-        each = min(
-            int(math.log2(max(most, 1))), math.ceil(math.log2(max(count / devices.number, 1)))
-        )
+        # Powers of two, so that jobs share what has been compiled. On a processor, padding a
+        # short job to a whole chunk costs less than compiling for a smaller one.
+        each = int(math.log2(max(most, 1)))
+        if devices.memory:
+            each = min(each, math.ceil(math.log2(max(count / devices.number, 1))))
+        else:
+            each = min(each, int(math.log2(_COMPILED_ON_PROCESSOR)))
         return devices.number << each
     most = max(1, math.ceil(min(most, max(count / 16, _LEAST_FLOPS / flops, least))))
     even = math.ceil(count / math.ceil(count / most)) if count else 1
