@@ -63,7 +63,9 @@ def ten_epochs(**changes) -> mf.NeuralClassifier:
     )
 
 
-def discriminant(sample: Sample, pooled: bool, wanted: float | None = None, least: int = 64) -> Job:
+def discriminant(
+    sample: Sample, pooled: bool, wanted: float | None = None, least: int = 2048
+) -> Job:
     ours = (mf.LinearDiscriminant if pooled else mf.QuadraticDiscriminant)(ddof=0)
     theirs = TheirLDA() if pooled else TheirQDA(tol=0)
     return Job(
@@ -79,7 +81,7 @@ def discriminant(sample: Sample, pooled: bool, wanted: float | None = None, leas
 def marquardt_job(sample: Sample, wanted: float) -> Job:
     return Job(
         f"ten LM epochs, {sample.name}",
-        on_both(ten_epochs(), sample, least=16),
+        on_both(ten_epochs(), sample, least=64),
         {
             "torch-levenberg-marquardt": partial(marquardt.torch_lm, sample),
             OPTIMISTIX: partial(marquardt.optimistix_vmap, sample),
@@ -104,11 +106,12 @@ def headline(seed: int) -> Iterator[Job]:
             NUMPY: partial(loops.expert_numpy, sample, pooled),
             "batched PyTorch": partial(batched_torch.discriminant, sample, pooled),
         }
+        job.ours[JAX] = partial(job.ours[JAX], least=16384)
         job.wanted |= {(C, NUMPY): 5} | ({} if pooled else {(JAX, LOOP): 40})
         yield job
     job = marquardt_job(sample, 25)
     job.ours[f"{C}, AVX2"] = partial(job.ours[C], isa="avx2")
-    job.ours[f"{C}, mixed precision"] = on_both(ten_epochs(precision="mixed"), sample, 16)[C]
+    job.ours[f"{C}, mixed precision"] = on_both(ten_epochs(precision="mixed"), sample, 64)[C]
     job.peers["batched PyTorch"] = partial(batched_torch.levenberg_marquardt, sample)
     job.wanted |= {(C, NUMPY): 5, (JAX, OPTIMISTIX): 8}
     yield job
@@ -126,12 +129,15 @@ def shapes(seed: int) -> Iterator[Job]:
 
 def sizes(seed: int) -> Iterator[Job]:
     for shape in ((40, 2, 2), (100_000, 20, 3), (3000, 60, 5), (4000, 500, 2), (3000, 16, 26)):
-        sample, least = simulated(*shape, seed), 64 if shape[0] * shape[1] < 10**6 else 8
+        sample, least = (
+            simulated(*shape, seed),
+            512 if shape[1] < 20 else 128 if shape[1] < 100 else 16,
+        )
         quick = TheirLDA(solver="lsqr")
         job = discriminant(sample, True, least=least)
         job.peers[f"{LOOP}, lsqr"] = partial(loops.scikit_learn, quick, sample)
         yield from (job, discriminant(sample, False, least=least))
-    job = discriminant(simulated(72, 7000, 2, seed), True, least=8)
+    job = discriminant(simulated(72, 7000, 2, seed), True, least=32)
     job.tolerance, job.flops = 0.5, None  # scikit-learn takes a pseudo-inverse, and errs more
     yield job
 
@@ -147,7 +153,7 @@ class KernelDensityRule(ClassifierMixin, BaseEstimator):
         return self.classes_[(scores.T + np.log(self.counts_)).argmax(axis=1)]
 
 
-def against_loop(name, ours, theirs, sample, tolerance, wanted=None, least=32) -> Job:
+def against_loop(name, ours, theirs, sample, tolerance, wanted=None, least=256) -> Job:
     return Job(
         f"{name}, {sample.name}",
         on_both(ours, sample, least),
@@ -220,7 +226,7 @@ def trainers(seed: int) -> Iterator[Job]:
         "hybrid": (mf.HybridClassifier(), mlp()),
     }
     for name, (ours, theirs) in pairs.items():
-        job = against_loop(name, ours, theirs, sample, 0.06, least=8)
+        job = against_loop(name, ours, theirs, sample, 0.06, least=32)
         if name == "default network":
             job.peers["R, nnet"] = partial(r.refit, "nnet", sample, 20, 0.06)
         if name == "Bayesian regularisation":

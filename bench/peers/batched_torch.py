@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from manyfit.benchmark import workloads
 from manyfit.benchmark.tables import Sample
 from manyfit.benchmark.workloads import EPOCHS, HIDDEN
 
@@ -49,8 +50,8 @@ def discriminant(sample: Sample, pooled: bool, chunk: int = 256) -> Side:
 def levenberg_marquardt(sample: Sample, batch: int = 16) -> Side:
     import torch
 
-    (targets,) = _on_device(np.eye(sample.classes)[sample.y])
-    outputs = sample.classes
+    (targets,) = _on_device(workloads.targets(sample))
+    outputs = targets.shape[1]
 
     def forward(params, x):
         first, last = params.split([HIDDEN * x.shape[2], outputs * (HIDDEN + 1)], dim=1)
@@ -86,6 +87,6 @@ def levenberg_marquardt(sample: Sample, batch: int = 16) -> Side:
         root = (weights / (len(sample.x) * outputs)).sqrt()[..., None]
         for _ in range(EPOCHS):
             epoch(params, damping, x, root)
-        return out_of_bag(sample, counts, forward(params, x)[0].argmax(2).cpu().numpy())
+        return out_of_bag(sample, counts, marquardt.classes_of(forward(params, x)[0].cpu()))
 
     return Side(run, batch, batch, 5e-3)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from manyfit.benchmark import reference
+from manyfit.benchmark import reference, workloads
 from manyfit.benchmark.tables import Sample
 from manyfit.benchmark.workloads import EPOCHS, HIDDEN, architecture
 from manyfit_kernels import get_backend
@@ -29,16 +29,21 @@ def problems(sample: Sample, count: int) -> tuple[np.ndarray, np.ndarray, Iterat
     return counts, starts, inputs
 
 
+def classes_of(outputs) -> np.ndarray:
+    outputs = np.asarray(outputs)
+    return outputs[..., 0] > 0.5 if outputs.shape[-1] == 1 else outputs.argmax(axis=-1)
+
+
 def _one_by_one(sample: Sample, train: Callable, tolerance: float = ROUGHLY) -> Side:
-    targets = np.eye(sample.classes)[sample.y]
+    targets = workloads.targets(sample)
 
     def run(count: int) -> float:
         counts, starts, inputs = problems(sample, count)
         predicted = [
-            reference.network_outputs(train(start, x, targets, drawn), x, HIDDEN)[0].argmax(axis=1)
+            reference.network_outputs(train(start, x, targets, drawn), x, HIDDEN)[0]
             for drawn, start, x in zip(counts, starts, inputs, strict=True)
         ]
-        return out_of_bag(sample, counts, predicted)
+        return out_of_bag(sample, counts, classes_of(predicted))
 
     return Side(run, least=4, tolerance=tolerance)
 
@@ -105,7 +110,7 @@ def optimistix_vmap(sample: Sample, batch: int = 16) -> Side:
     import lineax
     import optimistix
 
-    shape, targets = architecture(sample), np.eye(sample.classes)[sample.y]
+    shape, targets = architecture(sample), workloads.targets(sample)
     solver = optimistix.LevenbergMarquardt(0.0, 0.0, linear_solver=lineax.Normal(lineax.Cholesky()))
 
     def outputs(params, x):
@@ -117,13 +122,14 @@ def optimistix_vmap(sample: Sample, batch: int = 16) -> Side:
             return jnp.sqrt(drawn)[:, None] * (outputs(params, x) - targets)
 
         found = optimistix.least_squares(residual, solver, start, max_steps=EPOCHS + 1, throw=False)
-        return outputs(found.value, x).argmax(axis=1)
+        return outputs(found.value, x)
 
     fit_all = jax.jit(jax.vmap(fit))
 
     def run(count: int) -> float:
         counts, starts, inputs = problems(sample, count)
         with jax.enable_x64(True):
-            return out_of_bag(sample, counts, fit_all(starts, np.array(list(inputs)), 1.0 * counts))
+            found = fit_all(starts, np.array(list(inputs)), 1.0 * counts)
+        return out_of_bag(sample, counts, classes_of(found))
 
     return Side(run, batch, batch, ROUGHLY)

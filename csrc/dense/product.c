@@ -43,7 +43,8 @@ INLINE void strip(int vectors, accumulation mode, int64_t m, int64_t k, strided 
     static __attribute__((noinline)) void name(accumulation mode, int64_t m, int64_t k,          \
                                                const strided *a, const real *b, int64_t ldb,     \
                                                real *c, int64_t ldc) {                           \
-        if (a->row_step == 1) strip(vectors, mode, m, k, transposed(a->at, a->column_step), b, ldb, c, ldc); \
+        const strided unit = transposed(a->at, a->column_step);                                  \
+        if (a->row_step == 1) strip(vectors, mode, m, k, unit, b, ldb, c, ldc);                  \
         else strip(vectors, mode, m, k, *a, b, ldb, c, ldc);                                     \
     }
 STRIP(strip_of_one, 1)

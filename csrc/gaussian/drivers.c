@@ -13,7 +13,8 @@ static int64_t width_for(int64_t batch, int64_t columns) {
 }
 
 static tile tile_for(int64_t width, int64_t columns, int64_t classes, int64_t matrices) {
-    return (tile){.width = width, .columns = columns, .classes = classes, .matrices = matrices, .size = 1};
+    return (tile){
+        .width = width, .columns = columns, .classes = classes, .matrices = matrices, .size = 1};
 }
 
 static bool shared_rows(const mf_table *table) { return !table->x_batched && !table->y_batched; }
@@ -208,9 +209,12 @@ static bool worth_screening(const mf_table *table, const tile *t, const score_re
 mf_error MF_SYMBOL(refit_discriminants)(mf_context *context, const mf_table *table,
                                         int32_t matrices, const mf_covariance_rule *rule,
                                         const score_request *request, int32_t *status) {
-    tile model = tile_for(width_for(table->batch, table->columns), table->columns, table->classes, matrices);
+    tile model =
+        tile_for(width_for(table->batch, table->columns), table->columns, table->classes, matrices);
     const bool screened = worth_screening(table, &model, request);
-    const row_choice wanted = screened ? UNSURE_ROWS : request->held_out_only ? HELD_OUT_ROWS : ALL_ROWS;
+    const row_choice wanted = screened                 ? UNSURE_ROWS
+                              : request->held_out_only ? HELD_OUT_ROWS
+                                                       : ALL_ROWS;
     arena scratch = arena_open(context);
     const rule_work for_rule = take_rule(&scratch, &model);
     const score_work for_scores = take_score_work(&scratch, &model);

@@ -48,7 +48,8 @@ void expand_scores(const tile *t, const score_work *work, const screen *s, doubl
     vec *base = (vec *)spare, *own = base + s->terms, base_score = {0};
     for (int64_t k = 0; k < t->classes; k++) {
         vec squares = {0};
-        const vec score = (s->quadratic ? expand_quadratic : expand_linear)(t, work, s, k, k ? own : base);
+        const vec score =
+            (s->quadratic ? expand_quadratic : expand_linear)(t, work, s, k, k ? own : base);
         for (int64_t term = 0; k > 0 && term < s->terms; term++) {
             const vec difference = own[term] - base[term];
             squares += difference * difference;
@@ -61,7 +62,8 @@ void expand_scores(const tile *t, const score_work *work, const screen *s, doubl
         const vec offset = score + constant - base_score + ((const vec *)work->log_prior)[k];
         /* Only an impossible class may have an offset of -infinity: overflow must not give one. */
         const mask overflows = (offset < -1e30) & (offset > -INFINITY);
-        ((narrow *)s->offset)[k] = __builtin_convertvector(choose(overflows, splat(NAN), offset), narrow);
+        ((narrow *)s->offset)[k] =
+            __builtin_convertvector(choose(overflows, splat(NAN), offset), narrow);
         ((narrow *)s->length)[k] = __builtin_convertvector(vec_sqrt(squares), narrow);
     }
 }

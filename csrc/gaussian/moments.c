@@ -126,19 +126,32 @@ static void find_centre(const mf_table *table, const moment_work *work, int64_t 
     }
 }
 
-/* Whole vectors run past the end of each piece, and the next piece overwrites the excess. */
+/* Whole vectors run past the end of each piece, and the next piece overwrites the excess. Rows are
+ * centred a block ahead, since a vector cannot be read straight after its parts are written. */
 static void form_products(const mf_table *table, const moment_work *work, int64_t k, int64_t from,
                           int64_t rows, double *products) {
-    const int64_t p = table->columns;
-    double *centred = work->block;
-    if (p) *(vec *)(centred + padded(p) - LANES) = splat(0);
-    for (int64_t r = 0; r < rows; r++) {
-        const double *row = table->x + work->order[from + r] * p;
-        *products++ = 1;
-        for (int64_t j = 0; j < p; j++) *products++ = centred[j] = row[j] - work->centre[k * p + j];
-        for (int64_t i = 0; i < p; products += ++i)
-            for (int64_t j = 0; j <= i; j += LANES)
-                *(vec *)(products + j) = centred[i] * *(const vec *)(centred + j);
+    const int64_t p = table->columns, ld = padded(p);
+    const double *centre = work->centre + k * p;
+    for (int64_t top = 0; top < rows; top += PRODUCT_ROWS) {
+        const int64_t count = smaller(rows - top, PRODUCT_ROWS);
+        for (int64_t r = 0; r < count && p; r++) {
+            const double *row = table->x + work->order[from + top + r] * p;
+            double *restrict centred = work->block + r * ld;
+            *(vec *)(centred + ld - LANES) = splat(0);
+            for (int64_t j = 0; j < p; j++) centred[j] = row[j] - centre[j];
+        }
+        for (int64_t r = 0; r < count; r++) {
+            const double *centred = work->block + r * ld;
+            *products++ = 1;
+            for (int64_t j = 0; j < p; j += LANES)
+                *(vec *)(products + j) = *(const vec *)(centred + j);
+            products += p;
+            for (int64_t i = 0; i < p; products += ++i) {
+                const double factor = centred[i];
+                for (int64_t j = 0; j <= i; j += LANES)
+                    *(vec *)(products + j) = factor * *(const vec *)(centred + j);
+            }
+        }
     }
 }
 

@@ -7,7 +7,7 @@
 
 #include "dense/dense.h"
 
-enum { BLOCK = 3 * LANES, SAMPLE = 64 };
+enum { STEP = 3, BLOCK = STEP * LANES, SAMPLE = 64 };
 
 static const float MOST_LENGTH = 1e15f; /* the product of two such is still finite */
 
@@ -60,7 +60,6 @@ void load_screen(const mf_table *table, const screen *s) {
 }
 
 static const float *form_terms(const screen *s, const float *u) {
-    enum { STEP = BLOCK / LANES };
     if (!s->quadratic) return u;
     const vec *in = (const vec *)u;
     vec *restrict out = (vec *)s->products;
@@ -74,23 +73,30 @@ static const float *form_terms(const screen *s, const float *u) {
 }
 
 /* A class is sure if the least that its score can be passes the most that any other's can. */
-INLINE mask classify(const screen *s, int64_t lane, int64_t r, vec length) {
+INLINE void classify(const screen *s, int64_t lane, const vec *length, mask *restrict choice) {
     const float rounding = (float)(s->terms + 16) * FLT_EPSILON / 2;
-    vec best = splat(-INFINITY), highest = best, second = best;
-    mask choice = {0};
-    for (int64_t k = 0, at = lane; k < s->classes; k++, at += s->width) {
-        const float offset = s->offset[at];
-        if (offset == -INFINITY) continue;
-        const vec score = *(const vec *)(s->scores + at * BLOCK + r) + offset;
-        const vec error = rounding * s->length[at] * length + rounding * (1 + fabsf(offset));
-        const mask better = score - error > best;
-        choice = (better & (sint)k) | (~better & choice);
-        best = vec_max(best, score - error);
-        second = vec_max(second, vec_min(highest, score + error));
-        highest = vec_max(highest, score + error);
+    vec best[STEP], highest[STEP], second[STEP];
+    UNROLLED for (int v = 0; v < STEP; v++) {
+        best[v] = highest[v] = second[v] = splat(-INFINITY);
+        choice[v] = (mask){0};
     }
-    const mask sure = (best > second) & (length < MOST_LENGTH);
-    return (sure & choice) | (~sure & UNSURE);
+    for (int64_t k = 0, at = lane; k < s->classes; k++, at += s->width) {
+        const float offset = s->offset[at], slope = rounding * s->length[at];
+        if (offset == -INFINITY) continue;
+        UNROLLED for (int v = 0; v < STEP; v++) {
+            const vec score = ((const vec *)s->scores)[at * STEP + v] + offset;
+            const vec error = slope * length[v] + rounding * (1 + fabsf(offset));
+            const mask better = score - error > best[v];
+            choice[v] = (better & (sint)k) | (~better & choice[v]);
+            best[v] = vec_max(best[v], score - error);
+            second[v] = vec_max(second[v], vec_min(highest[v], score + error));
+            highest[v] = vec_max(highest[v], score + error);
+        }
+    }
+    UNROLLED for (int v = 0; v < STEP; v++) {
+        const mask sure = (best[v] > second[v]) & (length[v] < MOST_LENGTH);
+        choice[v] = (sure & choice[v]) | (~sure & UNSURE);
+    }
 }
 
 static bool is_moderate(const screen *s, int64_t lane) {
@@ -104,6 +110,7 @@ static bool is_moderate(const screen *s, int64_t lane) {
 void screen_rows(const screen *s, int64_t size, int16_t *predicted, bool *unsure) {
     typedef int16_t classes16 __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
     const int64_t n = s->rows, p = s->columns, others = (s->classes - 1) * s->width;
+    const screen own = *s; /* a copy, which no store below can be taken to change */
     mask doubts[LANES] = {0};
     memset(s->scores, 0, (size_t)(s->width * BLOCK) * sizeof(float));
     for (int64_t top = 0; top < n; top += BLOCK) {
@@ -111,20 +118,20 @@ void screen_rows(const screen *s, int64_t size, int16_t *predicted, bool *unsure
         const float *u = s->u + top * (p + 1);
         product(SET, others, rows, s->terms, transposed(s->coefficients, others), form_terms(s, u),
                 BLOCK, s->scores + s->width * BLOCK, BLOCK);
-        for (int64_t r = 0; r < rows; r += LANES)
-            for (int64_t lane = 0; lane < size; lane++) {
-                const mask choice = classify(s, lane, r, *(const vec *)(u + p * BLOCK + r));
-                const classes16 narrow = __builtin_convertvector(choice, classes16);
-                int16_t *out = predicted + lane * n + top + r;
-                /* A spill past a replicate's last row would land on classes already written. */
-                if (r + LANES <= rows) *(classes16 *)out = narrow;
-                else for (int64_t i = 0; i < rows - r; i++) out[i] = narrow[i];
-                doubts[lane] |= choice < 0;
+        for (int64_t lane = 0; lane < size; lane++) {
+            mask choice[STEP];
+            classes16 last[STEP], *out = (classes16 *)(predicted + lane * n + top);
+            classify(&own, lane, (const vec *)u + p * STEP, choice);
+            UNROLLED for (int v = 0; v < STEP; v++) {
+                (rows == BLOCK ? out : last)[v] = __builtin_convertvector(choice[v], classes16);
+                doubts[lane] |= choice[v];
             }
+            if (rows < BLOCK) memcpy(out, last, (size_t)rows * sizeof *predicted);
+        }
     }
     for (int64_t lane = 0; lane < size; lane++) {
         const bool moderate = is_moderate(s, lane);
         for (int64_t i = 0; !moderate && i < n; i++) predicted[lane * n + i] = UNSURE;
-        unsure[lane] = !moderate || any(doubts[lane]);
+        unsure[lane] = !moderate || any(doubts[lane] < 0);
     }
 }

@@ -90,18 +90,22 @@ def log_joint(log_density: Array, class_weight: Array, priors: Array | None) -> 
             joint = xp.where(joint.max(axis=0) == -xp.inf, log_prior, joint)
             top = joint.max(axis=0)
         joint -= top
-    return xp.moveaxis(joint, 0, -1)
+    return _classes_last(joint)
 
 
 def normalised(joint: Array) -> Array:
     xp, joint = joint.__array_namespace__(), _classes_first(joint)
-    return xp.moveaxis(joint - xp.log(xp.exp(joint).sum(axis=0)), 0, -1)
+    return _classes_last(joint - xp.log(xp.exp(joint).sum(axis=0)))
 
 
 def _classes_first(values: Array) -> Array:
     """In memory too, since a short last axis leaves the vectors of a processor empty."""
-    moved = values.__array_namespace__().moveaxis(values, -1, 0)
+    moved = values.transpose(-1, *range(values.ndim - 1))
     return np.ascontiguousarray(moved) if isinstance(moved, np.ndarray) else moved
+
+
+def _classes_last(values: Array) -> Array:
+    return values.transpose(*range(1, values.ndim), 0)
 
 
 def over_classes(combine: Any, values: Array) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,8 @@ def use_isa(name: str) -> Iterator[None]:
 def dense(array: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
     """`array` as C reads it: row-major and aligned, copied only if it is not so already."""
     source = np.asarray(array)
+    if source.dtype == dtype and source.flags.carray:
+        return source
     if source.dtype.kind not in "biuf":
         raise TypeError(f"expected real numbers, not {source.dtype}")
     result = np.asarray(source, dtype, order="C")
@@ -78,8 +81,13 @@ def pointer(array: NDArray[Any] | None) -> Any:
     """A typed pointer, which keeps the array alive and which cffi checks against the header."""
     if array is None:
         return ffi.NULL
-    item = {"d": "double", "f": "float"}.get(array.dtype.char) or f"{array.dtype.name}_t"
-    return ffi.from_buffer(f"{item}[]", array)
+    return ffi.from_buffer(_array_type(array.dtype), array)
+
+
+@cache
+def _array_type(dtype: np.dtype[Any]) -> Any:
+    item = {"d": "double", "f": "float"}.get(dtype.char) or f"{dtype.name}_t"
+    return ffi.typeof(f"{item}[]")
 
 
 class Struct:
@@ -91,7 +99,7 @@ class Struct:
 
 
 def _to_c(value: Any) -> Any:
-    if value is None or isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) or value is None:
         return pointer(value)
     return value.address if isinstance(value, Struct) else value
 

@@ -111,7 +111,12 @@ class Linear(Quadratic):
 
 
 def architecture(sample: Sample) -> Architecture:
-    return Architecture((sample.x.shape[1], HIDDEN, sample.classes), output="tanh")
+    return Architecture((sample.x.shape[1], HIDDEN, targets(sample).shape[1]), output="tanh")
+
+
+def targets(sample: Sample) -> Array:
+    """An output for each class, but for two classes only one."""
+    return np.eye(sample.classes)[sample.y][:, int(sample.classes == 2) :]
 
 
 class Marquardt(Workload):
@@ -130,9 +135,9 @@ class Marquardt(Workload):
     def error(self) -> float:
         """After one epoch: later ones magnify rounding."""
         x = np.column_stack([self.standard, np.ones(len(self.standard))])
-        targets, starts = np.eye(self.sample.classes)[self.sample.y], self.start[:_CHECKED]
+        wanted, starts = targets(self.sample), self.start[:_CHECKED]
         expected = [
-            reference.levenberg_marquardt(start, x, targets, counts, HIDDEN, epochs=1)
+            reference.levenberg_marquardt(start, x, wanted, counts, HIDDEN, epochs=1)
             for start, counts in zip(
                 np.asarray(starts, np.float64), self.checked_counts, strict=True
             )
@@ -142,7 +147,7 @@ class Marquardt(Workload):
     @staticmethod
     def flops(sample: Sample) -> float:
         """The three blocks of the normal equations, and one factorisation, in each epoch."""
-        (n, p), k = sample.x.shape, sample.classes
+        (n, p), k = sample.x.shape, architecture(sample).sizes[-1]
         hidden = _products(HIDDEN - 1) * _products(p)
         mixed, output = HIDDEN * (p + 1) * k * (HIDDEN + 1), k * _products(HIDDEN)
         drawn = 0.632 * n

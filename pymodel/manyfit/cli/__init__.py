@@ -1,6 +1,7 @@
 """The `manyfit` command. Its modules import NumPy and the rest only once a command runs."""
 
 import atexit
+import gc
 import os
 import sys
 import threading
@@ -83,6 +84,7 @@ def _show_warning(message: Warning | str, *where: Any, **details: Any) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # else collecting takes a third of the time that imports do
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # After Ctrl-C, a normal exit would wait for a compiler or another library's fit to end. So
@@ -94,4 +96,5 @@ def main() -> None:
     if status == _INTERRUPTED:
         remark("interrupted")
         deadline.start()
+    gc.freeze()  # and would go through every module once more on the way out
     sys.exit(status)

@@ -53,8 +53,8 @@ def gather(setting: Setting) -> tuple[dict[str, Twins], list[str]]:
 
 
 def leave_one_out(models: dict[str, Any], twins: Twins, setting: Setting, **options: Any) -> Any:
-    plan = mf.LeaveOneOut()
-    return mf.compare(models, *twins, plan, measure="balanced_error", **setting.options, **options)
+    (X, y), plan = twins, mf.LeaveOneOut()
+    return mf.compare(models, X, y, plan, measure="balanced_error", **setting.options, **options)
 
 
 def assumptions(twins: Twins) -> dict[str, float]:

@@ -52,7 +52,7 @@ def pruning(sets: Any, model: Any, setting: Setting) -> pd.DataFrame:
 def single_runs(sets: Any, model: Any, setting: Setting) -> dict[str, float]:
     """The paper's protocol under many seeds, on sets small enough to be ranked perfectly."""
     few = [(X[::THINNING], y[::THINNING]) for X, y in sets]
-    options = setting.options | {"target": "rank", "protocol": "paper"}
+    options: dict[str, Any] = setting.options | {"target": "rank", "protocol": "paper"}
     runs = [mf.dominance(few, model, **options | {"random_state": s}) for s in setting.seeds(50)]
     matches = np.array([run.matches for run in runs])
     return {
