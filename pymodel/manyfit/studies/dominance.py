@@ -53,7 +53,8 @@ def single_runs(sets: Any, model: Any, setting: Setting) -> dict[str, float]:
     """The paper's protocol under many seeds, on sets small enough to be ranked perfectly."""
     few = [(X[::THINNING], y[::THINNING]) for X, y in sets]
     options: dict[str, Any] = setting.options | {"target": "rank", "protocol": "paper"}
-    runs = [mf.dominance(few, model, **options | {"random_state": s}) for s in setting.seeds(50)]
+    del options["random_state"]
+    runs = [mf.dominance(few, model, random_state=seed, **options) for seed in setting.seeds(50)]
     matches = np.array([run.matches for run in runs])
     return {
         "set 1 reproduces itself": matches[:, 0, 0].mean(),
