@@ -159,7 +159,7 @@ print(json.dumps([result.estimates, list(seen), jax.config.jax_enable_x64]))
         estimates, shapes, x64 = json.loads(child.communicate(timeout=300)[0])
     expected = mf.evaluate(mf.LinearDiscriminant(), X, y, mf.Bootstrap(100)).estimates
     assert estimates == pytest.approx(expected, abs=1e-12)
-    assert shapes == [[192, 64]]
+    assert shapes == [[3 * 512, 512]]
     assert not x64
 
 
