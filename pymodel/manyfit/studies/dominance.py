@@ -97,8 +97,8 @@ def run(setting: Setting) -> Report:
     notes = [f"Where set 2 has {name}: {result.verdict}" for name, result in results.items()]
     notes.append(
         "The paper's evidence is one run in which the union reproduces only set 2. With a wider "
-        f"spread that happens under {only_second['a wider spread']:.0%} of the seeds, and the "
-        f"reverse under {only_first['a wider spread']:.0%}. Where the sets do not differ at all, "
-        f"one or the other happens under {(only_first + only_second)['the same rule']:.0%}."
+        f"spread that happens for {only_second['a wider spread']:.0%} of the seeds, and the "
+        f"reverse for {only_first['a wider spread']:.0%}. Where the sets do not differ at all, "
+        f"one or the other happens for {(only_first + only_second)['the same rule']:.0%}."
     )
     return sources, tables, notes

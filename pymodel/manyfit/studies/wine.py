@@ -90,4 +90,4 @@ def run(setting: Setting) -> Report:
         f"Training (a failed run has an error above {FAILED_RUN} over all rows)": record,
         "Misclassified test rows, with 95% intervals": comparison.table.iloc[:, :6],
     }
-    return [f"Data: {source}, which the paper used."], tables, notes
+    return [f"Read: {source}, which the paper used."], tables, notes
