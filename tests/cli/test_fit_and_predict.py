@@ -115,3 +115,11 @@ def test_failed_prediction_leaves_the_old_output(manyfit, plants):
     plants.assign(leaves=[*plants.leaves[:-1], "many"]).to_csv("bad.csv", index=False)
     assert "line 61 has 'many'" in manyfit("predict model.mf bad.csv -o out.csv").err
     assert Path("out.csv").read_bytes() == before
+
+
+def test_costs_are_never_dropped_or_given_to_another_class(manyfit):
+    both = manyfit("fit iris -o m --cost setosa=7 --cost 1:2:3").words
+    assert "setosa costs 7" in both
+    assert "virginica costs 3" in both
+    pd.DataFrame({"x": [0.1, 0.4, 0.3, 0.9], "class": [2, 2, 10, 10]}).to_csv("t.csv", index=False)
+    assert "CLASS=NUMBER" in manyfit("fit t.csv -o m --cost 1:4").err

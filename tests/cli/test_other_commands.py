@@ -68,3 +68,14 @@ def test_study(manyfit):
     assert findings["tables"]
     assert all(part in text for part in [*findings["tables"], *findings["notes"]])
     assert "unknown study" in manyfit("study beer").err
+
+
+def test_dominance_of_files_that_spell_a_class_differently(manyfit):
+    sets = two_sets(lambda values: np.where(values > 0, "high", "low"))
+    for name, table in sets.items():
+        table.to_csv(f"{name}.csv", index=False)
+    line = "dominance large.csv small.csv --model lda --repeats 3 --json"
+    alike = manyfit(line).json["scores"]
+    sets["small"].replace("high", "High").to_csv("small.csv", index=False)
+    assert "--spellings merge" in manyfit(line).err
+    assert manyfit(f"{line} --spellings merge").json["scores"] == alike

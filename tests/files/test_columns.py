@@ -178,3 +178,42 @@ def test_formulas_stay_text_in_csv_output():
         "a\\x1b[2J",
     ]
     assert_array_equal(back.value, -1.5)
+
+
+@pytest.mark.parametrize(
+    ("labels", "other", "classes"),
+    [
+        (("0", "1", "0", "NA"), (1, 3), ["0", "1"]),
+        (("a", "b", "a", "?"), (1, 3), ["a", "b"]),
+        (("a", "b", "a", "NA"), (1, 3, "NA"), ["a", "b"]),
+        (("AS", "EU", "AS", "NA"), (1, 3), ["AS", "EU", "NA"]),
+        (("1", "2", "1", "None"), (1, 3), ["1", "2", "None"]),
+    ],
+)
+def test_a_mark_of_no_value_is_not_a_class(read, labels, other, classes):
+    assert list(read({"class": repeat(*labels), "z": repeat(*other)}).audit.classes) == classes
+
+
+def test_a_blank_identifier_does_not_undo_the_groups(read):
+    subjects = ["", "", *(f"S{row // 2}" for row in range(2, N))]
+    data = read({"Subject": subjects, "referrer id": [*[""] * 20, *subjects[20:]]})
+    assert len(set(data.groups)) == N // 2 + 1
+
+
+def test_ones_and_blanks_are_a_ticked_box(read, tmp_path):
+    data = read({"smoker": repeat("1", "")})
+    assert data.X["smoker=1"].tolist() == [1, 0] * (N // 2)
+    assert data.encoder.encode(read_new_rows(tmp_path / "t.csv", data.encoder).frame).equals(data.X)
+
+
+@pytest.mark.parametrize("dates", [("5-Jan-24", "12-FEB-24"), ("March 5, 2024", "7 Oct 2024")])
+def test_dates_with_named_months_are_unused(read, dates):
+    assert list(read({"seen": repeat(*dates)}).X) == ["x"]
+
+
+def test_new_rows_do_not_turn_thousands_into_decimals(read, tmp_path):
+    encoder = read({"x": repeat("1.234,5", "950", "2.100")}).encoder
+    (new := tmp_path / "new.tsv").write_text("id\tx\nA\t4.500\n")
+    with pytest.raises(ValueError, match="--decimal"):
+        read_new_rows(new, encoder)
+    assert read_new_rows(new, encoder, Layout(decimal=",")).frame["x"].tolist() == [4500]

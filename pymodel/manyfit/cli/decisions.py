@@ -87,11 +87,23 @@ def _assignments(text: str) -> list[tuple[str, str]]:
     return pairs
 
 
+def _has_two_orders(labels: list[str]) -> bool:
+    try:
+        return labels != sorted(labels, key=float)
+    except ValueError:
+        return False
+
+
 def _in_class_order(text: str, labels: list[str], option_name: str) -> list[float]:
     values = [_number(part, option_name) for part in text.replace(":", ",").split(",")]
     if len(values) != len(labels):
         raise ValueError(
             f"{option_name} needs a number for each of the classes {listed(labels, 20)}"
+        )
+    if _has_two_orders(labels):
+        raise ValueError(
+            f"the classes {listed(labels, 20)} sort differently as text and as numbers, "
+            f"so give {option_name} as CLASS=NUMBER"
         )
     return values
 
@@ -109,7 +121,7 @@ def _costs(texts: list[str], labels: list[str]) -> Any:
 
     mistakes = 1 - np.eye(len(labels))
     costs = mistakes.copy()
-    for text in texts:
+    for text in sorted(texts, key=lambda text: "=" in text):  # named costs refine a list
         if "=" not in text:
             costs = mistakes * np.array(_in_class_order(text, labels, "--cost"))[:, None]
             continue

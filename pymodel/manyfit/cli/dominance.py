@@ -65,7 +65,7 @@ def dominance(
         numbers = kind != "class"
         tables = [columns.read(s, layout, groups=by, numeric_target=numbers) for s in sources]
         result = mf.dominance(
-            _sets(tables, layout),
+            _sets(tables, layout, columns.spellings),
             None if spec is None else _model(spec, kind),
             target=kind,
             protocol=protocol,
@@ -88,8 +88,8 @@ def dominance(
         remark(f"wrote {report}")
 
 
-def _sets(tables: "list[Dataset]", layout: LayoutOptions) -> dict[str, Any]:
-    from manyfit.files import encode_alike
+def _sets(tables: "list[Dataset]", layout: LayoutOptions, spellings: str) -> dict[str, Any]:
+    from manyfit.files import encode_alike, label_alike
 
     if len(tables) == 1 and (groups := tables[0].groups) is not None:
         X, y = tables[0].X, tables[0].y
@@ -100,7 +100,12 @@ def _sets(tables: "list[Dataset]", layout: LayoutOptions) -> dict[str, Any]:
     if len(set(names)) < len(names):
         names = [f"{place}: {name}" for place, name in enumerate(names, 1)]
     frames = encode_alike(tables, layout.layout())
-    return {name: (X, table.y) for name, X, table in zip(names, frames, tables, strict=True)}
+    if any(table.groups is not None for table in tables):
+        remark(
+            "warning: dominance splits rows, not groups, so repeated subjects flatter its scores"
+        )
+    targets = label_alike(tables, spellings)
+    return {name: (X, y) for name, X, y in zip(names, frames, targets, strict=True)}
 
 
 def _model(spec: str, kind: str) -> Any:

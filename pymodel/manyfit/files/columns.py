@@ -11,7 +11,14 @@ from manyfit.files.audit import Column
 from manyfit.files.categories import settle_spellings
 from manyfit.files.grid import Grid
 from manyfit.files.identifiers import check_leading_column, numeric_identifier, text_identifier
-from manyfit.files.numbers import Reading, check_no_stray, find_decimal, read_numbers
+from manyfit.files.numbers import (
+    NEVER_CATEGORIES,
+    Reading,
+    check_no_stray,
+    find_decimal,
+    rarely_a_category,
+    read_numbers,
+)
 from manyfit.files.options import Layout
 
 
@@ -20,10 +27,18 @@ class Features(NamedTuple):
     values: dict[str, NDArray[Any]]
     markers: set[str]  # what means "no value" in a column of categories
     units: dict[str, str]
+    decimal: str
 
 
-def read_numeric(grid: Grid, places: list[int], layout: Layout) -> dict[int, Reading]:
-    decimal = layout.decimal or find_decimal(grid.cells[:, places], grid.lines, grid.delimiter)
+def decimal_mark(grid: Grid, places: list[int], layout: Layout, expected: str = ".") -> str:
+    doubt = grid.delimiter == ";" or (expected == "," and grid.delimiter is not None)
+    return layout.decimal or find_decimal(grid.cells[:, places], grid.lines, doubt_points=doubt)
+
+
+def read_numeric(
+    grid: Grid, places: list[int], layout: Layout, decimal: str = ""
+) -> dict[int, Reading]:
+    decimal = decimal or decimal_mark(grid, places, layout)
     return {place: read_numbers(grid.cells[:, place], decimal, layout.missing) for place in places}
 
 
@@ -43,18 +58,18 @@ def read_features(
     grid: Grid, kinds: Mapping[int, str | None], layout: Layout, spellings: str
 ) -> Features:
     """`kinds` holds the candidate columns, each with the kind that the user gave it, or None."""
-    readings = read_numeric(grid, [p for p, kind in kinds.items() if kind != "categorical"], layout)
+    places = [p for p, kind in kinds.items() if kind != "categorical"]
+    decimal = decimal_mark(grid, places, layout)
+    readings = read_numeric(grid, places, layout, decimal)
     readings = {place: r for place, r in readings.items() if r.numeric or kinds[place]}
     # NA may be North America, unless this file also writes it among numbers.
-    markers = {"", "?", "#N/A", *layout.missing}
-    markers.update(
-        m for r in readings.values() for m in r.markers if m.casefold() not in ("-", "none")
-    )
-    features = Features({}, {}, markers, {})
+    markers = {*NEVER_CATEGORIES, *layout.missing}
+    markers.update(m for r in readings.values() for m in r.markers if rarely_a_category(m))
+    features = Features({}, {}, markers, {}, decimal)
     for place, kind in kinds.items():
         if not kind and _is_margin_note(grid, place):
             column, values = Column(grid.names[place], "unused", "no name"), grid.cells[:, place]
-        elif place in readings:
+        elif place in readings and (kind or not _is_ticked(grid.cells[:, place])):
             column, values = _numeric_column(grid, place, readings[place], forced=bool(kind))
         else:
             column, values = _text_column(grid, place, markers, spellings, forced=bool(kind))
@@ -69,6 +84,11 @@ def read_features(
 def _is_margin_note(grid: Grid, place: int) -> bool:
     unnamed = grid.names[place] == f"column_{place + 1}"
     return unnamed and bool(np.mean(grid.cells[:, place] == "") > 0.5)
+
+
+def _is_ticked(cells: NDArray[np.object_]) -> bool:
+    """Ones and blanks. Imputed as numbers they would be a constant."""
+    return cells[0] in ("", "1") and set(cells) == {"", "1"}
 
 
 def _numeric_column(

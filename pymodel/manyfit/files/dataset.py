@@ -19,7 +19,13 @@ from manyfit.files.columns import read_features, read_numeric, typed_frame
 from manyfit.files.encoder import TableEncoder
 from manyfit.files.grid import Grid, blaming, name_key, read_grid
 from manyfit.files.identifiers import REPEATED
-from manyfit.files.numbers import check_no_stray, looks_numeric, read_numbers
+from manyfit.files.numbers import (
+    NEVER_CATEGORIES,
+    check_no_stray,
+    looks_numeric,
+    rarely_a_category,
+    read_numbers,
+)
 from manyfit.files.options import Layout
 from manyfit.text import counted, listed
 from manyfit.validation import check_option
@@ -87,20 +93,19 @@ def read_table(
         kinds = {p: given.get(p) for p in range(len(grid.names)) if p not in others}
         features = read_features(grid, kinds, layout, spellings)
         columns = features.columns | {p: _other_column(grid, p, role) for p, role in others.items()}
+        group_names = _groups(grid, groups, spellings) if groups else None
         if groups is None and (subject := _repeated_identifier(grid, columns, y)) is not None:
-            groups, columns[subject] = grid.names[subject], _other_column(grid, subject, "groups")
-            grid.notes.append(
-                f"{groups!r} repeats, so it groups the rows; --ignore it if it should not"
-            )
+            group_names = _subjects(grid, subject, features.markers, spellings)
+            count = counted(len(set(group_names)), "group")
+            columns[subject] = Column(grid.names[subject], "groups", count)
         ordered = [columns[place] for place in sorted(columns)]
         if not features.values:
             reasons = listed(f"{c.name} ({c.remark or c.role})" for c in ordered)
             raise ValueError(f"no column is left to learn from: {reasons}")
         levels = {c.name: list(c.categories) or None for c in ordered if c.is_feature}
-        encoder = TableEncoder(levels, sorted(features.markers), features.units)
+        encoder = TableEncoder(levels, sorted(features.markers), features.units, features.decimal)
         frame = typed_frame(features.values)
         X = encoder.encode(frame)
-        group_names = _groups(grid, groups, spellings) if groups else None
     classes = dict(sorted(Counter(y.tolist()).items())) if y.dtype.kind == "U" else {}
     notes = grid.notes + _copies_of_target(frame, y)
     audit = Audit(os.fspath(source), len(y), classes, ordered, X.shape[1], notes)
@@ -170,8 +175,26 @@ def _matching(grid: Grid, text: str, option: str, taken: dict[int, str]) -> list
     return [place for place in matches if place not in taken] or [grid.find(text, option)]
 
 
+def _unlabelled_marks(grid: Grid, target: int, layout: Layout) -> set[str]:
+    """As among categories, NA is a class unless this file also writes it among numbers."""
+    texts = set(grid.cells[:, target]) - {""}
+    marks = set(filter(rarely_a_category, texts))
+    if len(texts - marks) < 2:
+        return set()
+
+    def among_numbers(mark: str) -> bool:
+        columns = grid.cells[:, (grid.cells == mark).any(axis=0)].T
+        readings = (read_numbers(c, d, layout.missing) for c in columns for d in ".,")
+        return any(reading.numeric for reading in readings)
+
+    return {mark for mark in marks if mark in NEVER_CATEGORIES or among_numbers(mark)}
+
+
 def _labelled_rows(grid: Grid, target: int, layout: Layout) -> Grid:
-    name, absent = grid.names[target], {"", *layout.missing}
+    name, absent = (
+        grid.names[target],
+        {"", *layout.missing, *_unlabelled_marks(grid, target, layout)},
+    )
     labelled = np.array([label not in absent for label in grid.cells[:, target]])
     if labelled.all():
         return grid
@@ -210,15 +233,27 @@ def _labels(grid: Grid, target: int, spellings: str) -> NDArray[np.str_]:
     for label in [label for label, count in counts.items() if count == 1][:5]:
         line = grid.lines[np.argmax(labels == label)]
         grid.notes.append(f"class {label!r} has one row (line {line}); check its spelling")
+    for label in filter(rarely_a_category, counts):
+        grid.notes.append(f"{label!r} is taken for a class; name it with --missing if it is none")
     return labels.astype(str)
 
 
 def _repeated_identifier(grid: Grid, columns: dict[int, Column], y: NDArray[Any]) -> int | None:
     """A subject on both sides of a split would flatter every model. The coarsest one is taken."""
-    places = [p for p, c in columns.items() if c.remark == REPEATED and grid.cells[:, p].all()]
-    sizes = {place: len(set(grid.cells[:, place])) for place in places}
+    places = [p for p, c in columns.items() if c.remark == REPEATED]
+    sizes = {p: len(set(grid.cells[:, p]) - {""}) + (grid.cells[:, p] == "").sum() for p in places}
     classes = len(set(y))  # one value for each class is the class's own code
     return min((p for p in places if sizes[p] > classes), key=sizes.__getitem__, default=None)
+
+
+def _subjects(grid: Grid, place: int, markers: set[str], spellings: str) -> NDArray[np.str_]:
+    name, cells = grid.names[place], grid.cells[:, place].copy()
+    grid.notes.append(f"{name!r} repeats, so it groups the rows; --ignore it if it should not")
+    if (unknown := np.array([text in markers for text in cells])).any():
+        lines = grid.lines[unknown]
+        cells[unknown] = [f"(line {line})" for line in lines]
+        grid.notes.append(f"a row with no {name!r} is a group of its own: line {listed(lines)}")
+    return settle_spellings(cells, name, grid.lines, spellings).astype(str)
 
 
 def _groups(grid: Grid, name: str, spellings: str) -> NDArray[np.str_]:

@@ -30,7 +30,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     `columns` maps each name to its categories, or to None for numbers. Two categories give one
     feature. A missing cell or an unseen category takes the training mean of its features.
-    `missing` and `units` record how the training file wrote its cells, for reading others like it.
+    `missing`, `units` and `decimal` record how the training file wrote its cells, for reading
+    others like it.
     """
 
     def __init__(
@@ -38,10 +39,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         columns: Mapping[str, Sequence[str] | None],
         missing: Sequence[str] = (),
         units: Mapping[str, str] | None = None,
+        decimal: str = ".",
     ) -> None:
         self.columns = columns
         self.missing = missing
         self.units = units
+        self.decimal = decimal
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         names: list[str] = []

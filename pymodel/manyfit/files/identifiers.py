@@ -16,7 +16,11 @@ _SUBJECT = re.compile(rf"({_WHO})( ?({_COUNTER}))*")
 _ROW_NUMBER = re.compile(rf"({_ROW})( ?({_COUNTER}))*|(s ?)?(no|nr)|#|unnamed \d+")
 _IF_DISTINCT = re.compile(rf"{_COUNTER}|column 1")
 _PADDED = re.compile(r"0\d+")
-_DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d{1,4}([./-])\d\d?\2\d{2,4})([ T].*)?")
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    r"(\d{4}-\d\d-\d\d|\d{1,4}([./-])\d\d?\2\d{2,4}"
+    rf"|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([ T].*)?"
+)
 _LEAST_ROWS = 10  # fewer rows can be consecutive or distinct by chance
 _LEAST_DIGITS = 9  # of an account or telephone number
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from manyfit.files.columns import read_numeric, typed_frame
+from manyfit.files.columns import decimal_mark, read_numeric, typed_frame
 from manyfit.files.dataset import open_grid
 from manyfit.files.encoder import TableEncoder, category_codes
 from manyfit.files.grid import Grid, blaming
@@ -35,7 +35,8 @@ def read_new_rows(
         grid = open_grid(source, layout)
         places = _match(grid, list(encoder.columns))
         numeric = [places[name] for name, levels in encoder.columns.items() if levels is None]
-        readings = read_numeric(grid, numeric, layout)
+        decimal = decimal_mark(grid, numeric, layout, encoder.decimal)
+        readings = read_numeric(grid, numeric, layout, decimal)
         values = {
             name: _numbers(grid, place, readings[place], (encoder.units or {}).get(name, ""))
             if (levels := encoder.columns[name]) is None

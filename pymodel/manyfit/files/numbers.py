@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 _MISSING = {"", "?", ".", "-", "--", "\u2013", "\u2014", "na", "n/a", "n.a.", "#n/a", "<na>"}
 _MISSING |= {"nan", "null", "none", "\\n"}
 
+NEVER_CATEGORIES = ("", "?", "#N/A")
+
 _CURRENCY = "[$€£¥₹]"
 _PARTS = re.compile(
     rf"(?P<sign>[-+(]?) ?(?P<currency>{_CURRENCY}?) ?(?P<late_sign>-?)"
@@ -38,6 +40,11 @@ class Number(NamedTuple):
 
 def means_missing(text: str, missing: Collection[str]) -> bool:
     return text in missing or text.casefold() in _MISSING
+
+
+def rarely_a_category(text: str) -> bool:
+    """A mark of no value, except for those that are also ordinary answers."""
+    return means_missing(text, ()) and text.casefold() not in ("-", "none")
 
 
 def _parts(text: str) -> re.Match[str] | None:
@@ -67,9 +74,12 @@ def looks_numeric(text: str) -> bool:
     return any(number and not number.unit.isalpha() for number in numbers)
 
 
-def find_decimal(cells: NDArray[np.object_], lines: NDArray[np.intp], delimiter: str | None) -> str:
-    """The mark that most numbers need. One like 1,234 fits both, and needs the others to tell."""
-    usual = "" if delimiter == ";" else "."
+def find_decimal(cells: NDArray[np.object_], lines: NDArray[np.intp], *, doubt_points: bool) -> str:
+    """The mark that most numbers need. One like 1,234 fits both, and needs the others to tell.
+
+    So does 1.234 with `doubt_points`, where there is reason to expect decimal commas.
+    """
+    usual = "" if doubt_points else "."
     with_comma = np.array(["," in "".join(row) for row in cells])
     if usual and not with_comma.any():
         return usual

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from manyfit.files.categories import spelling_key
 from manyfit.files.dataset import Dataset
 from manyfit.files.encoder import TableEncoder, category_codes
 from manyfit.files.grid import name_key
@@ -36,3 +39,25 @@ def encode_alike(tables: Sequence[Dataset], layout: Layout) -> list[pd.DataFrame
         rows = read_new_rows(table.audit.source, encoder, layout)
         frames.append(encoder.encode(rows.frame[np.isin(rows.lines, table.lines)]))
     return frames
+
+
+def label_alike(tables: Sequence[Dataset], spellings: str) -> list[NDArray[Any]]:
+    """Each table's y. "Yes" in one file and "yes" in another must not become two classes."""
+    known: list[str] = []
+    targets = []
+    for table in tables:
+        usual = {spelling_key(label): label for label in known if label not in table.audit.classes}
+        twins = {
+            label: usual[spelling_key(label)]
+            for label in table.audit.classes
+            if spellings != "keep" and label not in known and spelling_key(label) in usual
+        }
+        if twins and spellings == "check":
+            label, twin = twins.popitem()
+            raise ValueError(
+                f"{table.audit.source} has the class {label!r} and an earlier table has {twin!r}; "
+                "pass --spellings merge if they are the same, or --spellings keep if not"
+            )
+        known += [label for label in table.audit.classes if label not in twins]
+        targets.append(np.array([twins.get(y, y) for y in table.y.tolist()]))
+    return targets
