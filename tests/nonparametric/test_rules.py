@@ -227,6 +227,14 @@ def test_a_repeated_point_is_not_outvoted_by_its_other_class():
         assert_array_equal(fitted(model, x, labels).predict(np.c_[0:8.0]), np.arange(8) >= 6)
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(40, 1), (300, 5)])
+def test_binary_columns_are_not_smoothed_away(rows, columns):
+    x = (np.random.default_rng(9).random((rows, columns)) < 0.4) * 1.0
+    labels = x.sum(axis=1) > columns / 2
+    for model in (NeighborsClassifier(), KernelDiscriminant()):
+        assert model.fit(x, labels).score(x, labels) > 0.98
+
+
 def test_memory_is_linear_in_rows_and_in_columns():
     rng = np.random.default_rng(8)
     for shape in [(20_000, 2), (20, 5000)]:

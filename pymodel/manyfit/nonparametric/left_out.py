@@ -9,19 +9,32 @@ from manyfit.discriminant.scatter import Floats
 
 # Tie-breaking moves a Brier score by 1e-10, which must not choose among equal candidates.
 _BRIER_DIGITS = 8
+_FEW_LEVELS = 10
 
 
 def find_units(table: Table) -> NDArray[np.int32]:
     """Rows that leave together: a group, or all rows at one point, whatever their class.
 
     Were only the copies in its own class to leave, a repeated row would always be outvoted.
+    On a crowded grid each row leaves alone, since a new row will meet others at its point too.
     """
     if table.groups is not None:
         return np.unique(table.groups, return_inverse=True)[1].astype(np.int32)
     if table.x.ndim == 3:
         return np.arange(table.rows, dtype=np.int32)
     as_bytes = np.ascontiguousarray(table.x + 0.0).view(f"V{8 * table.columns}")[:, 0]
-    return np.unique(as_bytes, return_inverse=True)[1].astype(np.int32)
+    _, first, point = np.unique(as_bytes, return_index=True, return_inverse=True)
+    if 2 * len(first) <= table.rows and _is_grid(table.x[first]):
+        return np.arange(table.rows, dtype=np.int32)
+    return point.astype(np.int32)
+
+
+def _is_grid(points: Floats) -> bool:
+    """Whether every column is discrete, so that rows can coincide without being copies."""
+    # Continuous columns have a value for each point, and so has any column that stands alone.
+    few = _FEW_LEVELS if points.shape[1] == 1 else min(_FEW_LEVELS, max(len(points) - 1, 2))
+    most = max(few, len(points) // 2)
+    return all(len(np.unique(column)) <= most for column in points.T)
 
 
 class LeftOut:
