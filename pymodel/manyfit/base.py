@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
 
 from manyfit.batch import Batch, Effort, Outcome, Table, class_totals
 from manyfit.decisions import Decision, check_decision, decide, log_joint, normalised
-from manyfit.validation import check_features, check_seed, check_weights, encode_labels
+from manyfit.validation import as_labels, check_features, check_seed, check_weights, encode_labels
 from manyfit_kernels import Backend, Status, get_backend
 from manyfit_kernels.cancellation import interruptibly
 from manyfit_kernels.codes import NO_CLASS
@@ -193,9 +194,10 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows classified correctly; a rejected row is not."""
+        answers, labels = self.predict(X), as_labels(y)
         if self.reject is None:
-            return float(super().score(X, y, sample_weight))
-        return float(np.average(self.predict(X) == np.ravel(y), weights=sample_weight))
+            return float(accuracy_score(labels, answers, sample_weight=sample_weight))
+        return float(np.average(answers == labels, weights=sample_weight))
 
 
 def _conclude(

@@ -43,6 +43,32 @@ def check_seed(random_state: Any) -> int:
     return int(random_state)
 
 
+def as_floats(values: NDArray[Any], what: str) -> NDArray[np.float64]:
+    try:
+        if values.dtype.kind in "cmM":
+            raise TypeError(f"its type is {values.dtype}")
+        return np.ascontiguousarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{what} is not numeric ({error}); encode it in a Pipeline") from None
+
+
+def numeric_cells(X: Any) -> Any:
+    """X with NaN for masked or missing cells. Names a DataFrame's column that is not numeric."""
+    if isinstance(X, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(X), np.nan, as_floats(X.data, "X"))
+    if not (hasattr(X, "iloc") and X.ndim == 2):
+        return X
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes):
+        return X.astype(np.float64)
+    import pandas as pd
+
+    columns = [
+        as_floats(column.to_numpy(object, na_value=np.nan), f"column {name!r} of X")
+        for name, column in X.items()
+    ]
+    return pd.DataFrame(np.column_stack(columns), columns=X.columns)
+
+
 def check_features(estimator: Any, X: Any, *, reset: bool) -> NDArray[np.float64]:
     """X as finite float64 rows; records its columns on `estimator`, or checks them against it."""
     # scikit-learn's checks take longer than a small fit, and a plain matrix needs few of them.
@@ -54,7 +80,9 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> NDArray[np.float64
     else:
         plain = False
     if not plain:
-        X = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
+        X = validate_data(
+            estimator, numeric_cells(X), reset=reset, dtype=np.float64, ensure_all_finite=False
+        )
     x = np.ascontiguousarray(X)
     check_finite(x, getattr(estimator, "feature_names_in_", None))
     return x
@@ -78,21 +106,34 @@ def check_length(y: Any, rows: int) -> None:
         raise ValueError(f"X and y have unequal lengths: {rows} rows, but {len(y)} targets")
 
 
+def as_labels(y: Any) -> NDArray[Any]:
+    """y as a vector of text, whole numbers or booleans."""
+    import pandas as pd
+
+    if isinstance(getattr(y, "dtype", None), pd.api.extensions.ExtensionDtype):
+        y = y.to_numpy(object)  # scikit-learn would turn nullable integers and booleans into floats
+    labels: NDArray[Any] = column_or_1d(y, warn=True)
+    if labels.dtype.kind in "fO" and (missing := np.flatnonzero(pd.isna(labels))).size:
+        raise ValueError(f"y contains NaN or a missing label at row {missing[0]}")
+    if labels.dtype.kind == "O":
+        if len({isinstance(label, str) for label in labels}) > 1:
+            raise ValueError("y mixes text and other labels; give them all one type")
+        labels = pd.Series(labels, dtype=object).infer_objects().to_numpy()
+    if labels.dtype.kind == "O" and not all(isinstance(label, str) for label in labels[:1]):
+        raise ValueError(
+            f"Unknown label type {type(labels[0]).__name__}; give y as text or as whole numbers"
+        )
+    if labels.dtype.kind == "f" and np.isinf(labels).any():
+        raise ValueError(f"y contains infinity at row {np.argmax(np.isinf(labels))}")
+    check_classification_targets(labels)
+    return labels
+
+
 def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
     """The sorted classes, and each row's place among them."""
     plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iubU"
     if not plain and y is not None:
-        y = column_or_1d(y, warn=True)
-        if y.dtype.kind in "fO":
-            import pandas as pd
-
-            if (missing := np.flatnonzero(pd.isna(y))).size:
-                raise ValueError(f"y contains NaN or a missing label at row {missing[0]}")
-        if y.dtype.kind == "f" and np.isinf(y).any():
-            raise ValueError(f"y contains infinity at row {np.argmax(np.isinf(y))}")
-        if y.dtype.kind == "O" and len({isinstance(label, str) for label in y}) > 1:
-            raise ValueError("y mixes text and other labels; give them all one type")
-        check_classification_targets(y)
+        y = as_labels(y)
     check_length(y, rows)
     classes = np.unique(y)
     if len(classes) < 2:

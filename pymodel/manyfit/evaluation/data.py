@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from manyfit.batch import Table
-from manyfit.validation import check_length, encode_labels
+from manyfit.validation import as_floats, check_length, encode_labels, numeric_cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,25 +55,7 @@ def _as_numbers(given: Any) -> NDArray[np.float64]:
         raise ValueError("X is sparse; manyfit's models need a dense table, such as X.toarray()")
     if len(given.shape) != 2 or given.shape[1] == 0:
         raise ValueError(f"X has shape {given.shape}; expected rows and at least one column")
-    if not hasattr(given, "iloc"):
-        return _floats(np.asarray(given), "X")
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in given.dtypes):
-        return _floats(given.to_numpy(np.float64), "X")
-    return np.column_stack(
-        [
-            _floats(column.to_numpy(object, na_value=np.nan), f"column {name!r} of X")
-            for name, column in given.items()
-        ]
-    )
-
-
-def _floats(values: NDArray[Any], what: str) -> NDArray[np.float64]:
-    try:
-        if values.dtype.kind in "cmM":
-            raise TypeError(f"its type is {values.dtype}")
-        return np.ascontiguousarray(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{what} is not numeric ({error}); encode it in a Pipeline") from None
+    return as_floats(np.asarray(numeric_cells(given)), "X")
 
 
 def check_targets(
