@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -45,13 +47,17 @@ def _exactly(model, sample, count: int):
     return bootstrap(model, sample, "jax", least=count, n_jobs=-1)._replace(most=count)
 
 
-def trace(folder: Path, shrink: int) -> None:
-    """A profile of the two headline jobs, warm, for Perfetto or XProf."""
+def trace(path: Path, shrink: int) -> None:
+    """A profile of the two headline jobs, warm, for Perfetto."""
     runs = [(job.ours[JAX](), job.name) for job in jobs(shrink) if "wine" in job.name]
-    with jax.profiler.trace(str(folder), create_perfetto_trace=True):
-        for side, name in runs:
-            with jax.profiler.TraceAnnotation(name):
-                side.run(side.least)
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder, create_perfetto_trace=True, profiler_options=options):
+            for side, name in runs:
+                with jax.profiler.TraceAnnotation(name):
+                    side.run(side.least)
+        shutil.copy(next(Path(folder).rglob("perfetto_trace.json.gz")), path)
 
 
 def main() -> None:
@@ -67,7 +73,7 @@ def main() -> None:
         report.print_job(results[-1], peak)
         record = {"hardware": device("jax"), "peak_flops": peak, "jobs": results}
         (folder / "gpu.json").write_text(json.dumps(record, indent=1))
-    trace(folder / "trace", shrink)
+    trace(folder / "trace.json.gz", shrink)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Timing manyfit and its peers on one job, and checking that their answers agree."""
 
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -119,3 +120,10 @@ def run_job(job: Job, budget: float) -> dict[str, Any]:
         "wanted": [[*pair, ratio] for pair, ratio in job.wanted.items()],
         "skipped": skipped,
     }
+
+
+def two_cores() -> set[int]:
+    available = os.environ.get("MANYFIT_BENCH_CORES", "").split(",")
+    if len(available) < 2:
+        raise ImportError("two cores are needed")
+    return set(map(int, available[-2:]))

@@ -51,6 +51,28 @@ def ranking(jobs: list[dict[str, Any]]) -> list[tuple[float, str]]:
     return sorted(pair for pair in ratios if pair[0])
 
 
+def markdown(jobs: list[dict[str, Any]], peak_flops: float) -> str:
+    """A line for each job: our two backends, and the fastest peer."""
+    lines = ["| job | C | of peak | JAX | fastest peer | its time | C's lead |", "|" + " --- |" * 7]
+    for job in jobs:
+        times = {name: side["seconds"] for name, side in (job["ours"] | job["peers"]).items()}
+        ours = "manyfit, C" if "manyfit, C" in times else next(iter(job["ours"]), None)
+        peer = min(job["peers"], key=times.get, default=None)
+        shown = {name: duration(seconds) for name, seconds in times.items()}
+        share = f"{job['flops'] / times[ours] / peak_flops:.0%}" if job["flops"] and ours else ""
+        lead = f"{times[peer] / times[ours]:,.1f}x" if peer and ours else ""
+        cells = (
+            job["name"],
+            shown.get(ours),
+            share,
+            shown.get("manyfit, JAX"),
+            peer,
+            shown.get(peer),
+        )
+        lines.append("| " + " | ".join(cell or "" for cell in (*cells, lead)) + " |")
+    return "\n".join(lines) + "\n"
+
+
 def plot(jobs: list[dict[str, Any]], title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 

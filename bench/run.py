@@ -10,7 +10,7 @@ from pathlib import Path
 
 GROUPS = (
     *("headline", "shapes", "sizes", "fits", "rules", "trainers", "plans"),
-    *("kernels", "curves", "commands", "cores"),
+    *("kernels", "curves", "commands", "scaling"),
 )
 
 
@@ -55,6 +55,8 @@ def main() -> int:
     hardware, peak = [device(name) for name in available_backends()], product_flops()
     print(f"{'; '.join(hardware)}\nOne core's peak, by a large product: {peak / 1e9:.0f} GFLOP/s")
     results = []
+    record = {"hardware": hardware, "peak_flops": peak, "seed": chosen.seed, "jobs": results}
+    chosen.out.mkdir(parents=True, exist_ok=True)
     for group in chosen.groups or GROUPS[: 1 if chosen.quick else None]:
         for job in jobs.BY_NAME[group](chosen.seed):
             if not re.search(chosen.only, job.name):
@@ -65,13 +67,12 @@ def main() -> int:
             results.append(harness.run_job(job, chosen.seconds or (0.15 if chosen.quick else 0.6)))
             report.print_job(results[-1], peak)
             sys.stdout.flush()
+            (chosen.out / "bench.json").write_text(json.dumps(record, indent=1))
 
     print("\nThe smallest leads over the fastest peer")
     for times, name in report.ranking(results)[:10]:
         print(f"  {times:8.1f}x  {name}")
-    chosen.out.mkdir(parents=True, exist_ok=True)
-    record = {"hardware": hardware, "peak_flops": peak, "seed": chosen.seed, "jobs": results}
-    (chosen.out / "bench.json").write_text(json.dumps(record, indent=1))
+    (chosen.out / "bench.md").write_text(report.markdown(results, peak))
     report.plot(results, hardware[0], chosen.out / "bench.png")
     sides = [side for job in results for side in (job["ours"] | job["peers"]).values()]
     return 0 if all(side["agrees"] for side in sides) else 1

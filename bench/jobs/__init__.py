@@ -1,8 +1,9 @@
 """The benchmark's jobs. Each group is a function of the seed."""
 
 from jobs.bootstraps import headline, rules, shapes, sizes, trainers
-from jobs.interfaces import commands, cores, curves, fits, kernels
+from jobs.interfaces import commands, curves, fits, kernels
 from jobs.plans import plans
+from jobs.scaling import scaling
 
-_ALL = headline, shapes, sizes, fits, rules, trainers, plans, kernels, curves, commands, cores
+_ALL = headline, shapes, sizes, fits, rules, trainers, plans, kernels, curves, commands, scaling
 BY_NAME = {group.__name__: group for group in _ALL}

@@ -1,4 +1,4 @@
-"""The other ways in: single fits, bare kernels, C, curve fits, commands, and a second core."""
+"""The other ways in: single fits, bare kernels, C, curve fits and commands."""
 
 import os
 import subprocess
@@ -18,8 +18,8 @@ from manyfit.benchmark.workloads import WORKLOADS
 from manyfit_kernels import get_backend
 
 import curve_fits
-from harness import Job, SelfTimed, Side, once
-from jobs.bootstraps import JAX, C, TheirLDA, TheirQDA, bootstrap, ten_epochs
+from harness import Job, SelfTimed, Side, once, two_cores
+from jobs.bootstraps import JAX, C, TheirLDA, TheirQDA
 
 
 def _fit_and_predict(model, sample: Sample, **settings) -> Side:
@@ -126,16 +126,9 @@ def curves(seed: int) -> Iterator[Job]:
     )
 
 
-def _two_cores() -> set[int]:
-    available = os.environ.get("MANYFIT_BENCH_CORES", "").split(",")
-    if len(available) < 2:
-        raise ImportError("two cores are needed")
-    return set(map(int, available[-2:]))
-
-
 def _command(*words: str) -> Side:
     cores, command = (
-        _two_cores(),
+        two_cores(),
         [sys.executable, "-c", "import manyfit.cli as c; c.main()", *words],
     )
 
@@ -153,39 +146,16 @@ def commands(seed: int) -> Iterator[Job]:
         names = ",".join([*(f"x{j}" for j in range(20)), "class"])
         table, model = f"{folder}/tall.csv", f"{folder}/model.manyfit"
         np.savetxt(table, np.c_[x, y], "%.6g", ",", header=names, comments="")
+        # So few fits that the difference between the backends is JAX's start and its compiling.
+        briefly = ["compare", "wine", "--repeats", "1", "--replicates", "8"]
         lines = {
             "--help": ["--help"],
             "compare wine": ["compare", "wine"],
-            "compare wine --backend jax": ["compare", "wine", "--backend", "jax"],
+            "compare wine, briefly, in C": [*briefly, "--backend", "c"],
+            "compare wine, briefly, in JAX": [*briefly, "--backend", "jax"],
             "compare, LDA and QDA, 100,000 rows": ["compare", table, "--models", "lda,qda"],
             "fit, 100,000 rows": ["fit", table, "--model", "qda", "--output", model],
             "predict, 100,000 rows": ["predict", model, table],
         }
         for name, words in lines.items():
             yield Job(f"manyfit {name}", {"manyfit": partial(_command, *words)}, unit="run")
-
-
-def _on_two_cores(model, sample: Sample, least: int) -> Side:
-    cores, side = _two_cores(), bootstrap(model, sample, "c", least=least, n_jobs=2)
-
-    def run(count: int) -> float:
-        before = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, cores)
-        try:
-            return side.run(count)
-        finally:
-            os.sched_setaffinity(0, before)
-
-    return side._replace(run=run)
-
-
-def cores(seed: int) -> Iterator[Job]:
-    models = {"LDA": mf.LinearDiscriminant(), "QDA": mf.QuadraticDiscriminant(), "LM": ten_epochs()}
-    for name, model in models.items():
-        least = 400 if name == "LM" else 200_000
-        yield Job(
-            f"{name} on two cores, wine",
-            {"two cores": partial(_on_two_cores, model, wine(), least)},
-            {"one core": partial(bootstrap, model, wine(), "c", least=least)},
-            wanted={("two cores", "one core"): 1.8},
-        )

@@ -101,6 +101,10 @@ def plot(measurements: Sequence[Measurement], title: str, file_format: str) -> b
         shown = [m for m in measurements if (m.kernel, m.backend, m.precision) == (kernel, *line)]
         sizes, times = [m.batch for m in shown], [m.microseconds for m in shown]
         legend[", ".join(line)] = ax.loglog(sizes, times, "o-", color=f"C{shade}")[0]
+    for kernel, ax in zip(kernels, axes, strict=True):
+        sizes = sorted({m.batch for m in measurements if m.kernel == kernel})
+        ax.set_xticks([], minor=True)
+        ax.set_xticks(sizes, map(str, sizes))
         ax.set(title=kernel, xlabel="batch")
     axes[0].set_ylabel("µs for each replicate")
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=4, frameon=False)

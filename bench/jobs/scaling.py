@@ -1,0 +1,46 @@
+"""How time grows with the replicates and the rows, and falls with a second core."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+
+import manyfit as mf
+from manyfit.benchmark.tables import Sample, simulated, wine
+
+from harness import Job, Side, two_cores
+from jobs.bootstraps import C, bootstrap, ten_epochs
+
+
+def _on_two_cores(model, sample: Sample, least: int) -> Side:
+    cores, side = two_cores(), bootstrap(model, sample, "c", least=least, n_jobs=2)
+
+    def run(count: int) -> float:
+        before = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, cores)
+        try:
+            return side.run(count)
+        finally:
+            os.sched_setaffinity(0, before)
+
+    return side._replace(run=run)
+
+
+def scaling(seed: int) -> Iterator[Job]:
+    models = {"LDA": mf.LinearDiscriminant(), "QDA": mf.QuadraticDiscriminant(), "LM": ten_epochs()}
+    for name, model in models.items():
+        least = 400 if name == "LM" else 200_000
+        yield Job(
+            f"{name} on two cores, wine",
+            {"two cores": partial(_on_two_cores, model, wine(), least)},
+            {"one core": partial(bootstrap, model, wine(), "c", least=least)},
+            wanted={("two cores", "one core"): 1.8},
+        )
+    sizes = [(wine(), 10**power) for power in (3, 4, 5, 6)]
+    sizes += [(simulated(178 * 10**power, 13, 3, seed), 2000) for power in (1, 2)]
+    for sample, count in sizes:
+        side = partial(_exactly, models["QDA"], sample, count)
+        yield Job(f"{count:,} QDA refits, {sample.name}", {C: side})
+
+
+def _exactly(model, sample: Sample, count: int) -> Side:
+    return bootstrap(model, sample, "c", least=count)._replace(most=count)
