@@ -48,8 +48,12 @@ def check_costs(costs: Any, classes: NDArray[Any]) -> NDArray[np.float64] | None
     if costs is None:
         return None
     labels = classes.tolist()
-    if hasattr(costs, "loc") and set(costs.index) == set(costs.columns) == set(labels):
-        costs = costs.loc[labels, labels]
+    if hasattr(costs, "columns") and hasattr(costs, "loc"):
+        named = [set(axis) == set(labels) for axis in costs.axes]
+        if all(named):
+            costs = costs.loc[labels, labels]
+        elif any(named) and list(costs.axes[named.index(True)]) != labels:
+            raise ValueError(f"costs must name both its rows and its columns by {labels}")
     return _non_negative("costs", costs, (len(labels), len(labels)), labels)
 
 
@@ -77,10 +81,14 @@ def log_posteriors(log_density: Array, class_weight: Array, priors: Array | None
 def log_joint(log_density: Array, class_weight: Array, priors: Array | None) -> Array:
     """Log posteriors up to a constant, which makes each row's largest 0.
 
-    An absent class gets posterior 0. A row that no class can explain gets the priors.
+    An absent class gets posterior 0. A row that no class can explain gets the priors. If only
+    absent classes have a prior above 0, the training shares stand in.
     """
     xp = log_density.__array_namespace__()
-    prior = class_weight if priors is None else xp.where(class_weight > 0, priors, 0.0)
+    prior = class_weight
+    if priors is not None:
+        prior = xp.where(class_weight > 0, priors, 0.0)
+        prior = xp.where(prior.any(axis=-1, keepdims=True), prior, class_weight)
     with np.errstate(divide="ignore", invalid="ignore"):
         log_prior = xp.log(prior).T[..., None]
         joint = _classes_first(log_density) + log_prior

@@ -145,3 +145,35 @@ def test_bad_input_names_its_cause(rows, labels, settings, message):
 def test_too_many_columns_are_refused_before_allocating():
     with pytest.raises(ValueError, match="limit is 16 GiB"):
         mf.CommonMeanDiscriminant().fit(np.zeros((4, 50_000)), [0, 0, 1, 1])
+
+
+def test_an_outlier_outside_the_fit_does_not_move_the_common_mean():
+    far = np.r_[np.full((1, 3), 1e15), X]
+    fitted = mf.AbsoluteDiscriminant().fit(far, np.r_[0, y], np.r_[0, np.ones(60)])
+    assert_allclose(fitted.predict_proba(X), posteriors(mf.AbsoluteDiscriminant(), X), atol=1e-10)
+
+
+def test_a_replicate_without_any_class_of_positive_prior_answers(backend):
+    plan = mf.Counts([np.r_[np.ones(40, int), np.zeros(20, int)]])
+    model = mf.LinearDiscriminant(priors=[0, 0, 1], backend=backend)
+    result = mf.evaluate(model, X, y, plan, measure="brier")
+    shares = mf.evaluate(model.set_params(priors=None), X, y, plan, measure="brier")
+    assert result.estimates["out_of_bag"] == pytest.approx(shares.estimates["out_of_bag"])
+
+
+def test_costs_that_are_half_named_out_of_order_are_refused():
+    costs = pd.DataFrame(1 - np.eye(3), index=[2, 0, 1], columns=["say 2", "say 0", "say 1"])
+    with pytest.raises(ValueError, match="both its rows and its columns"):
+        mf.LinearDiscriminant(costs=costs).fit(X, y)
+
+
+def test_an_outlier_in_other_replicates_does_not_blur_a_diagonal_fit(model):
+    model.set_params(covariance="diagonal")
+    far = X.copy()
+    far[0, 0] = 1e10
+    splits = [(np.delete(np.arange(60), test), test) for test in np.arange(60).reshape(20, 3).T]
+    values = mf.evaluate(model, far, y, splits, measure="brier", per_replicate=True)
+    train, test = splits[0]
+    proba = model.fit(far[train], y[train]).predict_proba(far[test])
+    brier = ((proba - np.eye(3)[y[test]]) ** 2).sum(axis=1).mean()
+    assert values.replicate_values[0] == pytest.approx(brier, rel=1e-9)

@@ -9,6 +9,8 @@ from manyfit.discriminant.scatter import ColumnMoments, Floats, ratio_or_zero, t
 from manyfit_kernels import Status
 from manyfit_kernels.gaussian import LEAST_PIVOT, CovarianceRule, per_replicate
 
+_FAR_SQUARE = 1e6  # rounding takes about 1e-16 of the origin's squared distance from a score
+
 
 class DiagonalFits(NamedTuple):
     count: Floats  # type: ignore[assignment]  # (B, K)
@@ -27,13 +29,17 @@ class DiagonalFits(NamedTuple):
         log_det = -np.log(np.where(self.precision > 0, self.precision, 1)).sum(axis=2)
         # Any point among the data serves as the origin of the expanded squares.
         origin = np.median(self.mean[:, 0], axis=0) if x.ndim == 2 else self.mean[:, :1]
-        x, mean = x - origin, self.mean - origin
+        moved, mean = x - origin, self.mean - origin
         slope = self.precision * mean
         density: Floats = (
-            times_rows(slope, x) - ((slope * mean).sum(axis=2) + log_det)[..., None] / 2
+            times_rows(slope, moved) - ((slope * mean).sum(axis=2) + log_det)[..., None] / 2
         )
         if self.precision.shape[1] > 1:
-            density -= times_rows(self.precision / 2, x * x)
+            density -= times_rows(self.precision / 2, moved * moved)
+        # An outlier in most replicates moves their shared origin far from the others.
+        for b in np.flatnonzero((slope[:, 0] * mean[:, 0]).sum(axis=1) > _FAR_SQUARE):
+            alone = DiagonalFits._make(part[b : b + 1] for part in self)
+            density[b] = alone.log_density(x)[0].T
         return density.mT
 
 

@@ -150,6 +150,11 @@ def _with_common_ratio(
     return size * shape_across, size * shape_along
 
 
+def _medians(table: Table) -> Floats:
+    """An origin for sums that no outlier moves, since it may be a row outside the fit."""
+    return np.asarray(np.median(table.x, axis=-2, keepdims=True))
+
+
 class AbsoluteFits(NamedTuple):
     centre: Floats  # (p,) if known, else (B, 1, p)
     fits: GaussianFits
@@ -179,7 +184,7 @@ class AbsoluteDiscriminant(CommonMeanDiscriminant):
         table, centre = batch.table, self._known_mean(batch.table)
         if centre is None:
             weights = np.asarray(batch.weights, np.float64)[:, None]
-            origin = table.x[..., :1, :]
+            origin = table.derived(_medians)
             centre = origin + ratio_or_zero(weights, weights.sum(2, keepdims=True)) @ (
                 table.x - origin
             )

@@ -46,7 +46,8 @@ class Permutation(Plan):
     def streams(self, data: Data, seed: int) -> dict[str, Draws]:
         splits = self.plan.streams(data, seed)[MAIN]
         if self.shuffle == "features":
-            data.require_numbers()
+            if data.not_numeric:
+                raise ValueError("shuffling features needs a table of numbers; encode X first")
             if data.table.classes is None:
                 raise ValueError("shuffling features within classes needs a classifier")
         kind = _ShuffledLabels if self.shuffle == "labels" else _ShuffledFeatures
