@@ -3,6 +3,9 @@
 Copies of a row, and the rows of a group, form one unit and stay on one side: otherwise a bootstrap
 sample would validate on rows that it trained on. Units are put in a canonical order first, so a
 split does not depend on the order of the rows, or on whether they are weighted or repeated.
+
+Equal rows of a crowded grid are not copies, and stay apart: a whole cell held out of a table of
+binary columns would be judged by a fit that saw only the other classes in that cell.
 """
 
 from collections.abc import Mapping
@@ -17,6 +20,7 @@ from manyfit.batch import Batch, Table
 from manyfit_kernels import Backend, Purpose, Status
 
 _BYTES_AT_ONCE = 128 << 20
+_FEW_LEVELS = 10
 
 
 class _Units(NamedTuple):
@@ -25,11 +29,30 @@ class _Units(NamedTuple):
     starts: NDArray[np.intp]  # (U,) where each unit begins in that order
 
 
+def find_points(table: Table) -> NDArray[np.int32]:
+    """A number for each row of a shared x, the same for equal rows."""
+    as_bytes = np.ascontiguousarray(table.x + 0.0).view(f"V{8 * table.columns}")[:, 0]
+    return np.unique(as_bytes, return_inverse=True)[1].astype(np.int32)
+
+
+def is_crowded_grid(table: Table) -> bool:
+    """Whether every column is discrete, and there are two rows or more for each distinct one."""
+    if 2 * len(np.unique(table.x[:, 0])) > table.rows:
+        return False
+    points = int(table.derived(find_points).max()) + 1
+    # Continuous columns have a value for each point, and so has any column that stands alone.
+    few = _FEW_LEVELS if table.columns == 1 else min(_FEW_LEVELS, max(points - 1, 2))
+    most = max(few, points // 2)
+    return 2 * points <= table.rows and all(len(np.unique(v)) <= most for v in table.x.T)
+
+
 def _find_units(table: Table) -> _Units:
     if table.groups is not None:
         keys = table.groups[:, None].astype(np.float64)
     elif table.x.ndim == 3 or table.y.ndim == 2:
         keys = np.arange(table.rows, dtype=np.float64)[:, None]
+    elif table.derived(is_crowded_grid):
+        keys = np.column_stack([table.x, table.y, np.arange(table.rows)])
     else:
         keys = np.column_stack([table.x, table.y])
     order = np.lexsort(keys.T[::-1])

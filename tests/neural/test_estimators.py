@@ -252,3 +252,18 @@ def test_running_out_of_epochs_warns():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         fit(**settings)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        mf.NeuralClassifier(5, validation=0.2, random_state=0),
+        mf.Tuned(mf.NeuralClassifier(5, random_state=0), {"decay": [1e-4, 1]}),
+        mf.HybridClassifier(hidden=5, validation=0.2, random_state=0),
+    ],
+)
+def test_inner_splits_do_not_hold_out_whole_cells_of_binary_columns(model):
+    rng = np.random.default_rng(0)
+    bits = rng.integers(2, size=(400, 3))
+    truth = bits[:, 0] ^ bits[:, 1]
+    assert model.fit(bits, truth ^ (rng.random(400) < 0.1)).score(bits, truth) == 1

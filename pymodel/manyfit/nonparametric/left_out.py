@@ -6,10 +6,10 @@ from numpy.typing import NDArray
 from manyfit.batch import Table
 from manyfit.decisions import log_posteriors
 from manyfit.discriminant.scatter import Floats
+from manyfit.inner import find_points, is_crowded_grid
 
 # Tie-breaking moves a Brier score by 1e-10, which must not choose among equal candidates.
 _BRIER_DIGITS = 8
-_FEW_LEVELS = 10
 
 
 def find_units(table: Table) -> NDArray[np.int32]:
@@ -20,21 +20,9 @@ def find_units(table: Table) -> NDArray[np.int32]:
     """
     if table.groups is not None:
         return np.unique(table.groups, return_inverse=True)[1].astype(np.int32)
-    if table.x.ndim == 3:
+    if table.x.ndim == 3 or table.derived(is_crowded_grid):
         return np.arange(table.rows, dtype=np.int32)
-    as_bytes = np.ascontiguousarray(table.x + 0.0).view(f"V{8 * table.columns}")[:, 0]
-    _, first, point = np.unique(as_bytes, return_index=True, return_inverse=True)
-    if 2 * len(first) <= table.rows and _is_grid(table.x[first]):
-        return np.arange(table.rows, dtype=np.int32)
-    return point.astype(np.int32)
-
-
-def _is_grid(points: Floats) -> bool:
-    """Whether every column is discrete, so that rows can coincide without being copies."""
-    # Continuous columns have a value for each point, and so has any column that stands alone.
-    few = _FEW_LEVELS if points.shape[1] == 1 else min(_FEW_LEVELS, max(len(points) - 1, 2))
-    most = max(few, len(points) // 2)
-    return all(len(np.unique(column)) <= most for column in points.T)
+    return table.derived(find_points)
 
 
 class LeftOut:

@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 from manyfit.batch import Table
 from manyfit.discriminant.scatter import Floats, ratio_or_zero
 from manyfit.evaluation.data import check_data
+from manyfit.inner import find_points
 from manyfit.neural import NeuralClassifier, NeuralRegressor
-from manyfit.nonparametric.left_out import find_units
 from manyfit.patterns.trials import (
     MEASURES,
     UNION,
@@ -273,5 +273,5 @@ def _count_conflicts(stack: Stack, rows: Table) -> int:
     if not rows.columns:
         return 0
     points = pd.DataFrame({"set": stack.set_of_row, "y": rows.y})
-    distinct = points.groupby(find_units(rows)).nunique()
+    distinct = points.groupby(find_points(rows)).nunique()
     return int((distinct > 1).all(axis=1).sum())
