@@ -140,16 +140,20 @@ static const row_set *index_sets(searcher *s, int64_t b, bool trees) {
 
 static void visit_leaf(const searcher *s, int64_t first, int count, rule *r) {
     const int64_t d = s->dimensions;
+    const uintptr_t ahead = (uintptr_t)d * PACKET * sizeof(double);
     vec distance[LEAF * VECTORS];
     for (int i = 0; i < count; i += TILE) {
         const double *tile = s->points + (first + i / PACKET * PACKET) * d + i % PACKET;
         vec sum[TILE][VECTORS] = {0};
-        for (int64_t j = 0; j < d; j++)
+        for (int64_t j = 0; j < d; j++) {
+            /* The next block's rows arrive from memory while this block's are in use. */
+            __builtin_prefetch((const void *)((uintptr_t)(tile + j * PACKET) + ahead), 0, 2);
             UNROLLED for (int t = 0; t < TILE; t++)
                 UNROLLED for (int v = 0; v < VECTORS; v++) {
                     const vec gap = s->packet[j * VECTORS + v] - tile[j * PACKET + t];
                     sum[t][v] += gap * gap;
                 }
+        }
         UNROLLED for (int t = 0; t < TILE; t++)
             UNROLLED for (int v = 0; v < VECTORS; v++) distance[(i + t) * VECTORS + v] = sum[t][v];
     }

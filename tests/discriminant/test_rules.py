@@ -150,6 +150,7 @@ def test_ddof_0_is_scikit_learn(backend):
         ours, theirs = (model.fit(rows[kept], labels[kept]) for model in pairs[0])
         assert_allclose(ours.coef_, theirs.coef_, rtol=1e-8)
         assert_allclose(ours.intercept_, theirs.intercept_, rtol=1e-8)
+    assert_allclose(ours.decision_function(rows), theirs.decision_function(rows), atol=1e-8)
 
 
 @pytest.mark.parametrize("name", ["ledoit_wolf", "oas"])

@@ -159,6 +159,11 @@ class GaussianClassifier(CovarianceClassifier):
         rule = CovarianceRule(ddof=float(self.ddof))
         return closed_form(kernels, table, self._pooled, rule, self.decision(table).priors)
 
+    def decision_function(self, X: Any) -> Floats:
+        """Log posteriors, (rows, K); for two classes the log odds of the second, (rows,)."""
+        scores = self.predict_log_proba(X)
+        return np.diff(scores)[:, 0] if len(self.classes_) == 2 else scores
+
     @property
     def covariance_(self) -> Floats:
         """The covariance that the rule uses: (p, p) if pooled, else (K, p, p).
