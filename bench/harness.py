@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -127,3 +127,14 @@ def two_cores() -> set[int]:
     if len(available) < 2:
         raise ImportError("two cores are needed")
     return set(map(int, available[-2:]))
+
+
+@contextmanager
+def running_on(cores: set[int]):
+    """Threads and processes that start inside take these cores."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)

@@ -78,10 +78,10 @@ def discriminant(
     )
 
 
-def marquardt_job(sample: Sample, wanted: float) -> Job:
+def marquardt_job(sample: Sample, wanted: float, least: int = 64) -> Job:
     return Job(
         f"ten LM epochs, {sample.name}",
-        on_both(ten_epochs(), sample, least=64),
+        on_both(ten_epochs(), sample, least),
         {
             "torch-levenberg-marquardt": partial(marquardt.torch_lm, sample),
             OPTIMISTIX: partial(marquardt.optimistix_vmap, sample),
@@ -109,9 +109,9 @@ def headline(seed: int) -> Iterator[Job]:
         job.ours[JAX] = partial(job.ours[JAX], least=16384)
         job.wanted |= {(C, NUMPY): 5} | ({} if pooled else {(JAX, LOOP): 40})
         yield job
-    job = marquardt_job(sample, 25)
+    job = marquardt_job(sample, 25, least=400)
     job.ours[f"{C}, AVX2"] = partial(job.ours[C], isa="avx2")
-    job.ours[f"{C}, mixed precision"] = on_both(ten_epochs(precision="mixed"), sample, 64)[C]
+    job.ours[f"{C}, mixed precision"] = on_both(ten_epochs(precision="mixed"), sample, 400)[C]
     job.peers["batched PyTorch"] = partial(batched_torch.levenberg_marquardt, sample)
     job.wanted |= {(C, NUMPY): 5, (JAX, OPTIMISTIX): 8}
     yield job

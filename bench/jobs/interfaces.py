@@ -18,7 +18,7 @@ from manyfit.benchmark.workloads import WORKLOADS
 from manyfit_kernels import get_backend
 
 import curve_fits
-from harness import Job, SelfTimed, Side, once, two_cores
+from harness import Job, SelfTimed, Side, once, running_on, two_cores
 from jobs.bootstraps import JAX, C, TheirLDA, TheirQDA
 
 
@@ -133,8 +133,8 @@ def _command(*words: str) -> Side:
     )
 
     def run() -> None:
-        pin = partial(os.sched_setaffinity, 0, cores)
-        subprocess.run(command, check=True, capture_output=True, preexec_fn=pin)
+        with running_on(cores):
+            subprocess.run(command, check=True, capture_output=True)
 
     return once(run)
 

@@ -1,13 +1,12 @@
 """How time grows with the replicates and the rows, and falls with a second core."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 
 import manyfit as mf
 from manyfit.benchmark.tables import Sample, simulated, wine
 
-from harness import Job, Side, two_cores
+from harness import Job, Side, running_on, two_cores
 from jobs.bootstraps import C, bootstrap, ten_epochs
 
 
@@ -15,12 +14,8 @@ def _on_two_cores(model, sample: Sample, least: int) -> Side:
     cores, side = two_cores(), bootstrap(model, sample, "c", least=least, n_jobs=2)
 
     def run(count: int) -> float:
-        before = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, cores)
-        try:
+        with running_on(cores):
             return side.run(count)
-        finally:
-            os.sched_setaffinity(0, before)
 
     return side._replace(run=run)
 

@@ -126,7 +126,7 @@ def _replicate(
     def answer(which: Array) -> Array:
         at = _whiten(search.x[which], search.whitener, origin)  # (G, d, m)
         square = jnp.where(members.any(axis=1)[:, None], (at**2).sum(axis=1), 0).max(axis=0)
-        apart = ((at[..., None] - points[:, None]) ** 2).sum(axis=1)
+        apart = _squared_gaps(at, points)
         distance = jnp.where(members[:, None], apart, jnp.inf).min(axis=0)
         if search.units is not None:
             distance = jnp.where(search.units[which, None] == search.units, jnp.inf, distance)
@@ -141,6 +141,18 @@ def _replicate(
     if search.wanted is not None:
         log_sum = jnp.where(search.wanted[:, None, None] != 0, log_sum, 0)
     return log_sum, ((points**2).sum(axis=0) < _largest(x)).all()
+
+
+def _squared_gaps(at: Array, points: Array) -> Array:
+    """Between (G, d, m) and (d, n): (G, m, n). As one sum, XLA would store all d terms."""
+
+    def term(j: Array | int) -> Array:
+        return (at[:, j, :, None] - points[j]) ** 2
+
+    if len(points) == 0:
+        return jnp.zeros_like(at, shape=(len(at), at.shape[2], points.shape[1]))
+    total: Array = lax.fori_loop(1, len(points), lambda j, sums: sums + term(j), term(0), unroll=8)
+    return total
 
 
 def _whiten(x: Array, whitener: Array | None, origin: Array) -> Array:
