@@ -34,4 +34,4 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@ .venv/built
 
--include csrc/tests/checks.mk
+include csrc/tests/checks.mk

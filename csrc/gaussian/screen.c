@@ -1,3 +1,4 @@
+/* Built with the float64 stages that it serves, but on vectors of float32. */
 #undef MF_REAL_BITS
 #define MF_REAL_BITS 32
 

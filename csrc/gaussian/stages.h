@@ -1,8 +1,8 @@
 /* The three stages of a Gaussian fit: moments, covariance rule, scores.
  *
  * Small matrices cannot fill a vector, so a `tile` holds LANES replicates, one in each lane. Large
- * ones can, and their tile holds a single replicate. Moments and scores have a form for each;
- * the rule is one source, built at both widths. */
+ * ones can, and their tile holds a single replicate. Moments have a form for each, and
+ * the rule is one source, built at both widths. A tile of lanes is classified through screen.h. */
 #ifndef MF_GAUSSIAN_STAGES_H
 #define MF_GAUSSIAN_STAGES_H
 
