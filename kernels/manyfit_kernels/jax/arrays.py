@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 # A GPU would otherwise multiply float32 with a 10-bit mantissa.
 einsum: Callable[..., Array] = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+dot: Callable[..., Array] = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
 def as_real(x: Array) -> Array:

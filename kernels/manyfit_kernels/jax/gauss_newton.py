@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from manyfit_kernels.jax.layers import Linearised, Rows, dot, gather_gradient, linearise
+from manyfit_kernels.jax.arrays import dot
+from manyfit_kernels.jax.layers import Linearised, Rows, gather_gradient, linearise
 from manyfit_kernels.network import Architecture
 
 T = TypeVar("T")

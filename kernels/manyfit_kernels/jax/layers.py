@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from manyfit_kernels.jax.arrays import dot
 from manyfit_kernels.network import Architecture, flatten
 
 
@@ -21,10 +22,6 @@ class Linearised(NamedTuple):
     inputs: list[Array]  # each layer's (n, inputs + 1)
     roots: list[Array]  # each layer's (n, residuals, units): A z by the units' sums
     residuals: Array  # (n, residuals), which A' takes to the loss's derivatives
-
-
-def dot(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
 def activate(activation: str, sums: Array) -> Array:

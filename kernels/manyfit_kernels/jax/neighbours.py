@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit_kernels.codes import Status
-from manyfit_kernels.jax.arrays import as_real, map_in_slices
+from manyfit_kernels.jax.arrays import as_real, dot, epsilon, map_in_slices
 from manyfit_kernels.neighbours import (
     CLASS_TILT,
     LARGEST_SQUARE,
@@ -24,8 +24,6 @@ from manyfit_kernels.neighbours import (
 from manyfit_kernels.shapes import check_integer, table_shape
 
 _SORT_PAST = 64  # up to this k, taking the minimum k times is quicker than sorting
-
-_matmul = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
 class _Rows(NamedTuple):
@@ -75,7 +73,7 @@ def _largest(like: Array) -> float:
 
 
 def _tolerance(like: Array) -> float:
-    return max(TIE_TOLERANCE, 16 * float(np.finfo(like.dtype).eps))
+    return max(TIE_TOLERANCE, 16 * epsilon(like))
 
 
 def _search(
@@ -132,7 +130,7 @@ def _replicate(
             distance = jnp.where(search.units[which, None] == search.units, jnp.inf, distance)
         # A matrix product may round copies of a row differently, so they lie this far apart.
         multiplied = search.whitener is not None and search.whitener.ndim == 3
-        noise = square * (16 * float(np.finfo(x.dtype).eps)) ** 2 * multiplied
+        noise = square * (16 * epsilon(x)) ** 2 * multiplied
         log_sum = rule(distance, noise[:, None], rows, settings)
         log_sum -= CLASS_TILT * jnp.arange(log_sum.shape[-1], dtype=x.dtype)
         return jnp.where((square < _largest(x))[:, None, None], log_sum, jnp.nan)
@@ -160,7 +158,7 @@ def _whiten(x: Array, whitener: Array | None, origin: Array) -> Array:
     if whitener is None:
         return x.T[None]
     centred = x.T - origin[..., None]
-    return centred * whitener[..., None] if whitener.ndim == 2 else _matmul(whitener, centred)
+    return centred * whitener[..., None] if whitener.ndim == 2 else dot(whitener, centred)
 
 
 def _votes(distance: Array, noise: Array, rows: _Rows, k: Array, sort: Array) -> Array:
@@ -172,7 +170,7 @@ def _votes(distance: Array, noise: Array, rows: _Rows, k: Array, sort: Array) ->
     fade = jnp.where(reach > noise + 1 / _largest(distance), TIE_BREAK / reach, 0)
 
     def count(limit: Array) -> Array:
-        return _matmul(jnp.where(distance <= limit[:, None], 1 - distance * fade, 0), rows.by_class)
+        return dot(jnp.where(distance <= limit[:, None], 1 - distance * fade, 0), rows.by_class)
 
     return jnp.log(lax.map(count, limits.T)).swapaxes(0, 1)
 
@@ -206,8 +204,8 @@ def _compact(distance: Array, noise: Array, rows: _Rows, rates: Array, power: in
     def add(rate: Array) -> Array:
         u, slack = distance * rate, _tolerance(distance)
         if power == 0:
-            return _matmul(jnp.where(u <= 1 + slack, 1 - TIE_BREAK * u, 0), rows.by_class)
-        return _matmul(jnp.where(u < 1 - slack, 1 - u, 0) ** power, rows.by_class)
+            return dot(jnp.where(u <= 1 + slack, 1 - TIE_BREAK * u, 0), rows.by_class)
+        return dot(jnp.where(u < 1 - slack, 1 - u, 0) ** power, rows.by_class)
 
     return jnp.log(lax.map(add, rates)).swapaxes(0, 1)
 
@@ -221,6 +219,6 @@ def _normal(distance: Array, noise: Array, rows: _Rows, rates: Array) -> Array:
 
     def add(rate: Array) -> Array:
         terms = jnp.exp(-rate / 2 * excess)
-        return jnp.log(_matmul(terms, rows.by_class)) - rate / 2 * nearest
+        return jnp.log(dot(terms, rows.by_class)) - rate / 2 * nearest
 
     return jnp.asarray(lax.map(add, rates)).swapaxes(0, 1)

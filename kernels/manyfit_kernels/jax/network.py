@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from manyfit_kernels import network
 from manyfit_kernels.codes import Purpose, Status
 from manyfit_kernels.jax import layers
+from manyfit_kernels.jax.arrays import dot
 from manyfit_kernels.jax.draws import as_word, random_bits
 from manyfit_kernels.jax.fit import Fit, Method, Problem
 from manyfit_kernels.jax.gauss_newton import gauss_newton_matrix
@@ -217,7 +218,7 @@ def _train(
     def problem_of(b: Array) -> Problem:
         rows, shares, total = _rows(method.architecture, data, b, start.dtype)
         own = Training(*(value[b].astype(start.dtype) for value in settings))
-        gram = layers.dot(rows.inputs, rows.inputs.T) if method.dual else None
+        gram = dot(rows.inputs, rows.inputs.T) if method.dual else None
         return Problem(rows, shares, total, is_free[b], own, gram)
 
     def begin(b: Array) -> Fit:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from manyfit_kernels.jax import gauss_newton
+from manyfit_kernels.jax.arrays import dot
 from manyfit_kernels.jax.damping import next_damping
 from manyfit_kernels.jax.fit import (
     Fit,
@@ -21,7 +22,7 @@ from manyfit_kernels.jax.fit import (
     select,
 )
 from manyfit_kernels.jax.gauss_newton import Dual, System
-from manyfit_kernels.jax.layers import dot, linearise
+from manyfit_kernels.jax.layers import linearise
 from manyfit_kernels.network import MARQUARDT_SOLVERS
 
 Curvature = Array | Dual | None
