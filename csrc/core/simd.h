@@ -98,6 +98,33 @@ INLINE bool any(mask where) {
 #endif
 }
 
+/* The even (0) or odd (1) runs of `run` lanes, from a and from b in turn. */
+INLINE vec alternate(vec a, vec b, int run, int odd) {
+    mask from;
+    UNROLLED for (int i = 0; i < LANES; i++)
+        from[i] = (i & ~run) + odd * run + (i & run ? LANES : 0);
+#ifdef __clang__
+    vec mixed;
+    UNROLLED for (int i = 0; i < LANES; i++) mixed[i] = (from[i] < LANES ? a : b)[from[i] % LANES];
+    return mixed;
+#else
+    return __builtin_shuffle(a, b, from);
+#endif
+}
+
+/* Write lane i of square[0 .. LANES - 1] to the vector at to + i * ld. `square` is spoilt. */
+INLINE void store_transposed(vec *square, real *to, int64_t ld) {
+    UNROLLED for (int round = 0; round < 4; round++)
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            const int run = 1 << round;
+            if (run >= LANES || i & run) continue;
+            const vec a = square[i], b = square[(i + run) % LANES];
+            square[i] = alternate(a, b, run, 0);
+            square[(i + run) % LANES] = alternate(a, b, run, 1);
+        }
+    UNROLLED for (int i = 0; i < LANES; i++) *(vec *)(to + i * ld) = square[i];
+}
+
 /* A row length that holds whole vectors. */
 INLINE int64_t padded(int64_t n) { return round_up(n, LANES); }
 

@@ -76,18 +76,29 @@ int64_t cholesky(int64_t n, int64_t columns, real *a, int64_t lda, real least_pi
     return rank;
 }
 
-void solve_upper(int64_t n, const real *u, int64_t ldu, real *x) {
-    for (int64_t i = n - 1; i >= 0; i--) {
+/* Solve `rows` rows from `top`. What follows them is solved, and fills whole vectors. */
+INLINE void solve_back(int rows, int64_t top, int64_t n, const real *u, int64_t ldu, real *x) {
+    u += top * ldu + top, x += top;
+    vec known[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++) known[i] = splat(0);
+    for (int64_t j = n - top - LANES; j >= rows; j -= LANES)
+        UNROLLED for (int i = 0; i < LANES; i++)
+            if (i < rows) known[i] += *(const vec *)(u + i * ldu + j) * *(const vec *)(x + j);
+    real solved[LANES] = {0};
+    UNROLLED for (int i = LANES - 1; i >= 0; i--) {
+        if (i >= rows) continue;
         const real *row = u + i * ldu;
-        /* The entries solved last go in one by one, so that the vectors need not wait for them. */
-        const int64_t near = smaller(n, i + 1 + LANES + (n - i - 1) % LANES);
-        vec far = {0};
-        for (int64_t j = n - LANES; j >= near; j -= LANES)
-            far += *(const vec *)(row + j) * *(const vec *)(x + j);
-        real rest = x[i] - vec_sum(far);
-        for (int64_t j = near - 1; j > i; j--) rest -= row[j] * x[j];
-        x[i] = row[i] > 0 ? rest * (1 / row[i]) : 0;
+        real rest = x[i] - vec_sum(known[i]);
+        UNROLLED for (int j = LANES - 1; j > i; j--)
+            if (j < rows) rest -= row[j] * solved[j];
+        x[i] = solved[i] = rest * (row[i] > 0 ? 1 / row[i] : 0);
     }
+}
+
+void solve_upper(int64_t n, const real *u, int64_t ldu, real *x) {
+    for (int64_t left = n; left >= LANES; left -= LANES)
+        solve_back(LANES, left - LANES, n, u, ldu, x);
+    solve_back((int)(n % LANES), 0, n, u, ldu, x);
 }
 
 void solve_upper_transposed(int64_t n, const real *u, int64_t ldu, real *x) {

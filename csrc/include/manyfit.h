@@ -256,11 +256,12 @@ typedef enum {
     MF_SOLVER_BAYES = 3     /* Levenberg-Marquardt that estimates the decay, biases included */
 } mf_solver;
 
-/* The linear system of a Levenberg-Marquardt step. Both give the same step. */
+/* The linear system of a Levenberg-Marquardt step. Primal and dual give the same step. */
 typedef enum {
-    MF_SYSTEM_AUTO = 0,   /* the smaller, for each replicate */
-    MF_SYSTEM_PRIMAL = 1, /* an equation for each parameter */
-    MF_SYSTEM_DUAL = 2    /* an equation for each residual */
+    MF_SYSTEM_AUTO = 0,     /* the smaller of those two, for each replicate */
+    MF_SYSTEM_PRIMAL = 1,   /* an equation for each parameter */
+    MF_SYSTEM_DUAL = 2,     /* an equation for each residual */
+    MF_SYSTEM_ITERATIVE = 3 /* nearly that step, by conjugate gradients, with no matrix */
 } mf_system;
 
 typedef enum {

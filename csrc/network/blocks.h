@@ -8,8 +8,10 @@
 
 #define load_rows MF_SYMBOL(network_load_rows)
 #define pack_inputs MF_SYMBOL(network_pack_inputs)
-#define set_weights MF_SYMBOL(network_set_weights)
-#define forward MF_SYMBOL(network_forward)
+#define revisit MF_SYMBOL(network_revisit)
+#define begin_revisits MF_SYMBOL(network_begin_revisits)
+#define multiply_rows MF_SYMBOL(network_multiply_rows)
+#define output_curvature MF_SYMBOL(network_output_curvature)
 #define backward MF_SYMBOL(network_backward)
 #define add_to_gradient MF_SYMBOL(network_add_to_gradient)
 #define take_gradient MF_SYMBOL(network_take_gradient)
@@ -20,6 +22,7 @@
 #define output_hits MF_SYMBOL(network_output_hits)
 #define output_roots MF_SYMBOL(network_output_roots)
 #define primal_open MF_SYMBOL(network_primal_open)
+#define primal_choose MF_SYMBOL(network_primal_choose)
 #define primal_add MF_SYMBOL(network_primal_add)
 #define primal_row MF_SYMBOL(network_primal_row)
 #define primal_form MF_SYMBOL(network_primal_form)
@@ -49,12 +52,22 @@ typedef struct {
     const real *share;   /* [stride] of the role's total weight */
 } block;
 
+/* Those of a layer's units and inputs that have a free parameter. The rest are left out of the
+ * primal matrix, so a pruned network costs what a smaller one would. */
 typedef struct {
+    int64_t units, inputs, *unit, *input;
+    int64_t first; /* column of the matrix */
+} live_layer;
+
+typedef struct {
+    live_layer *live;  /* [layers + 1]; the last only has `first` */
+    int64_t *indices;  /* which they point into */
     real *sums;        /* the distinct entries of the matrix, for each pair of layers in turn */
     real *unit_pairs;  /* [pairs of units][BLOCK] */
     real *input_pairs; /* [BLOCK][pairs of inputs] */
     real *row;         /* [params] */
-    int64_t *kept;     /* [params] the parameter of each equation */
+    int64_t *kept;     /* [params] the parameter of each equation, */
+    int64_t *column;   /* and its column of the matrix */
 } primal_work;
 
 /* Residual r of row n is equation r * rows + n. */
@@ -75,11 +88,16 @@ struct engine {
     int64_t rows[ROLES];
     real *data, *part[ROLES]; /* each role's blocks */
     real *weights;            /* [params] */
+    real *direction;          /* [params] */
     real *gradient;           /* each layer's [inputs + 1][padded(units)] */
     real *activity;           /* each layer's [units + 1][BLOCK]; the last holds sums */
     real *outputs;            /* [outputs][BLOCK] */
     real *signal;             /* [units][BLOCK] derivatives of the loss by the units' sums */
-    real *by_row;             /* [BLOCK][widest] for whatever must be transposed */
+    real *by_row;             /* [BLOCK][widest] one layer's signal, transposed */
+    /* Where `activity` and `outputs` point: a block for any rows, then the first training rows'. */
+    real *store, *stored_weights;
+    int64_t stored_rows;
+    bool is_stored; /* for `stored_weights` */
     /* With A'A the curvature of a row's loss in the last sums, the derivatives of A z by each
      * unit's sum, and the residuals that A' takes to the loss's derivatives. */
     real *roots;     /* [units][residuals][BLOCK] */
@@ -102,6 +120,8 @@ INLINE block block_at(const engine *e, mf_role role, int64_t first) {
     return (block){first, rows, stride, inputs, targets, targets + e->net->outputs * stride};
 }
 
+INLINE int64_t store_height(const layout *net) { return net->units + net->layers + net->outputs; }
+
 INLINE real *layer_activity(const engine *e, int l) {
     return e->activity + (e->net->first_unit[l] + l) * BLOCK;
 }
@@ -110,36 +130,32 @@ INLINE columns layer_inputs(const engine *e, const block *b, int l) {
     return l ? (columns){layer_activity(e, l - 1), BLOCK} : (columns){b->inputs, b->stride};
 }
 
-/* Write `count` quantities of some rows to e->by_row, as [rows][padded(count)]. */
-INLINE void transpose_rows(const engine *e, columns from, int64_t count, int64_t rows) {
-    const int64_t ld = padded(count);
-    for (int64_t n = 0; n < rows; n++) AT(e->by_row + (n + 1) * ld - LANES) = splat(0);
-    for (int64_t i = 0; i < count; i++)
-        for (int64_t n = 0; n < rows; n++) e->by_row[n * ld + i] = from.at[i * from.stride + n];
-}
-
 /* rows.c */
 void load_rows(engine *e, const replicate *rep);
 void pack_inputs(const replicate *rep, const int64_t *which, int64_t rows, real *inputs);
 
-/* passes.c. In `backward`, unit u's signal is at signal + u * stride. */
-void set_weights(engine *e, const double *params);
-void forward(engine *e, const block *b);
+/* passes.c. A pass over the training rows calls `begin_revisits`, then `revisit` on each block in
+ * turn for its activity and outputs. In `backward`, unit u's signal is at signal + u * stride. */
+void begin_revisits(engine *e, const double *params);
+void revisit(engine *e, const block *b);
 void backward(engine *e, const block *b, real *signal, int64_t stride);
 void add_to_gradient(engine *e, int l, columns inputs, int64_t rows, bool first);
 void take_gradient(const engine *e, double *gradient);
 score measure_rows(engine *e, mf_role role, const double *params, double *gradient);
+void multiply_rows(engine *e, const double *params, const double *direction, double *out);
 void predict_rows(engine *e, const replicate *rep, const double *params, bool raw, double *out);
 
-/* outputs.c. Each follows `forward`, and the last two need e->outputs from `activate_outputs`.
- * `output_loss` also sets the last layer's signal. */
+/* outputs.c. Each follows a forward pass, and the last three need `activate_outputs` too.
+ * `output_loss` sets the last layer's signal, and `output_curvature` multiplies it by A'A. */
 void activate_outputs(engine *e, const block *b);
 double output_hits(const engine *e, const block *b);
 double output_loss(engine *e, const block *b);
 void output_roots(engine *e, const block *b);
+void output_curvature(engine *e, const block *b);
 
 /* primal.c and dual.c: take in a block's roots, form e->system, and turn e->solution to a step. */
 void primal_open(engine *e, arena *scratch);
+void primal_choose(engine *e, const double *is_free);
 void primal_add(engine *e, const block *b);
 void primal_row(const engine *e, int l, int64_t unit, int64_t input, real *row);
 void primal_form(engine *e, const damped_system *system);

@@ -1,6 +1,8 @@
 /* Lays an engine out, and solves the damped system in whichever form the replicate uses. */
 #include "network/blocks.h"
 
+enum { MOST_STORED = 4 << 20 }; /* values; the activity of further rows is worked out again */
+
 static void open_systems(engine *e, arena *scratch, demand most) {
     const layout *net = e->net;
     const int64_t order = larger(most.primal ? net->params : 0, most.dual_rows * net->residuals);
@@ -22,24 +24,27 @@ static engine *open_engine(arena *scratch, const layout *net, demand most) {
     e.data = TAKE(scratch, real, larger(most.rows + ROLES * LANES, BLOCK), block_height(net));
     e.weights = TAKE(scratch, real, 1, net->params);
     e.gradient = TAKE(scratch, real, 1, gradient_size);
-    e.activity = TAKE(scratch, real, net->units + net->layers, BLOCK);
-    e.outputs = TAKE(scratch, real, net->outputs, BLOCK);
+    if (most.revisits) {
+        e.stored_rows = smaller(round_up(most.rows, BLOCK), MOST_STORED / store_height(net));
+        e.stored_weights = TAKE(scratch, real, 1, net->params);
+        e.direction = TAKE(scratch, real, 1, net->params);
+    }
+    e.store = TAKE(scratch, real, store_height(net), BLOCK + e.stored_rows);
     e.signal = TAKE(scratch, real, net->units, BLOCK);
-    e.by_row = TAKE(scratch, real, BLOCK + 1,
-                    padded(larger(net->widest, most.primal ? net->inputs : 0) + 1));
+    e.by_row = TAKE(scratch, real, BLOCK, padded(net->widest));
     open_systems(&e, scratch, most);
     if (place) *place = e;
     return place;
 }
 
-static void linearise(engine *e, const double *params) {
+static void linearise(engine *e, const double *params, const double *is_free) {
     const int64_t residuals = e->net->residuals;
-    set_weights(e, params);
+    if (!e->is_dual) primal_choose(e, is_free);
+    begin_revisits(e, params);
     for (int64_t first = 0; first < e->rows[MF_ROLE_TRAINING]; first += BLOCK) {
         if (cancelled(e->context)) return;
         const block b = block_at(e, MF_ROLE_TRAINING, first);
-        forward(e, &b);
-        activate_outputs(e, &b);
+        revisit(e, &b);
         output_roots(e, &b);
         for (int64_t r = 0; r < residuals; r++)
             backward(e, &b, e->roots + r * BLOCK, residuals * BLOCK);
@@ -102,6 +107,6 @@ static void write_matrix(engine *e, double *matrix) {
 }
 
 engine_methods MF_SYMBOL(network_engine)(void) {
-    return (engine_methods){open_engine, load_rows, measure_rows,         predict_rows,
-                            linearise,   solve,     effective_parameters, write_matrix};
+    return (engine_methods){open_engine, load_rows, measure_rows, predict_rows, multiply_rows,
+                            linearise, solve, effective_parameters, write_matrix};
 }

@@ -23,6 +23,7 @@ typedef struct {
     int64_t rows;      /* of any role */
     int64_t dual_rows; /* training rows under the dual system; 0 if it is never used */
     bool primal, inverse;
+    bool revisits; /* the training rows, at the parameters of the last pass */
 } demand;
 
 /* One replicate, with the number and total weight of its rows in each role. */
@@ -60,8 +61,11 @@ typedef struct {
     /* The accuracy is worked out only if `gradient` is null. */
     score (*measure)(engine *e, mf_role role, const double *params, double *gradient);
     void (*predict)(engine *e, const replicate *rep, const double *params, bool raw, double *out);
-    /* Fix the Gauss-Newton matrix that the three functions after this one use. */
-    void (*linearise)(engine *e, const double *params);
+    /* The Gauss-Newton matrix at `params`, times `direction`. */
+    void (*multiply)(engine *e, const double *params, const double *direction, double *out);
+    /* Fix the Gauss-Newton matrix that the three functions after this one use. Only the free
+     * parameters need be in it; null makes all free. */
+    void (*linearise)(engine *e, const double *params, const double *is_free);
     bool (*solve)(engine *e, const damped_system *system, double *step);
     /* The trace of G (G + diag(pull) + damping)^-1, or NaN. */
     double (*effective_parameters)(engine *e, const damped_system *system);

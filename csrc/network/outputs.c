@@ -134,3 +134,23 @@ void output_roots(engine *e, const block *b) {
         else diagonal_roots(e, b, n, roots);
     }
 }
+
+void output_curvature(engine *e, const block *b) {
+    const mf_output kind = e->net->output;
+    const int64_t outputs = e->net->outputs, end = outputs * BLOCK;
+    const real *values = e->outputs;
+    real *signal = e->signal + (e->net->units - outputs) * BLOCK;
+    for (int64_t n = 0; n < b->stride; n += LANES) {
+        const vec share = AT(b->share + n);
+        vec mean = {0};
+        for (int64_t at = n; kind == MF_OUTPUT_SOFTMAX && at < end; at += BLOCK)
+            mean += AT(values + at) * AT(signal + at);
+        for (int64_t at = n; at < end; at += BLOCK) {
+            const vec o = AT(values + at), slope = output_slope(kind, o);
+            vec bend = 2 / (real)outputs * slope * slope;
+            if (kind == MF_OUTPUT_SOFTMAX) bend = o;
+            if (kind == MF_OUTPUT_LOGISTIC) bend = o * (1 - o);
+            AT(signal + at) = share * bend * (AT(signal + at) - mean);
+        }
+    }
+}

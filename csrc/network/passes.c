@@ -1,10 +1,15 @@
-/* The forward pass and the gradient, which every trainer shares. */
+/* Passes over the rows, forward and back: the loss, its gradient, its curvature on a vector. */
 #include "core/elementary.h"
 #include "network/blocks.h"
 
-void set_weights(engine *e, const double *params) {
-    for (int64_t j = 0; j < e->net->params; j++)
-        e->weights[j] = fabs(params[j]) < NEGLIGIBLE ? 0 : (real)params[j];
+static void narrow(const layout *net, const double *params, real *weights) {
+    for (int64_t j = 0; j < net->params; j++)
+        weights[j] = fabs(params[j]) < NEGLIGIBLE ? 0 : (real)params[j];
+}
+
+static void use_store(engine *e, int64_t first) {
+    e->activity = e->store + first * store_height(e->net);
+    e->outputs = layer_activity(e, e->net->layers);
 }
 
 static void activate_hidden(mf_activation activation, real *activity, int64_t units, int64_t rows) {
@@ -16,7 +21,7 @@ static void activate_hidden(mf_activation activation, real *activity, int64_t un
     for (int64_t n = 0; n < rows; n += LANES) AT(activity + n) = splat(1);
 }
 
-void forward(engine *e, const block *b) {
+static void forward(engine *e, const block *b) {
     const layout *net = e->net;
     for (int l = 0; l < net->layers; l++) {
         const int64_t width = net->size[l] + 1, units = net->size[l + 1];
@@ -28,20 +33,48 @@ void forward(engine *e, const block *b) {
     }
 }
 
+static void visit(engine *e, const block *b, bool raw) {
+    use_store(e, 0);
+    forward(e, b);
+    if (!raw) activate_outputs(e, b);
+}
+
+void begin_revisits(engine *e, const double *params) {
+    const size_t bytes = (size_t)e->net->params * sizeof(real);
+    narrow(e->net, params, e->weights);
+    e->is_stored = e->is_stored && memcmp(e->stored_weights, e->weights, bytes) == 0;
+    if (e->stored_weights && !e->is_stored) memcpy(e->stored_weights, e->weights, bytes);
+}
+
+void revisit(engine *e, const block *b) {
+    const bool has_room = b->first + BLOCK <= e->stored_rows;
+    use_store(e, has_room ? BLOCK + b->first : 0);
+    if (has_room && e->is_stored) return;
+    forward(e, b);
+    activate_outputs(e, b);
+    if (b->first + b->rows == e->rows[MF_ROLE_TRAINING]) e->is_stored = e->stored_rows > 0;
+}
+
+/* Multiply hidden layer l's signal by its units' slopes. */
+static void times_slopes(const engine *e, const block *b, int l, real *signal, int64_t stride) {
+    const real lowest = e->net->activation == MF_UNITS_LOGISTIC ? 0 : -1;
+    const real *activity = layer_activity(e, l);
+    const int64_t units = e->net->size[l + 1], rows = b->stride;
+    for (int64_t u = 0; u < units; u++)
+        for (int64_t n = 0; n < rows; n += LANES) {
+            const vec a = AT(activity + u * BLOCK + n);
+            AT(signal + u * stride + n) *= (1 - a) * (a - lowest);
+        }
+}
+
 void backward(engine *e, const block *b, real *signal, int64_t stride) {
     const layout *net = e->net;
-    const real lowest = net->activation == MF_UNITS_LOGISTIC ? 0 : -1;
     for (int l = net->layers - 1; l > 0; l--) {
-        const real *activity = layer_activity(e, l - 1);
         real *below = signal + net->first_unit[l - 1] * stride;
         product(SET, net->size[l], b->stride, net->size[l + 1],
                 transposed(e->weights + net->first_param[l], net->size[l] + 1),
                 signal + net->first_unit[l] * stride, stride, below, stride);
-        for (int64_t u = 0; u < net->size[l]; u++)
-            for (int64_t n = 0; n < b->stride; n += LANES) {
-                const vec a = AT(activity + u * BLOCK + n);
-                AT(below + u * stride + n) *= (1 - a) * (a - lowest);
-            }
+        times_slopes(e, b, l - 1, below, stride);
     }
 }
 
@@ -53,7 +86,14 @@ static real *layer_gradient(const engine *e, int l) {
 
 void add_to_gradient(engine *e, int l, columns inputs, int64_t rows, bool first) {
     const int64_t units = e->net->size[l + 1], ld = padded(units);
-    transpose_rows(e, (columns){e->signal + e->net->first_unit[l] * BLOCK, BLOCK}, units, rows);
+    const real *signal = e->signal + e->net->first_unit[l] * BLOCK;
+    for (int64_t u = 0; u < units; u += LANES)
+        for (int64_t n = 0; n < rows; n += LANES) {
+            vec square[LANES];
+            UNROLLED for (int i = 0; i < LANES; i++)
+                square[i] = AT(signal + smaller(u + i, units - 1) * BLOCK + n);
+            store_transposed(square, e->by_row + n * ld + u, ld);
+        }
     product(first ? SET : ADD, e->net->size[l] + 1, units, rows, by_rows(inputs.at, inputs.stride),
             e->by_row, ld, layer_gradient(e, l), ld);
 }
@@ -68,22 +108,24 @@ void take_gradient(const engine *e, double *gradient) {
     }
 }
 
+static void back_propagate(engine *e, const block *b) {
+    backward(e, b, e->signal, BLOCK);
+    for (int l = 0; l < e->net->layers; l++)
+        add_to_gradient(e, l, layer_inputs(e, b, l), b->rows, b->first == 0);
+}
+
 score measure_rows(engine *e, mf_role role, const double *params, double *gradient) {
     if (e->rows[role] == 0) return (score){NAN, NAN};
     score total = {0, 0};
-    set_weights(e, params);
+    if (role == MF_ROLE_TRAINING) begin_revisits(e, params);
+    else narrow(e->net, params, e->weights);
     for (int64_t first = 0; first < e->rows[role]; first += BLOCK) {
         const block b = block_at(e, role, first);
-        forward(e, &b);
-        activate_outputs(e, &b);
+        if (role == MF_ROLE_TRAINING) revisit(e, &b);
+        else visit(e, &b, false);
         total.loss += output_loss(e, &b);
-        if (gradient) {
-            backward(e, &b, e->signal, BLOCK);
-            for (int l = 0; l < e->net->layers; l++)
-                add_to_gradient(e, l, layer_inputs(e, &b, l), b.rows, first == 0);
-        } else {
-            total.accuracy += output_hits(e, &b);
-        }
+        if (gradient) back_propagate(e, &b);
+        else total.accuracy += output_hits(e, &b);
         if (cancelled(e->context)) break;
     }
     if (gradient) take_gradient(e, gradient);
@@ -92,18 +134,48 @@ score measure_rows(engine *e, mf_role role, const double *params, double *gradie
     return total;
 }
 
+/* Set the last layer's signal to the change in its sums along e->direction. */
+static void forward_change(engine *e, const block *b) {
+    const layout *net = e->net;
+    for (int l = 0; l < net->layers; l++) {
+        const int64_t width = net->size[l] + 1, units = net->size[l + 1];
+        const columns inputs = layer_inputs(e, b, l);
+        real *change = e->signal + net->first_unit[l] * BLOCK;
+        product(SET, units, b->stride, width, by_rows(e->direction + net->first_param[l], width),
+                inputs.at, inputs.stride, change, BLOCK);
+        if (l)
+            product(ADD, units, b->stride, width - 1,
+                    by_rows(e->weights + net->first_param[l], width), change - (width - 1) * BLOCK,
+                    BLOCK, change, BLOCK);
+        if (l + 1 < net->layers) times_slopes(e, b, l, change, BLOCK);
+    }
+}
+
+void multiply_rows(engine *e, const double *params, const double *direction, double *out) {
+    begin_revisits(e, params);
+    narrow(e->net, direction, e->direction);
+    for (int64_t first = 0; first < e->rows[MF_ROLE_TRAINING]; first += BLOCK) {
+        const block b = block_at(e, MF_ROLE_TRAINING, first);
+        revisit(e, &b);
+        forward_change(e, &b);
+        output_curvature(e, &b);
+        back_propagate(e, &b);
+        if (cancelled(e->context)) break;
+    }
+    take_gradient(e, out);
+}
+
 void predict_rows(engine *e, const replicate *rep, const double *params, bool raw, double *out) {
     const int64_t rows = rep->data->table->rows, outputs = e->net->outputs;
-    const real *values = raw ? layer_activity(e, e->net->layers - 1) : e->outputs;
-    set_weights(e, params);
+    narrow(e->net, params, e->weights);
     for (int64_t first = 0; first < rows && !cancelled(e->context); first += BLOCK) {
         const int64_t count = smaller(rows - first, BLOCK);
         const block b = {first, count, padded(count), e->data, NULL, NULL};
         int64_t which[BLOCK];
         for (int n = 0; n < BLOCK; n++) which[n] = first + n;
         pack_inputs(rep, which, count, e->data);
-        forward(e, &b);
-        if (!raw) activate_outputs(e, &b);
+        visit(e, &b, raw);
+        const real *values = raw ? layer_activity(e, e->net->layers - 1) : e->outputs;
         for (int64_t k = 0; k < outputs; k++)
             for (int64_t n = 0; n < count; n++)
                 out[(first + n) * outputs + k] = values[k * BLOCK + n];

@@ -58,5 +58,5 @@ void load_rows(engine *e, const replicate *rep) {
         }
     }
     e->is_dual = rep->dual;
-    e->dual.has_table_gram = false;
+    e->dual.has_table_gram = e->is_stored = false;
 }

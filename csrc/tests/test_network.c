@@ -113,6 +113,8 @@ void test_primal_training(trial *t) {
     train(t, 2, MF_OUTPUT_SOFTMAX, (mf_trainer){.system = MF_SYSTEM_PRIMAL});
 }
 void test_dual_training(trial *t) {
+    train(t, 2, MF_OUTPUT_SOFTMAX,
+          (mf_trainer){.system = MF_SYSTEM_ITERATIVE, .count_parameters = 1});
     if (t->size.rows < 100) train(t, 2, MF_OUTPUT_TANH, (mf_trainer){.system = MF_SYSTEM_DUAL});
 }
 void test_deep_training(trial *t) {

@@ -69,12 +69,11 @@ static void set_start(fit *f, const replicate *rep, const double *start, const u
 }
 
 static void count_parameters(fit *f) {
-    const machine *m = &f->curvature;
-    fill(f->direction, f->length, 0);
-    const double *zeros = f->direction;
+    fill(f->trial.pull, f->length, 0);
+    const double *zeros = f->trial.pull;
     const damped_system ridge = {f->best, zeros, zeros, f->is_free, 2 * f->outcome.decay};
-    m->methods.linearise(m->state, f->best);
-    f->outcome.effective_parameters = m->methods.effective_parameters(m->state, &ridge);
+    fix_curvature(f, f->best);
+    f->outcome.effective_parameters = count_effective(f, &ridge);
 }
 
 static void report(fit *f, double *params, mf_network_outcome *outcome) {
@@ -96,14 +95,19 @@ mf_error MF_SYMBOL(network_train)(mf_context *context, const layout *net,
     demand most = batch_demand(net, data, trainer->system);
     const bool counts = f.solver == MF_SOLVER_LM && trainer->count_parameters;
     most.inverse = counts || f.solver == MF_SOLVER_BAYES;
-    if (f.solver != MF_SOLVER_LM && !most.inverse) most = (demand){.rows = most.rows};
+    most.revisits = f.solver == MF_SOLVER_LM || f.solver == MF_SOLVER_BAYES;
+    f.iterative = most.revisits && trainer->system == MF_SYSTEM_ITERATIVE;
+    const bool mixed = trainer->precision == MF_MIXED && most.revisits && most.primal;
+    if (!most.revisits || f.iterative) most = (demand){.rows = most.rows, .revisits = f.iterative};
 
     arena scratch = arena_open(context);
-    const bool mixed = trainer->precision == MF_MIXED && most.primal;
     machine rough = {0};
-    if (mixed) rough = open_machine(&scratch, net, true, (demand){most.rows, 0, 1, most.inverse});
+    demand primal_only = most;
+    primal_only.dual_rows = 0;
+    if (mixed) rough = open_machine(&scratch, net, true, primal_only);
     most.primal &= !mixed;
     f.passes = open_machine(&scratch, net, f.single, most);
+    if (f.iterative) f.iterations = take_iteration_work(&scratch, f.length);
     MF_TRY(take_vectors(&scratch, &f));
 
     const int64_t record = trainer->history_length * ROLES;
@@ -161,7 +165,7 @@ mf_error MF_SYMBOL(network_normal_equations)(mf_context *context, const layout *
         }
         m.methods.load(m.state, &rep);
         loss[b] = m.methods.measure(m.state, MF_ROLE_TRAINING, params, gradient).loss;
-        m.methods.linearise(m.state, params);
+        m.methods.linearise(m.state, params, NULL);
         if (cancelled(context)) return MF_CANCELLED;
         m.methods.write_matrix(m.state, matrix);
     }

@@ -9,6 +9,10 @@
 #define evaluate MF_SYMBOL(fit_evaluate)
 #define accept_trial MF_SYMBOL(fit_accept_trial)
 #define run_fit MF_SYMBOL(fit_run)
+#define take_iteration_work MF_SYMBOL(fit_take_iteration_work)
+#define fix_curvature MF_SYMBOL(fit_fix_curvature)
+#define solve_system MF_SYMBOL(fit_solve_system)
+#define count_effective MF_SYMBOL(fit_count_effective)
 #define begin_steps MF_SYMBOL(fit_begin_steps)
 #define take_step MF_SYMBOL(fit_take_step)
 
@@ -25,11 +29,16 @@ typedef struct {
 } point;
 
 typedef struct {
+    double *residual, *search, *image, *earlier;
+    uint32_t *bits;
+} iteration_work;
+
+typedef struct {
     const layout *net;
     const mf_context *context;
     const mf_training *settings;
     mf_solver solver;
-    bool single;
+    bool single, iterative;
     machine passes, curvature;
     bool has_rows[ROLES];
     double total_weight; /* of the training rows */
@@ -37,6 +46,7 @@ typedef struct {
     double *is_free, *is_weight; /* ones and zeros */
     point current, trial;
     double *direction, *best;
+    iteration_work iterations;
     mf_network_outcome outcome; /* holds the penalty in force and the count of epochs */
     double best_score;
     int64_t failures, stalls;
@@ -59,6 +69,12 @@ void penalise(const fit *f, point *at);
 void evaluate(fit *f, double length);
 void accept_trial(fit *f);
 void run_fit(fit *f, double *history, int64_t history_length);
+
+/* system.c. `solve_system` sets f->direction, and `count_effective` may spoil it. */
+iteration_work take_iteration_work(arena *scratch, int64_t length);
+void fix_curvature(fit *f, const double *params);
+bool solve_system(fit *f, const damped_system *system);
+double count_effective(fit *f, const damped_system *system);
 
 /* solvers.c. `take_step` returns whether the trial counts as an epoch. */
 void begin_steps(fit *f);

@@ -20,7 +20,7 @@ static void estimate_decay(fit *f) {
     const double terms = f->total_weight * (double)(squared ? f->net->outputs : 1);
     /* The first guess is every parameter. Under cross-entropy no beta offsets too large a one. */
     const double effective =
-        now->epochs ? f->curvature.methods.effective_parameters(f->curvature.state, &system)
+        now->epochs ? count_effective(f, &system)
                     : fmin(dot(f, f->is_free, f->is_free), squared ? INFINITY : terms / 10);
     const double alpha = effective / (2 * dot(f, f->current.params, f->current.params));
     double beta = (terms - effective) / (2 * terms * f->current.loss);
@@ -33,14 +33,13 @@ static void estimate_decay(fit *f) {
 }
 
 static bool marquardt_step(fit *f) {
-    const machine *curvature = &f->curvature;
     if (f->moved) {
-        curvature->methods.linearise(curvature->state, f->current.params);
+        fix_curvature(f, f->current.params);
         if (f->solver == MF_SOLVER_BAYES) estimate_decay(f);
         f->moved = false;
     }
     const damped_system system = system_at(f, f->damping * f->damping_unit);
-    bool accepted = curvature->methods.solve(curvature->state, &system, f->direction);
+    bool accepted = solve_system(f, &system);
     if (accepted) {
         evaluate(f, 1);
         accepted = f->trial.objective < f->current.objective; /* false for NaN */

@@ -19,12 +19,13 @@ from manyfit_kernels.shapes import Array, TableShape, check_integer, check_shape
 ACTIVATIONS = ("tanh", "logistic")
 OUTPUTS = ("linear", "tanh", "logistic", "softmax")
 SOLVERS = ("lm", "scg", "momentum", "bayes")
-SYSTEMS = ("auto", "primal", "dual")
+SYSTEMS = ("auto", "primal", "dual", "iterative")
 SCALINGS = ("standard", "range")
 
 MARQUARDT_SOLVERS = ("lm", "bayes")
 MAX_LAYERS = 64
 MAX_ORDER = 8192  # of a Levenberg-Marquardt system: half a gibibyte, and seconds for each step
+MOST_ITERATIONS = 64  # in a step of the iterative system; each keeps a copy of the parameters
 
 
 class Architecture(NamedTuple):
@@ -271,10 +272,10 @@ def check_training(training: Training, batch: int) -> None:
 
 
 def system_order(architecture: Architecture, rows: int, solver: str, system: str = "auto") -> int:
-    """The order of the system that each step solves, or 0. Refuses one that is too large."""
+    """The order of the matrix that each step factors, or 0. Refuses one that is too large."""
     option_code("solver", solver, SOLVERS)
     option_code("system", system, SYSTEMS)
-    if solver not in MARQUARDT_SOLVERS:
+    if solver not in MARQUARDT_SOLVERS or system == "iterative":
         return 0
     primal, dual = architecture.parameters, rows * architecture.residuals
     order = {"primal": primal, "dual": dual, "auto": min(primal, dual)}[system]

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
+from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -13,8 +14,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import manyfit as mf
 from manyfit.batch import Batch, Table
+from manyfit.neural.defaults import worth_iterating
 from manyfit.neural.job import split_roles
 from manyfit_kernels import Status, available_backends, get_backend
+from manyfit_kernels.network import Architecture
 from support import three_classes
 
 X, Y = three_classes()
@@ -267,3 +270,32 @@ def test_inner_splits_do_not_hold_out_whole_cells_of_binary_columns(model):
     bits = rng.integers(2, size=(400, 3))
     truth = bits[:, 0] ^ bits[:, 1]
     assert model.fit(bits, truth ^ (rng.random(400) < 0.1)).score(bits, truth) == 1
+
+
+def test_a_large_network_iterates_to_the_exact_steps_error_and_backends_agree():
+    x, y = load_digits(return_X_y=True)
+    fits = [
+        mf.NeuralClassifier(random_state=0, backend=name).fit(x[:400], y[:400])
+        for name in available_backends()
+    ]
+    assert_allclose(fits[0].predict_proba(x), fits[-1].predict_proba(x), rtol=0, atol=1e-6)
+    asked = mf.NeuralClassifier(random_state=0, step="iterative").fit(x[:400], y[:400])
+    assert_array_equal(asked.coefs_[0], fits[0].coefs_[0])
+    exact = mf.NeuralClassifier(random_state=0, step="exact").fit(x[:400], y[:400])
+    assert abs(asked.score(x[400:], y[400:]) - exact.score(x[400:], y[400:])) < 0.02
+    assert asked.effective_parameters_ == pytest.approx(exact.effective_parameters_, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "output", "rows", "iterates"),
+    [
+        ((13, 10, 3), "softmax", 178, False),
+        ((64, 10, 10), "softmax", 1797, True),
+        ((64, 10, 10), "softmax", 80, True),
+        ((64, 10, 10), "tanh", 1797, False),
+        ((25, 10, 3), "softmax", 30_000, False),
+        ((5000, 10, 1), "logistic", 300, False),
+    ],
+)
+def test_steps_stay_exact_on_small_tall_wide_and_squared_problems(sizes, output, rows, iterates):
+    assert worth_iterating(Architecture(sizes, output=output), rows) == iterates

@@ -62,6 +62,75 @@ def test_a_step_solves_the_damped_system_under_each_penalty(kernels, architectur
         assert_allclose(trained.objective[b], loss + penalty, rtol=1e-12)
 
 
+def least_on_krylov_space(matrix, right, least_gain):
+    """What conjugate gradients give in exact arithmetic, under Nash and Sofer's rule."""
+    basis, total = right[:, None] / np.linalg.norm(right), 0
+    while True:
+        solution = basis @ np.linalg.solve(basis.T @ matrix @ basis, basis.T @ right)
+        gain, total = right @ solution - total, right @ solution
+        if basis.shape[1] * gain <= least_gain * total:
+            return solution
+        basis = np.linalg.qr(np.c_[basis, matrix @ basis[:, -1]])[0]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES[:3])
+def test_an_iterative_step_and_count_are_the_best_on_their_krylov_spaces(kernels, architecture):
+    x, y, weights, params = make_case(architecture, rows=400)
+    mask = np.ones(params.shape, bool)
+    mask[2, 1::3] = False
+    training = Training(1e-3, max_epochs=1, damping=0.2)
+    options = {"mask": mask, "system": "iterative", "count_parameters": True}
+    trained = kernels.train_network(architecture, x, y, weights, params, training, **options)
+    odd = np.asarray(kernels.random_bits(0, np.array([2**32 - 1], np.uint32), mask.shape[1], 2)) % 2
+    for b, free in enumerate(mask):
+        w, pull = params[b] * free, 2e-3 * architecture.is_weight()
+        _, gradient, matrix = autodiff(architecture)(w, x, y, weights[b])
+        matrix = matrix + np.diag(pull + 0.2 * (1 + architecture.is_squared))
+        w[free] -= least_on_krylov_space(matrix[free][:, free], (gradient + pull * w)[free], 0.2)
+        assert_allclose(trained.params[b], w, rtol=0, atol=1e-11)
+
+        matrix = autodiff(architecture)(w, x, y, weights[b])[2] + 2e-3 * np.eye(len(w))
+        probe = np.sqrt(2e-3) * (2.0 * odd[0, free] - 1)
+        trace = probe @ least_on_krylov_space(matrix[free][:, free], probe, 0.1)
+        assert_allclose(trained.effective_parameters[b], free.sum() - trace, rtol=1e-9)
+
+
+@only_c
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_whole_units_inputs_and_layers_may_be_masked(architecture):
+    x, y, weights, params = make_case(architecture, batch=4)
+    mask = np.ones(params.shape, bool)
+    first, last = architecture.layers(mask)[0], architecture.layers(mask)[-1]
+    first[0, 1] = first[0, :, 2] = first[1, :, -1] = last[1, :, 0] = False
+    first[2] = last[3, :-1] = first[3, 0, 1] = False
+    training = Training(max_epochs=1, damping=0.5)
+    trained = get_backend("c").train_network(
+        architecture, x, y, weights, params, training, mask=mask, system="primal"
+    )
+    for b in np.flatnonzero(mask.any(axis=1)):
+        w, free = params[b] * mask[b], mask[b]
+        _, gradient, matrix = autodiff(architecture)(w, x, y, weights[b])
+        matrix = matrix + 0.5 * (1 + architecture.is_squared) * np.eye(len(w))
+        w[free] -= np.linalg.solve(matrix[free][:, free], gradient[free])
+        assert_allclose(trained.params[b], w, rtol=0, atol=1e-12)
+
+
+@only_c
+@pytest.mark.parametrize("system", ["primal", "iterative"])
+def test_rows_past_those_whose_activity_is_stored_count_the_same(system):
+    architecture, copies = Architecture((2, 30, 3)), 3000
+    x, y, weights, params = make_case(architecture, rows=60, batch=1)
+    training = Training(1e-3, max_epochs=2, damping=0.1)
+    few, many = (
+        get_backend("c").train_network(architecture, *rows, params, training, system=system)
+        for rows in (
+            (x, y, weights),
+            (np.tile(x, (copies, 1)), np.tile(y, copies), np.tile(weights, copies)),
+        )
+    )
+    assert_allclose(many.params, few.params, rtol=0, atol=1e-10)
+
+
 @only_c
 @pytest.mark.parametrize(
     ("sizes", "rows"), [((5, 4, 3), 430), ((300, 3, 1), 250), ((40, 38, 2), 30)]

@@ -20,7 +20,7 @@ class Method(NamedTuple):
 
     architecture: Architecture
     solver: str
-    dual: bool
+    system: str  # never "auto"
     mixed: bool
     history: int
     count_parameters: bool

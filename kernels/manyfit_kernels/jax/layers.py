@@ -24,6 +24,15 @@ class Linearised(NamedTuple):
     residuals: Array  # (n, residuals), which A' takes to the loss's derivatives
 
 
+class Activity(NamedTuple):
+    """What a forward pass leaves, from which `curvature_times` needs no other."""
+
+    params: Array
+    inputs: list[Array]  # each layer's (n, inputs + 1)
+    outputs: Array  # (n, K)
+    share: Array  # (n,)
+
+
 def activate(activation: str, sums: Array) -> Array:
     return jnp.tanh(sums) if activation == "tanh" else jax.nn.sigmoid(sums)
 
@@ -64,12 +73,16 @@ def backward(
     architecture: Architecture, params: Array, inputs: list[Array], signal: Array
 ) -> list[Array]:
     """From derivatives (n, r, outputs) by the last sums, those by every layer's sums."""
-    lowest = -1 if architecture.activation == "tanh" else 0
     signals = [signal]
     for layer, extended in zip(architecture.layers(params)[:0:-1], inputs[:0:-1], strict=True):
-        activity = extended[:, None, :-1]
-        signals.insert(0, dot(signals[0], layer[:, :-1]) * ((1 - activity) * (activity - lowest)))
+        signals.insert(0, dot(signals[0], layer[:, :-1]) * _slopes(architecture, extended)[:, None])
     return signals
+
+
+def _slopes(architecture: Architecture, extended: Array) -> Array:
+    """Of the hidden units whose activity, extended by a 1, is given."""
+    activity, lowest = extended[:, :-1], -1 if architecture.activation == "tanh" else 0
+    return (1 - activity) * (activity - lowest)
 
 
 def gather_gradient(inputs: list[Array], signals: list[Array]) -> Array:
@@ -87,6 +100,29 @@ def loss_and_gradient(architecture: Architecture, params: Array, rows: Rows) -> 
     signals = backward(architecture, params, inputs, slope[:, None, :])
     loss = (rows.share * row_losses(architecture, sums, rows.targets)).sum()
     return loss, gather_gradient(inputs, [signal[:, 0] for signal in signals])
+
+
+def activity_at(architecture: Architecture, params: Array, rows: Rows) -> Activity:
+    inputs, sums = forward(architecture, params, rows.inputs)
+    return Activity(params, inputs, activate_outputs(architecture.output, sums), rows.share)
+
+
+def curvature_times(architecture: Architecture, activity: Activity, direction: Array) -> Array:
+    """The Gauss-Newton matrix times `direction`, by one pass forward and one back."""
+    params, inputs, outputs, share = activity
+    (first, *later), weights = architecture.layers(direction), architecture.layers(params)
+    change = dot(inputs[0], first.T)
+    for extended, along, layer in zip(inputs[1:], later, weights[1:], strict=True):
+        carried = dot(change * _slopes(architecture, extended), layer[:, :-1].T)
+        change = dot(extended, along.T) + carried
+    if architecture.is_squared:
+        change *= 2 / outputs.shape[1] * _output_slope(architecture, outputs) ** 2
+    elif architecture.output == "softmax":
+        change = outputs * (change - (outputs * change).sum(axis=1, keepdims=True))
+    else:
+        change *= outputs * (1 - outputs)
+    signals = backward(architecture, params, inputs, (share[:, None] * change)[:, None])
+    return gather_gradient(inputs, [signal[:, 0] for signal in signals])
 
 
 def linearise(architecture: Architecture, params: Array, rows: Rows) -> Linearised:

@@ -176,7 +176,8 @@ def train_network(
     mask     (B, P), false to hold a parameter at zero
     history  epochs to record, the start being epoch 0
     system   "primal" has an equation for each parameter, "dual" one for each residual, and "auto"
-             is the smaller
+             is the smaller; "iterative" comes near their step by conjugate gradients, and only
+             estimates the effective parameters
     mixed    form and factor the primal system in float32
     count_parameters  report the effective parameters under "lm" too, at about an epoch's cost
     lanes    JAX only: fits in flight at once. By default one on a CPU, and many elsewhere
@@ -185,18 +186,20 @@ def train_network(
     network.check_architecture(architecture)
     network.check_training(training, batch)
     order = network.system_order(architecture, rows, solver, system)
-    dual = (
-        order > 0 and system != "primal" and (system == "dual" or order < architecture.parameters)
-    )
+    if solver not in network.MARQUARDT_SOLVERS or system == "auto":
+        system = "dual" if 0 < order < architecture.parameters else "primal"
     if lanes is None:
         sizes = sum(architecture.sizes)
-        values = 6 * order**2 + rows * (4 * sizes + (0 if dual or not order else sizes**2))
-        room = _LANE_BYTES // (8 * (values + 16 * architecture.parameters))
+        values = 6 * order**2 + rows * (
+            4 * sizes + (sizes**2 if order and system == "primal" else 0)
+        )
+        copies = 16 + 2 * network.MOST_ITERATIONS * (system == "iterative")
+        room = _LANE_BYTES // (8 * (values + copies * architecture.parameters))
         lanes = 1 if jax.default_backend() == "cpu" else min(room, _MOST_LANES)
     # The same types whatever is given, so that one compilation serves every stage of a fit.
     settings = Training(*(_for_each(value, batch) for value in training))
     is_free = np.ones(np.shape(start), bool) if mask is None else mask != 0
-    method = Method(architecture, solver, dual, mixed, history, count_parameters)
+    method = Method(architecture, solver, system, mixed, history, count_parameters)
     data, lanes = _Data(x, y, weights, scaling, roles), max(1, min(lanes, batch))
     trained: TrainedNetworks = _train(method, lanes, data, start, settings, is_free)
     return trained if history else trained._replace(history=trained.losses[:, None][:, :0])
@@ -218,7 +221,7 @@ def _train(
     def problem_of(b: Array) -> Problem:
         rows, shares, total = _rows(method.architecture, data, b, start.dtype)
         own = Training(*(value[b].astype(start.dtype) for value in settings))
-        gram = dot(rows.inputs, rows.inputs.T) if method.dual else None
+        gram = dot(rows.inputs, rows.inputs.T) if method.system == "dual" else None
         return Problem(rows, shares, total, is_free[b], own, gram)
 
     def begin(b: Array) -> Fit:

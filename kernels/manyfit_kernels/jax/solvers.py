@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from manyfit_kernels.jax import gauss_newton
+from manyfit_kernels.jax import gauss_newton, iterative
 from manyfit_kernels.jax.arrays import dot
 from manyfit_kernels.jax.damping import next_damping
 from manyfit_kernels.jax.fit import (
@@ -22,10 +22,10 @@ from manyfit_kernels.jax.fit import (
     select,
 )
 from manyfit_kernels.jax.gauss_newton import Dual, System
-from manyfit_kernels.jax.layers import linearise
+from manyfit_kernels.jax.layers import Activity, activity_at, linearise
 from manyfit_kernels.network import MARQUARDT_SOLVERS
 
-Curvature = Array | Dual | None
+Curvature = Array | Dual | Activity
 
 
 class Marquardt(NamedTuple):
@@ -54,17 +54,19 @@ def start_fit(method: Method, problem: Problem, start: Array, usable: Array) -> 
     return judge(problem, select(usable, fit, fit))
 
 
-def curvature_at(method: Method, problem: Problem, params: Array) -> Curvature:
+def curvature_at(method: Method, problem: Problem, params: Array) -> Curvature | None:
     if method.solver not in MARQUARDT_SOLVERS:
         return None
     if problem.table_gram is not None:
         return Dual(linearise(method.architecture, params, problem.rows), problem.table_gram)
     dtype = jnp.float32 if method.mixed else params.dtype
     params, rows = jax.tree.map(lambda values: values.astype(dtype), (params, problem.rows))
+    if method.system == "iterative":
+        return activity_at(method.architecture, params, rows)
     return gauss_newton.gauss_newton_matrix(method.architecture, params, rows)
 
 
-def take_step(method: Method, problem: Problem, fit: Fit, curvature: Curvature) -> Fit:
+def take_step(method: Method, problem: Problem, fit: Fit, curvature: Curvature | None) -> Fit:
     """One trial. For Levenberg-Marquardt only an accepted one counts as an epoch."""
     if curvature is not None:
         fit = _marquardt_step(method, problem, fit, curvature)
@@ -84,20 +86,26 @@ def effective_parameters(method: Method, problem: Problem, fit: Fit) -> Array:
         return jnp.full_like(fit.damping, jnp.nan)
     zeros = jnp.zeros_like(params)
     ridge = System(params, zeros, zeros, problem.is_free, 2 * fit.penalties.decay)
-    return gauss_newton.effective_parameters(method.architecture, curvature, ridge)
+    return _count(method, curvature, ridge)
+
+
+def _count(method: Method, curvature: Curvature, system: System) -> Array:
+    if isinstance(curvature, Activity):
+        return iterative.effective_parameters(method.architecture, curvature, system)
+    return gauss_newton.effective_parameters(method.architecture, curvature, system)
 
 
 def _system(problem: Problem, fit: Fit, damping: Any) -> System:
     return System(fit.point.params, fit.point.gradient, fit.point.pull, problem.is_free, damping)
 
 
-def _estimate_decay(method: Method, problem: Problem, fit: Fit, curvature: Array | Dual) -> Fit:
+def _estimate_decay(method: Method, problem: Problem, fit: Fit, curvature: Curvature) -> Fit:
     """MacKay's estimates of alpha and beta in beta (summed loss) + alpha (summed squares).
 
     Divided by beta and the number of terms in the loss, that is the objective.
     """
     architecture, point = method.architecture, fit.point
-    effective = gauss_newton.effective_parameters(architecture, curvature, _system(problem, fit, 0))
+    effective = _count(method, curvature, _system(problem, fit, 0))
     # The first guess is every parameter. Under cross-entropy no beta offsets too large a one.
     most = jnp.inf if architecture.is_squared else problem.total_weight / 10
     guess = jnp.minimum(problem.is_free.sum(dtype=point.loss.dtype), most)
@@ -117,13 +125,16 @@ def _estimate_decay(method: Method, problem: Problem, fit: Fit, curvature: Array
     return select((alpha > 0) & jnp.isfinite(alpha), estimated, fit)
 
 
-def _marquardt_step(method: Method, problem: Problem, fit: Fit, curvature: Array | Dual) -> Fit:
+def _marquardt_step(method: Method, problem: Problem, fit: Fit, curvature: Curvature) -> Fit:
     if method.solver == "bayes":
         fit = lax.cond(
             fit.moved, lambda f: _estimate_decay(method, problem, f, curvature), lambda f: f, fit
         )
     system = _system(problem, fit, fit.damping * fit.memory.damping_unit)
-    step = gauss_newton.damped_step(method.architecture, curvature, system)
+    if isinstance(curvature, Activity):
+        step = iterative.damped_step(method.architecture, curvature, system)
+    else:
+        step = gauss_newton.damped_step(method.architecture, curvature, system)
     trial = evaluate(method, problem, fit.penalties, fit.point.params + step)
     accepted, settings = trial.objective < fit.point.objective, problem.settings  # false for NaN
     damping = next_damping(

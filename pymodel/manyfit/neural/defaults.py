@@ -20,6 +20,18 @@ SOLVER_SETTINGS = {
 ELIMINATION_TOLERANCE = 0.1  # times the tolerance: small weights fade slowly
 LEAST_RIDGE = 1e-4  # without one, elimination shrinks input weights and inflates output weights
 INNER_FOLDS = 3
+EXACT_ORDER = 200  # up to here, a factorisation costs no more than twice the iterations
+ITERATIONS = 20  # in a typical step
+
+
+def worth_iterating(architecture: Architecture, rows: int) -> bool:
+    """Not under squared error, where a close fit needs exact steps, nor on a tall table, whose
+    weak decay makes the iterations many and their steps short."""
+    weights = architecture.parameters
+    order = min(weights, rows * architecture.residuals)
+    if architecture.is_squared or order <= EXACT_ORDER or rows > (weights / 5) ** 2:
+        return False
+    return order == weights or order**3 / 3 > ITERATIONS * 4 * rows * weights
 
 
 def fixed_decay(architecture: Architecture, rows: Array) -> Array:

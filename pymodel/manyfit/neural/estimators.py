@@ -79,6 +79,8 @@ class NeuralClassifier(NeuralModel, BatchedClassifier):
     elimination_scale, adaptation : float
         The size from which a weight pays the full penalty, and the rate of "adaptive".
     precision : {"float64", "mixed", "float32"}
+    step : {"auto", "exact", "iterative"}
+        Whether Levenberg-Marquardt factors its matrix, or uses conjugate gradients.
     priors, costs, reject
         As in `LinearDiscriminant`.
 

@@ -23,6 +23,7 @@ class Job:
     rows: Array  # (B,) total weight in training
     scaling: Scaling
     solver: str
+    system: str
     precision: str
     training: Training
     history: int  # epochs to record; only for a batch of one
@@ -41,6 +42,7 @@ class Job:
             roles=self.roles,
             mask=mask,
             history=self.history,
+            system=self.system,
             mixed=self.precision == "mixed",
             count_parameters=self.count_parameters,
         )

@@ -25,6 +25,7 @@ from manyfit_kernels.shapes import Array
 
 MAX_EPOCHS = 1_000_000
 MAX_WEIGHTS = 50_000_000  # over all the starts: training keeps a dozen copies of each
+MAX_WEIGHTS_IF_ITERATIVE = 8_000_000
 
 
 class NetworkFits(NamedTuple):
@@ -82,6 +83,7 @@ class NeuralModel(_LeadingSettings):
     elimination_scale: float = 0.1
     adaptation: float = 10.0
     precision: str = "float64"
+    step: str = "auto"
 
     @abstractmethod
     def read_table(self, X: Any, y: Any) -> Table:
@@ -107,9 +109,12 @@ class NeuralModel(_LeadingSettings):
         self._check_options()
         architecture = self.architecture(table.columns, self.target_count(table))
         network.check_architecture(architecture)
-        network.system_order(architecture, table.rows, self.solver)
-        if (count := architecture.parameters * self.starts) > MAX_WEIGHTS:
-            raise ValueError(f"the networks have {count:,} weights; the limit is {MAX_WEIGHTS:,}")
+        iterative = self.step == "iterative"
+        if not iterative:
+            network.system_order(architecture, table.rows, self.solver)
+        most = MAX_WEIGHTS_IF_ITERATIVE if iterative else MAX_WEIGHTS
+        if (count := architecture.parameters * self.starts) > most:
+            raise ValueError(f"the networks have {count:,} weights; the limit is {most:,}")
         network.check_training(self._training(), 1)
 
     def _check_options(self) -> None:
@@ -118,6 +123,7 @@ class NeuralModel(_LeadingSettings):
         check_option("init", self.init, INITS)
         check_option("scaling", self.scaling, network.SCALINGS)
         check_option("precision", self.precision, ("float64", "mixed", "float32"))
+        check_option("step", self.step, ("auto", "exact", "iterative"))
         for name in ("grow", "stratify"):
             check_option(name, getattr(self, name), (False, True, np.False_, np.True_))
         for name in ("validation", "test", "momentum"):
@@ -145,7 +151,9 @@ class NeuralModel(_LeadingSettings):
         rows, weights = table.rows, architecture.parameters
         flops = 1000.0 * rows * weights if self.solver == "scg" else 6000.0 * rows * weights
         flops *= min(1, self.max_epochs / (100 if self.solver == "scg" else 1000))
-        if self.solver in network.MARQUARDT_SOLVERS:
+        if self._system(architecture, rows, bool(self.elimination)) == "iterative":
+            flops = min(self.max_epochs, 40) * 150.0 * rows * weights
+        elif self.solver in network.MARQUARDT_SOLVERS:
             order = min(weights, rows * architecture.residuals)
             forming = rows * weights**2 / 2 if order == weights else 30.0 * order**2
             flops = min(self.max_epochs, 30) * (forming + order**3 / 2 + 20.0 * rows * weights)
@@ -156,6 +164,13 @@ class NeuralModel(_LeadingSettings):
         return Effort(
             max(flops * repeats, rows * weights), 8.0 * (values + 6 * weights * self.starts)
         )
+
+    def _system(self, architecture: Architecture, rows: int, eliminates: bool) -> str:
+        """The kernel's name for how a Levenberg-Marquardt step is found."""
+        iterates = self.step == "iterative" and self.solver in network.MARQUARDT_SOLVERS
+        if self.step == "auto" and self.solver == "lm" and not eliminates:
+            iterates = defaults.worth_iterating(architecture, rows)
+        return "iterative" if iterates else "auto"
 
     def _training(self) -> Training:
         """The kernel's settings, but for the penalties."""
@@ -218,15 +233,17 @@ class NeuralModel(_LeadingSettings):
         weights = training_weights(batch, roles)
         targets, shift, scale = self.targets(kernels, batch, weights)
         rows = weights.sum(axis=1, dtype=np.float64)
+        architecture = self.architecture(table.columns, self.target_count(table))
         job = Job(
             kernels,
             batch,
-            self.architecture(table.columns, self.target_count(table)),
+            architecture,
             targets,
             roles,
             rows.__array_namespace__().where(rows > 0, rows, 1.0),
             kernels.column_scaling(table.x, weights, self.scaling),
             self.solver,
+            self._system(architecture, table.rows, self._eliminates(batch)),
             self.precision,
             self._training(),
             history=self.max_epochs + 1 if batch.size == 1 else 0,
