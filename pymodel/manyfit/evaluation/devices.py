@@ -10,7 +10,7 @@ from manyfit.batch import Effort
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
-_CHUNK_FLOPS = 1e9  # some tens of milliseconds, so that progress moves and Ctrl-C is heard
+_CHUNK_FLOPS = 5e9  # about a tenth of a second, so that progress moves and Ctrl-C is heard
 _LEAST_FLOPS = 8e7  # below this the Python around a chunk shows
 _CHUNK_BYTES = 128 << 20
 _CACHED_CELLS = 750_000  # replicates x rows whose tallies stay in the cache
@@ -76,7 +76,7 @@ def chunk_size(effort: Effort, rows: int, count: int, devices: Devices, compiled
         else:
             each = min(each, int(math.log2(_COMPILED_ON_PROCESSOR)))
         return devices.number << each
-    most = max(1, math.ceil(min(most, max(count / 16, _LEAST_FLOPS / flops, least))))
+    most = max(1, math.ceil(min(most, max(count / 8, _LEAST_FLOPS / flops, least))))
     even = math.ceil(count / math.ceil(count / most)) if count else 1
     tile = _TILE if even >= 4 * _TILE else 8 if even > 8 else 1
     return math.ceil(even / tile) * tile
