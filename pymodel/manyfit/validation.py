@@ -83,7 +83,8 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> NDArray[np.float64
         X = validate_data(
             estimator, numeric_cells(X), reset=reset, dtype=np.float64, ensure_all_finite=False
         )
-    x = np.ascontiguousarray(X)
+    # A view, since JAX remembers by identity the float32 copy of an array that a caller has traced.
+    x = np.ascontiguousarray(X).view()
     check_finite(x, getattr(estimator, "feature_names_in_", None))
     return x
 

@@ -9,8 +9,9 @@ import pytest
 from embedding.kernel_calls import FAMILIES, arrays, assert_close, updates
 from embedding.processes import python
 
+import manyfit as mf
 from manyfit_kernels import get_backend
-from support import ROOT
+from support import ROOT, three_classes
 
 
 def public_names(backend):
@@ -115,3 +116,13 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 """
     python("-c", script)
+
+
+def test_a_table_that_the_caller_has_traced_in_float32_is_still_fitted_in_float64():
+    jax = pytest.importorskip("jax")
+    x, y = three_classes()
+    traced = jax.jit(lambda w: jax.jit(jax.numpy.matmul)(x, w))
+    traced(np.ones(3))
+    model = mf.QuadraticDiscriminant(backend="jax")
+    found = model.fit(x, y).predict_proba(x)
+    np.testing.assert_array_equal(found, model.fit(x.copy(), y).predict_proba(x.copy()))

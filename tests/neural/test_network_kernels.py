@@ -252,7 +252,8 @@ def test_jax_outputs_and_penalty_differentiate_inside_a_callers_scan(x64):
     kernels, (x, y, weights, params) = get_backend("jax"), make_case(SOFTMAX)
 
     def objective(own):
-        outputs = kernels.network_outputs(SOFTMAX, own[None], x)[0]
+        # A copy, or JAX would hand its float32 form of x to the float64 reference below.
+        outputs = kernels.network_outputs(SOFTMAX, own[None], x.copy())[0]
         loss = -weights[0] @ jax.numpy.log(outputs[np.arange(len(y)), y]) / weights[0].sum()
         return loss + kernels.elimination_penalty(own[None], 0.01, 0.5).value[0]
 
