@@ -86,6 +86,12 @@ INLINE real vec_sum(vec a) {
     return a[0];
 }
 
+INLINE real vec_least(vec a) {
+    UNROLLED for (int half = LANES / 2; half > 0; half /= 2)
+        UNROLLED for (int i = 0; i < half; i++) a[i] = a[i + half] < a[i] ? a[i + half] : a[i];
+    return a[0];
+}
+
 INLINE bool any(mask where) {
 #if defined(X86) && MF_VEC_BYTES == 64
     return _mm512_test_epi32_mask((__m512i)where, (__m512i)where);

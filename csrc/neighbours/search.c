@@ -6,6 +6,10 @@ enum {
     TILE = LANES < 4 ? 4 : LANES, /* training rows whose distances stay in registers */
     TREE_ROWS = 512,              /* fewer rows or queries than this do not repay a tree, */
     TREE_DIMENSIONS = 24,         /* and in more dimensions than this its boxes exclude little */
+    SIEVE_QUERIES = 64,           /* fewer do not repay a sieve, */
+    SIEVE_ROWS = 48,              /* nor do fewer rows for each that is wanted, */
+    SIEVE_DIMENSIONS = 9,         /* or fewer dimensions; */
+    TREE_BEATS_SIEVE = 2048,      /* and from this many rows, a tree is the better of the two */
 };
 
 /* An upper bound on the node numbers in a tree of `count` points. */
@@ -31,6 +35,10 @@ void take_searcher(arena *scratch, const search_request *request, bool by_class,
     s->centred = TAKE(scratch, double, search->dimensions ? table->columns : 0, PACKET);
     s->unordered = TAKE(scratch, double, ordered, d);
     s->keys = TAKE(scratch, keyed_row, 1, ordered);
+    s->may_sift = !by_class && d >= SIEVE_DIMENSIONS && search->queries >= SIEVE_QUERIES;
+    if (!s->may_sift) return;
+    s->sieve = take_sieve(scratch, rows, d, PACKET);
+    s->listed = TAKE(scratch, int32_t, 1, SPAN + 1);
 }
 
 /* Whiten up to PACKET rows of x into one block, the last row filling any spare lanes. Queries and
@@ -129,6 +137,7 @@ static const row_set *index_sets(searcher *s, int64_t b, bool trees) {
             order_rows(s, set, x, LEAF, rows, set->count);
         }
         if (!pack(s, set, x, rows, set->count, points)) return NULL;
+        if (s->sifts) load_sieve(&s->sieve, points, set->count);
         if (set->boxes) bound_boxes(points, d, set->count, 0, set->boxes);
         for (int64_t i = set->start; i < set->start + set->count; i++) {
             s->weight[i] = table_weight(table, b, s->row[i]);
@@ -138,25 +147,27 @@ static const row_set *index_sets(searcher *s, int64_t b, bool trees) {
     return largest;
 }
 
-static void visit_leaf(const searcher *s, int64_t first, int count, rule *r) {
-    const int64_t d = s->dimensions;
-    const uintptr_t ahead = (uintptr_t)d * PACKET * sizeof(double);
-    vec distance[LEAF * VECTORS];
-    for (int i = 0; i < count; i += TILE) {
-        const double *tile = s->points + (first + i / PACKET * PACKET) * d + i % PACKET;
-        vec sum[TILE][VECTORS] = {0};
-        for (int64_t j = 0; j < d; j++) {
-            /* The next block's rows arrive from memory while this block's are in use. */
-            __builtin_prefetch((const void *)((uintptr_t)(tile + j * PACKET) + ahead), 0, 2);
-            UNROLLED for (int t = 0; t < TILE; t++)
-                UNROLLED for (int v = 0; v < VECTORS; v++) {
-                    const vec gap = s->packet[j * VECTORS + v] - tile[j * PACKET + t];
-                    sum[t][v] += gap * gap;
-                }
-        }
+INLINE const double *point_at(const searcher *s, int64_t i) {
+    return s->points + i / PACKET * PACKET * s->dimensions + i % PACKET;
+}
+
+/* The packet's squared distances, [TILE][VECTORS], from some points. `ahead` is read next. */
+INLINE void measure_tile(const searcher *s, const double *const *points, uintptr_t ahead,
+                         vec *distance) {
+    vec sum[TILE][VECTORS] = {0};
+    for (int64_t j = 0; j < s->dimensions; j++) {
+        if (ahead) __builtin_prefetch((const double *)ahead + j * PACKET, 0, 2);
         UNROLLED for (int t = 0; t < TILE; t++)
-            UNROLLED for (int v = 0; v < VECTORS; v++) distance[(i + t) * VECTORS + v] = sum[t][v];
+            UNROLLED for (int v = 0; v < VECTORS; v++) {
+                const vec gap = s->packet[j * VECTORS + v] - points[t][j * PACKET];
+                sum[t][v] += gap * gap;
+            }
     }
+    UNROLLED for (int t = 0; t < TILE; t++)
+        UNROLLED for (int v = 0; v < VECTORS; v++) distance[t * VECTORS + v] = sum[t][v];
+}
+
+static void hand_over(const searcher *s, int64_t first, int count, vec *distance, rule *r) {
     const int32_t *units = s->request->search->units;
     for (int i = 0; units && i < count; i++)
         UNROLLED for (int v = 0; v < VECTORS; v++) {
@@ -164,6 +175,40 @@ static void visit_leaf(const searcher *s, int64_t first, int count, rule *r) {
             *own = choose(s->packet_units[v] == units[s->row[first + i]], splat(INFINITY), *own);
         }
     r->visit(r, s, first, count, distance);
+}
+
+static void visit_leaf(const searcher *s, int64_t first, int count, rule *r) {
+    const uintptr_t block_bytes = (uintptr_t)s->dimensions * PACKET * sizeof(double);
+    vec distance[LEAF * VECTORS];
+    for (int i = 0; i < count; i += TILE) {
+        const double *tile = point_at(s, first + i), *points[TILE];
+        UNROLLED for (int t = 0; t < TILE; t++) points[t] = tile + t;
+        measure_tile(s, points, (uintptr_t)tile + block_bytes, distance + i * VECTORS);
+    }
+    hand_over(s, first, count, distance, r);
+}
+
+static void visit_sifted(const searcher *s, int64_t nearest, rule *r) {
+    const int64_t count = sift(&s->sieve, (const double *)r->reach, nearest, s->listed);
+    for (int64_t i = 0; i < count; i += TILE) {
+        const double *points[TILE];
+        vec distance[TILE * VECTORS];
+        for (int t = 0; t < TILE; t++)
+            points[t] = point_at(s, s->listed[smaller(i + t, count - 1)]);
+        measure_tile(s, points, 0, distance);
+        for (int t = 0; t < smaller(count - i, TILE); t++)
+            hand_over(s, s->listed[i + t], 1, distance + t * VECTORS, r);
+    }
+}
+
+/* The rows that look nearest go first, since the reach that they leave excludes most others. */
+static void walk_sieve(searcher *s, int64_t count, rule *r) {
+    aim_sieve(&s->sieve, (const double *)s->packet);
+    for (int64_t first = 0; first < count; first += SPAN) {
+        bound_span(&s->sieve, first, smaller(count - first, SPAN));
+        if (first == 0) visit_sifted(s, r->nearest + (s->request->search->units != NULL), r);
+        visit_sifted(s, 0, r);
+    }
 }
 
 /* Each query's squared distance from a box, and their sum as a guide to which box is nearer. */
@@ -202,7 +247,8 @@ void walk_set(searcher *s, const row_set *set, rule *r) {
         pack_block(s, set, s->query_x, s->packet_rows, s->packet_size, (double *)s->packet,
                    s->packet_finite);
     s->packet_set = set;
-    if (set->boxes) walk_node(s, set->boxes, 0, set->start, set->count, r);
+    if (s->sifts) walk_sieve(s, set->count, r);
+    else if (set->boxes) walk_node(s, set->boxes, 0, set->start, set->count, r);
     else
         for (int64_t i = 0; i < set->count; i += LEAF)
             visit_leaf(s, set->start + i, (int)smaller(set->count - i, LEAF), r);
@@ -243,7 +289,10 @@ mf_error search_replicate(searcher *s, int64_t b, int32_t status, rule *r) {
     const int32_t of_rows = gather_sets(s, b);
     if (of_rows) status = of_rows;
     const bool trees = count >= TREE_ROWS && s->dimensions <= TREE_DIMENSIONS;
-    const row_set *largest = status ? NULL : index_sets(s, b, trees);
+    s->sifts = s->may_sift && r->nearest && count >= SIEVE_QUERIES &&
+               s->sets->count >= SIEVE_ROWS * r->nearest &&
+               !(trees && s->sets->count >= TREE_BEATS_SIEVE);
+    const row_set *largest = status ? NULL : index_sets(s, b, trees && !s->sifts);
     request->status[b] = status ? status : largest ? 0 : MF_NONFINITE;
     if (!largest) {
         for (int64_t i = 0; i < size; i++) out[i] = NAN;

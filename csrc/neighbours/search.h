@@ -6,6 +6,7 @@
 
 #include "core/simd.h"
 #include "neighbours/neighbours.h"
+#include "neighbours/sieve.h"
 
 #define take_searcher MF_SYMBOL(take_searcher)
 #define search_replicate MF_SYMBOL(search_replicate)
@@ -63,12 +64,17 @@ typedef struct {
     vec *sums; /* [class][candidate][VECTORS]: the rule leaves its log sums here */
     double *centred, *unordered;
     keyed_row *keys;
+    /* In place of a tree, for a rule that wants only the nearest rows of one set. */
+    bool may_sift, sifts;
+    sieve sieve;
+    int32_t *listed;
 } searcher;
 
 /* The part of a rule that the search sees. A rule's own state follows it in a larger struct. */
 typedef struct rule rule;
 struct rule {
     vec reach[VECTORS]; /* rows at a greater squared distance do not matter */
+    int64_t nearest;    /* rows that will fix the reach; 0 if they do not */
     /* Answer the searcher's packet, by walking its sets. */
     void (*answer)(rule *self, searcher *s);
     /* Take in the distances, [count][VECTORS], to the training rows from `first` on. */

@@ -163,7 +163,7 @@ mf_error MF_SYMBOL(neighbour_votes)(mf_context *context, const search_request *r
     MF_TRY(arena_close(&scratch));
     for (int64_t b = 0; b < table->batch; b++) {
         votes.k = k + b * request->candidates;
-        votes.depth = depth_needed(request, b, k);
+        votes.depth = votes.base.nearest = depth_needed(request, b, k);
         MF_TRY(search_replicate(&s, b, 0, &votes.base));
     }
     return MF_OK;

@@ -142,3 +142,37 @@ def test_wrong_shapes_are_named(kernels):
         kernels.neighbour_votes(x, y, weights, K, Search(x[:5], units=np.arange(N)), KS)
     with pytest.raises(ValueError, match="unknown kernel 'box'"):
         kernels.kernel_sums(x, y, weights, K, Search(x), RADII, "box")
+
+
+def awkward_for_float32(kind, rng, x):
+    """Rows and queries whose nearest neighbours single precision cannot tell apart."""
+    queries = x[:70] + 0.3 * rng.normal(size=(70, x.shape[1]))
+    if kind == "tight clusters":
+        x = x[np.arange(len(x)) % 7] + 1e-6 * rng.normal(size=x.shape)
+        queries = x[:70] + 1e-7 * rng.normal(size=queries.shape)
+    elif kind == "ties":
+        x, queries = np.sign(x), np.sign(queries)
+    elif kind == "far origin":
+        x, queries = x + 1e9, queries + 1e9
+    elif kind == "outliers":
+        x[::500] *= 1e40
+    elif kind == "tiny":
+        x, queries = x * 1e-120, queries * 1e-120
+    elif kind == "far queries":
+        queries[::9] *= 1e5
+    return x, queries
+
+
+@pytest.mark.parametrize(
+    "kind", ["plain", "tight clusters", "ties", "far origin", "outliers", "tiny", "far queries"]
+)
+def test_votes_among_many_wide_rows_are_those_of_float64(kernels, kind):
+    rng, x, y, weights = replicates(5200, 26)
+    x, queries = awkward_for_float32(kind, rng, x)
+    check(kernels, x, y, weights[:1], Search(queries), KS[:1])
+
+
+def test_rows_that_are_left_out_do_not_hide_the_nearest_of_many(kernels):
+    rng, x, y, weights = replicates(700, 12)
+    search = Search(x, rng.uniform(0.5, 2, (B, 1, 12)), units=np.arange(700, dtype=np.int32) // 5)
+    check(kernels, np.repeat(x[::5], 5, axis=0) + 0.1 * x, y, weights, search, KS[:, :2])
