@@ -79,3 +79,17 @@ def test_dominance_of_files_that_spell_a_class_differently(manyfit):
     sets["small"].replace("high", "High").to_csv("small.csv", index=False)
     assert "--spellings merge" in manyfit(line).err
     assert manyfit(f"{line} --spellings merge").json["scores"] == alike
+
+
+def test_dominance_keeps_repeated_subjects_together(manyfit):
+    rng, subject = np.random.default_rng(0), np.repeat(np.arange(100), 4)
+    traits = rng.normal(size=(100, 2))[subject] + 0.01 * rng.normal(size=(400, 2))
+    frame = pd.DataFrame(traits, columns=["a", "b"]).assign(patient_id=subject + 1000)
+    frame["class"] = np.array(["x", "y"])[subject % 2]
+    frame.assign(site=np.where(subject < 50, "north", "south")).to_csv("both.csv", index=False)
+    frame[:200].to_csv("north.csv", index=False)
+    frame[200:].to_csv("south.csv", index=False)
+    for tables in ("both.csv --by site", "north.csv south.csv"):
+        assert "Not learned even alone" in manyfit(f"dominance {tables} -m knn:k=1").out
+    leaky = manyfit("dominance both.csv --by site --ignore patient_id -m knn:k=1")
+    assert "Not learned" not in leaky.out

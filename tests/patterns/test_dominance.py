@@ -151,3 +151,34 @@ def test_names_stay_text():
 def test_bad_input_is_named(sets, options, message):
     with pytest.raises(ValueError, match=message):
         mf.dominance(sets, **options)
+
+
+def visits(subjects, seed, first=0):
+    """Each subject is seen five times, and has a class that nothing but its identity tells."""
+    rng = np.random.default_rng(seed)
+    subject = np.repeat(np.arange(subjects), 5)
+    X = rng.normal(size=(subjects, 3))[subject] + 0.01 * rng.normal(size=(len(subject), 3))
+    return X, subject % 2, subject + first
+
+
+def test_a_subject_is_held_out_whole_and_in_every_set():
+    nearest, (X, y, subject) = mf.NeighborsClassifier(1), visits(60, 0)
+    assert mf.dominance([(X, y), (X + 0.001, y)], nearest).scores.min(axis=None) > 0.95
+    found = mf.dominance([(X, y, subject), (X + 0.001, y, subject)], nearest)
+    assert found.scores.max(axis=None) < 0.65
+    assert found.table.role.tolist() == ["not learned"] * 2
+    mixed = mf.dominance([(X, y, subject), visits(60, 1)[:2]], nearest).scores
+    assert mixed.iloc[0, 0] < 0.65 < 0.95 < mixed.iloc[1, 1]
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        (np.arange(80) % 4, "'set 1' has 4 groups; training and testing need 10"),
+        (np.arange(79), r"has 80 rows, but groups of shape \(79,\)"),
+        (["a", None] * 40, "gives no group for row 1"),
+    ],
+)
+def test_unusable_groups_are_named(groups, message):
+    with pytest.raises(ValueError, match=message):
+        mf.dominance([(*SMALL, groups), LARGE], LDA)

@@ -10,6 +10,7 @@ from manyfit.cli.models import configured, parse_model
 from manyfit.cli.options import (
     BackendName,
     ColumnOptions,
+    Groups,
     Jobs,
     Json,
     LayoutOptions,
@@ -40,6 +41,7 @@ def dominance(
     *,
     by: Annotated[str | None, option("Split one table into sets by this column.", "COLUMN")] = None,
     columns: ColumnOptions,
+    groups: Groups = None,
     kind: Annotated[str, option("The target: auto, class, numeric or rank.", "KIND")] = "auto",
     spec: Annotated[
         str | None, option("As in manyfit compare; by default net.", "MODEL", "--model", "-m")
@@ -63,7 +65,9 @@ def dominance(
     check_outputs({"--report": report}, sources)
     with waiting("Training on each set and on their union"):
         numbers = kind != "class"
-        tables = [columns.read(s, layout, groups=by, numeric_target=numbers) for s in sources]
+        tables = [
+            columns.read(s, layout, groups=groups, by=by, numeric_target=numbers) for s in sources
+        ]
         result = mf.dominance(
             _sets(tables, layout, columns.spellings),
             None if spec is None else _model(spec, kind),
@@ -91,21 +95,16 @@ def dominance(
 def _sets(tables: "list[Dataset]", layout: LayoutOptions, spellings: str) -> dict[str, Any]:
     from manyfit.files import encode_alike, label_alike
 
-    if len(tables) == 1 and (groups := tables[0].groups) is not None:
-        X, y = tables[0].X, tables[0].y
-        return {
-            name: (X[groups == name], y[groups == name]) for name in sorted(set(groups.tolist()))
-        }
+    if (sets := (whole := tables[0]).sets) is not None:
+        parts = [part for part in (whole.X, whole.y, whole.groups) if part is not None]
+        return {name: [part[sets == name] for part in parts] for name in sorted(set(sets.tolist()))}
     names = [Path(table.audit.source).stem for table in tables]
     if len(set(names)) < len(names):
         names = [f"{place}: {name}" for place, name in enumerate(names, 1)]
     frames = encode_alike(tables, layout.layout())
-    if any(table.groups is not None for table in tables):
-        remark(
-            "warning: dominance splits rows, not groups, so repeated subjects flatter its scores"
-        )
     targets = label_alike(tables, spellings)
-    return {name: (X, y) for name, X, y in zip(names, frames, targets, strict=True)}
+    each = zip(frames, targets, [table.groups for table in tables], strict=True)
+    return dict(zip(names, each, strict=True))
 
 
 def _model(spec: str, kind: str) -> Any:

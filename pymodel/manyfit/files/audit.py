@@ -9,7 +9,7 @@ from manyfit.text import counted, listed
 @dataclass(frozen=True)
 class Column:
     name: str
-    role: str  # "numeric", "categorical", "target", "groups", "identifier" or "unused"
+    role: str  # "numeric", "categorical", "target", "groups", "by", "identifier" or "unused"
     remark: str = ""
     missing: int = 0
     categories: tuple[str, ...] = ()
@@ -38,6 +38,7 @@ class Audit:
         classes = listed((f"{label} ({rows:,})" for label, rows in self.classes.items()), most)
         size = f"{counted(self.rows, 'row')}, {counted(self.features, 'feature')}"
         items = {
+            "Sets": [f"{c.name} ({c.remark})" for c in self.named("by")],
             "Groups": [f"{c.name} ({c.remark})" for c in self.named("groups")],
             "Numeric": [c.name + (f" ({c.remark})" if c.remark else "") for c in numeric],
             "Encoded": [f"{c.name} ({_levels(c)})" for c in encoded],

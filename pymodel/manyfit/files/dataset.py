@@ -44,6 +44,7 @@ class Dataset:
     frame: pd.DataFrame  # the columns in use, before encoding
     encoder: TableEncoder  # from `frame` to `X`; not fitted
     audit: Audit
+    sets: NDArray[np.str_] | None = None  # each row's data set, if the file holds several
 
     def prepare(self, model: Any) -> Any:
         """The model to evaluate on `X`: behind an imputer, only if cells are missing."""
@@ -60,6 +61,7 @@ def read_table(
     target: str | None = None,
     *,
     groups: str | None = None,
+    by: str | None = None,
     ignore: Sequence[str] = (),
     numeric: Sequence[str] = (),
     categorical: Sequence[str] = (),
@@ -71,7 +73,8 @@ def read_table(
 
     `ignore`, `numeric` and `categorical` name columns, or patterns with `*`, and override what
     would be made of them. `spellings` says what to do with "Male" beside "male". With
-    `numeric_target`, a target column of numbers is read as numbers rather than as labels.
+    `numeric_target`, a target column of numbers is read as numbers rather than as labels. `by`
+    names a column that says which of several data sets each row is in.
     """
     check_option("spellings", spellings, SPELLINGS)
     layout = layout or Layout()
@@ -82,6 +85,7 @@ def read_table(
             grid,
             target_place,
             groups=[groups] if groups else [],
+            by=[by] if by else [],
             ignore=ignore,
             numeric=numeric,
             categorical=categorical,
@@ -89,11 +93,12 @@ def read_table(
         grid = _labelled_rows(grid, target_place, layout)
         y = _measurements(grid, target_place, layout) if numeric_target else None
         y = _labels(grid, target_place, spellings) if y is None else y
-        others = {p: role for p, role in given.items() if role in ("target", "groups", "ignore")}
+        others = {p: role for p, role in given.items() if role not in ("numeric", "categorical")}
         kinds = {p: given.get(p) for p in range(len(grid.names)) if p not in others}
         features = read_features(grid, kinds, layout, spellings)
         columns = features.columns | {p: _other_column(grid, p, role) for p, role in others.items()}
-        group_names = _groups(grid, groups, spellings) if groups else None
+        group_names = _groups(grid, groups, "--groups", spellings) if groups else None
+        set_names = _groups(grid, by, "--by", spellings) if by else None
         if groups is None and (subject := _repeated_identifier(grid, columns, y)) is not None:
             group_names = _subjects(grid, subject, features.markers, spellings)
             count = counted(len(set(group_names)), "group")
@@ -109,7 +114,7 @@ def read_table(
     classes = dict(sorted(Counter(y.tolist()).items())) if y.dtype.kind == "U" else {}
     notes = grid.notes + _copies_of_target(frame, y)
     audit = Audit(os.fspath(source), len(y), classes, ordered, X.shape[1], notes)
-    return Dataset(X, y, group_names, grid.lines, frame, encoder, audit)
+    return Dataset(X, y, group_names, grid.lines, frame, encoder, audit, set_names)
 
 
 def open_grid(source: str | os.PathLike[str], layout: Layout) -> Grid:
@@ -256,8 +261,8 @@ def _subjects(grid: Grid, place: int, markers: set[str], spellings: str) -> NDAr
     return settle_spellings(cells, name, grid.lines, spellings).astype(str)
 
 
-def _groups(grid: Grid, name: str, spellings: str) -> NDArray[np.str_]:
-    cells = grid.cells[:, grid.find(name, "--groups")]
+def _groups(grid: Grid, name: str, option: str, spellings: str) -> NDArray[np.str_]:
+    cells = grid.cells[:, grid.find(name, option)]
     if (empty := cells == "").any():
         raise ValueError(f"column {name!r} gives no group on line {listed(grid.lines[empty])}")
     return settle_spellings(cells, name, grid.lines, spellings).astype(str)
@@ -266,7 +271,8 @@ def _groups(grid: Grid, name: str, spellings: str) -> NDArray[np.str_]:
 def _other_column(grid: Grid, place: int, role: str) -> Column:
     if role == "ignore":
         return Column(grid.names[place], "unused", "ignored")
-    remark = counted(len(set(grid.cells[:, place])), "group") if role == "groups" else ""
+    noun = {"groups": "group", "by": "set"}.get(role)
+    remark = counted(len(set(grid.cells[:, place])), noun) if noun else ""
     return Column(grid.names[place], role, remark)
 
 

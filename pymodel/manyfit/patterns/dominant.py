@@ -82,8 +82,9 @@ def dominance(
 
     Parameters
     ----------
-    sets : mapping or list of (X, y)
-        With the same columns. Missing cells are imputed inside each fit.
+    sets : mapping or list of (X, y), or of (X, y, groups)
+        With the same columns. Missing cells are imputed inside each fit. The rows of a group, such
+        as one subject's, are held out together, in every set that has any.
     model : estimator or Pipeline
         By default NeuralClassifier or NeuralRegressor.
     target : "auto", "class", "numeric" or "rank"
@@ -104,7 +105,7 @@ def dominance(
     splits = (1, 0.0) if paper else (repeats, test_share)
     design = Design(target, *splits, balance, check_seed(random_state))
     _check_sizes(stack, design)
-    data = check_data(stack.X, stack.y, None, regression=target != "class")
+    data = check_data(stack.X, stack.y, stack.groups, regression=target != "class")
     if model is None:
         model = NeuralClassifier() if target == "class" else NeuralRegressor()
     if np.isnan(data.table.x).any():
@@ -143,9 +144,13 @@ def _find_target(target: str, stack: Stack, model: Any) -> str:
 def _check_sizes(stack: Stack, design: Design) -> None:
     share = design.test_share
     least = int(np.ceil(3 / min(share, 1 - share) - 1e-9)) if share else 2
-    if stack.sizes.min() < least:
-        name, rows = stack.names[stack.sizes.argmin()], counted(int(stack.sizes.min()), "row")
-        raise ValueError(f"data set {name!r} has {rows}; training and testing need {least}")
+    units = stack.membership().sum(axis=0) if share else stack.sizes
+    if units.min() < least:
+        j = units.argmin()
+        few = counted(int(units[j]), "row" if units[j] == stack.sizes[j] else "group")
+        raise ValueError(
+            f"data set {stack.names[j]!r} has {few}; training and testing need {least}"
+        )
 
 
 class _Reading(NamedTuple):
@@ -160,27 +165,27 @@ def _own(cells: Any) -> Any:
     return np.diagonal(cells, axis1=1, axis2=2)[:, None]
 
 
-def _margin(values: Floats, design: Design, rows: Any) -> Floats:
+def _margin(values: Floats, design: Design, units: Any) -> Floats:
     """Half of a 95% interval for the mean over overlapping splits (Nadeau and Bengio 2003).
 
-    One row's worth is added, since the splits of a few rows may all agree by chance.
+    One row's or group's worth is added, since the splits of a few may all agree by chance.
     """
     if design.repeats == 1:
         return np.full(values.shape[1:], np.nan)
     overlap = 1 / design.repeats + design.test_share / (1 - design.test_share)
-    variance = overlap * values.var(axis=0, ddof=1) + 1 / rows**2
+    variance = overlap * values.var(axis=0, ddof=1) + 1 / units**2
     return np.asarray(stdtrit(design.repeats - 1, 0.975) * np.sqrt(variance))
 
 
 def _read_repeats(trials: Trials, stack: Stack, design: Design, tolerance: float) -> _Reading:
     drop, gain = _own(trials.scores) - trials.scores, _own(trials.scores)[:, 0] - trials.trivial
     slack = tolerance + 1e-12
-    kept = drop.mean(axis=0) <= slack
+    kept, units = drop.mean(axis=0) <= slack, stack.membership().sum(axis=0)
     return _Reading(
         (drop <= slack) & (gain > 1e-12)[:, None],
-        gain.mean(axis=0) > _margin(gain, design, stack.sizes),
+        gain.mean(axis=0) > _margin(gain, design, units),
         kept,
-        ~kept & (drop.mean(axis=0) > _margin(drop, design, stack.sizes)),
+        ~kept & (drop.mean(axis=0) > _margin(drop, design, units)),
     )
 
 
@@ -194,9 +199,10 @@ def _tabulate(stack: Stack, design: Design, trials: Trials, reading: _Reading) -
     in_all = in_column.sum(axis=1, keepdims=True)
     share = in_column.sum(axis=0) / (in_all.sum() or np.nan)
     share_errors = ratio_or_zero(in_column - share * in_all, in_all.mean())
-    share_margin = _margin(share_errors, design, stack.sizes.min())
+    units = stack.membership().sum(axis=0)
+    share_margin = _margin(share_errors, design, units.min())
     drops = _own(trials.scores)[:, 0] - trials.scores[:, -1]
-    drop, drop_margin = drops.mean(axis=0), _margin(drops, design, stack.sizes)
+    drop, drop_margin = drops.mean(axis=0), _margin(drops, design, units)
 
     learned, kept = reading.learned, reading.kept[-1]
     recessive = learned & reading.missed[-1]

@@ -32,14 +32,26 @@ class Stack(NamedTuple):
     X: Any
     y: NDArray[Any]
     sizes: NDArray[np.intp]
+    groups: NDArray[np.intp] | None  # numbered from 0
 
     @property
     def set_of_row(self) -> NDArray[np.intp]:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    @property
+    def unit_of_row(self) -> NDArray[np.intp]:
+        """A unit is held out whole: a group, or else a row."""
+        return np.arange(len(self.y)) if self.groups is None else self.groups
+
+    def membership(self) -> Flags:
+        """Whether each unit has a row in each set."""
+        member = np.zeros((self.unit_of_row.max(initial=-1) + 1, len(self.sizes)), bool)
+        member[self.unit_of_row, self.set_of_row] = True
+        return member
+
 
 def stack_sets(sets: Any) -> Stack:
-    """From a mapping or a list of (X, y). The columns of DataFrames are matched by name."""
+    """From a mapping or a list of (X, y) or (X, y, groups). DataFrames are matched by column."""
     if not isinstance(sets, Iterable):
         raise ValueError(f"sets must be a dict or a list of (X, y), not {sets!r}")
     named = sets if isinstance(sets, Mapping) else {f"set {i}": s for i, s in enumerate(sets, 1)}
@@ -47,19 +59,48 @@ def stack_sets(sets: Any) -> Stack:
         raise ValueError(f"dominance needs two or more data sets, not {len(named)}")
     if UNION in named:
         raise ValueError(f"{UNION!r} names all the sets together; give that set another name")
-    tables, targets = {}, []
-    for name, pair in named.items():
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise ValueError(f"data set {name!r} must be a pair (X, y)")
-        X, y = pair[0] if hasattr(pair[0], "iloc") else np.asarray(pair[0]), np.asarray(pair[1])
+    tables, targets, groups = {}, [], []
+    for name, parts in named.items():
+        if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
+            raise ValueError(f"data set {name!r} must be a pair (X, y), or (X, y, groups)")
+        X, y = parts[0] if hasattr(parts[0], "iloc") else np.asarray(parts[0]), np.asarray(parts[1])
         if X.ndim != 2 or y.shape != X.shape[:1]:
             raise ValueError(f"data set {name!r} has X of shape {X.shape} but y of {y.shape}")
         tables[name] = X
         targets.append(y)
+        groups.append(_checked_groups(name, parts[2] if len(parts) == 3 else None, len(y)))
     if len({any(isinstance(label, str) for label in y[:1].tolist()) for y in targets}) > 1:
         raise ValueError("the targets are text in one data set and numbers in another")
     sizes = np.array([len(y) for y in targets])
-    return Stack(list(named), _stack_tables(tables), np.concatenate(targets), sizes)
+    return Stack(
+        list(named),
+        _stack_tables(tables),
+        np.concatenate(targets),
+        sizes,
+        _stack_groups(groups, sizes),
+    )
+
+
+def _checked_groups(name: Any, groups: Any, rows: int) -> NDArray[np.object_] | None:
+    if groups is None:
+        return None
+    labels = np.asarray(groups, dtype=object)
+    if labels.shape != (rows,):
+        raise ValueError(f"data set {name!r} has {rows} rows, but groups of shape {labels.shape}")
+    if (missing := pd.isna(labels)).any():
+        raise ValueError(f"data set {name!r} gives no group for row {missing.argmax()}")
+    return labels
+
+
+def _stack_groups(groups: list[Any], sizes: NDArray[np.intp]) -> NDArray[np.intp] | None:
+    """A label means one group in every set. In a set without groups, each row is its own."""
+    if all(labels is None for labels in groups):
+        return None
+    filled = (
+        [object() for _ in range(size)] if labels is None else labels
+        for labels, size in zip(groups, sizes, strict=True)
+    )
+    return np.asarray(pd.factorize(np.concatenate(list(filled)))[0])
 
 
 def _stack_tables(tables: dict[Any, Any]) -> Any:
@@ -137,17 +178,25 @@ def _split(
     kernels: Backend, stack: Stack, data: Data, design: Design, repeats: NDArray[np.uint32]
 ) -> tuple[Flags, Flags]:
     """Training rows and test rows, each (B, n), in proportion within every set and class."""
-    table, of_row = data.table, stack.set_of_row
+    table, of_row, member = data.table, stack.set_of_row, stack.membership()
 
     def ranks(strata: NDArray[Any], purpose: Purpose) -> NDArray[np.int32]:
         codes = np.unique(strata, return_inverse=True)[1].astype(np.int32)
-        return np.asarray(kernels.shuffled_ranks(design.seed, repeats, table.rows, codes, purpose))
+        return np.asarray(kernels.shuffled_ranks(design.seed, repeats, len(codes), codes, purpose))
 
-    strata = of_row if table.classes is None else of_row * table.n_classes + table.y
+    strata = np.zeros(len(member), np.intp)
+    for in_set in member.T:
+        strata = pd.factorize(2 * strata + ~in_set, sort=True)[0]
+    if table.classes is not None:
+        first_row = np.unique(stack.unit_of_row, return_index=True)[1]
+        strata = strata * table.n_classes + table.y[first_row]
     phase = np.asarray(kernels.random_bits(design.seed, repeats, 1, Purpose.RESAMPLE)) / 2**32
     due = ranks(strata, Purpose.SPLIT) * design.test_share + phase
-    held_out = np.floor(due + design.test_share) > np.floor(due)
+    held_out = (np.floor(due + design.test_share) > np.floor(due))[:, stack.unit_of_row]
     train = ~held_out
+    for j, name in enumerate(stack.names if design.test_share else ()):
+        if not all(side[:, of_row == j].any(axis=1).all() for side in (train, held_out)):
+            raise ValueError(f"data set {name!r} has too few groups to train and test on")
     if design.balance:
         order = ranks(of_row, Purpose.PERMUTATION) + table.rows * held_out.astype(np.intp)
         most = np.add.reduceat(train, np.cumsum(stack.sizes) - stack.sizes, axis=1, dtype=np.intp)
