@@ -17,7 +17,7 @@ from manyfit.files.numbers import (
     check_no_stray,
     find_decimal,
     rarely_a_category,
-    read_numbers,
+    read_columns,
 )
 from manyfit.files.options import Layout
 
@@ -32,14 +32,16 @@ class Features(NamedTuple):
 
 def decimal_mark(grid: Grid, places: list[int], layout: Layout, expected: str = ".") -> str:
     doubt = grid.delimiter == ";" or (expected == "," and grid.delimiter is not None)
-    return layout.decimal or find_decimal(grid.cells[:, places], grid.lines, doubt_points=doubt)
+    return layout.decimal or find_decimal(
+        grid.cells.take(places, 1), grid.lines, doubt_points=doubt
+    )
 
 
 def read_numeric(
     grid: Grid, places: list[int], layout: Layout, decimal: str = ""
 ) -> dict[int, Reading]:
     decimal = decimal or decimal_mark(grid, places, layout)
-    return {place: read_numbers(grid.cells[:, place], decimal, layout.missing) for place in places}
+    return read_columns(grid.cells, places, decimal, layout.missing)
 
 
 def typed_frame(values: Mapping[str, NDArray[Any]]) -> pd.DataFrame:

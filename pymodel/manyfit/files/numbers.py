@@ -31,6 +31,7 @@ _DIGITS = {
 }
 _SPELLINGS = str.maketrans("\u2212\u2013\u2019", "--'")
 _EVIDENCE_CELLS = 20_000
+_BLOCK_ROWS = 1024
 
 
 class Number(NamedTuple):
@@ -80,7 +81,7 @@ def find_decimal(cells: NDArray[np.object_], lines: NDArray[np.intp], *, doubt_p
     So does 1.234 with `doubt_points`, where there is reason to expect decimal commas.
     """
     usual = "" if doubt_points else "."
-    with_comma = np.array(["," in "".join(row) for row in cells])
+    with_comma = np.array(["," in "".join(row) for row in cells.tolist()])
     if usual and not with_comma.any():
         return usual
     votes: Counter[str] = Counter()
@@ -113,8 +114,10 @@ class Reading(NamedTuple):
 
 
 def read_numbers(cells: NDArray[np.object_], decimal: str, missing: Collection[str]) -> Reading:
-    if (plain := _read_plain(cells, decimal, missing)) is not None:
-        return plain
+    return _read_plain(cells, decimal, missing) or _read_any(cells, decimal, missing)
+
+
+def _read_any(cells: NDArray[np.object_], decimal: str, missing: Collection[str]) -> Reading:
     codes, texts = pd.factorize(cells)
     counts = np.bincount(codes)
     absent = np.array([means_missing(text, missing) for text in texts])
@@ -136,6 +139,31 @@ def read_numbers(cells: NDArray[np.object_], decimal: str, missing: Collection[s
     return Reading(
         values[codes], stray[codes], bool(most_cells or most_texts), set(texts[absent]), unit
     )
+
+
+def read_columns(
+    cells: NDArray[np.object_], places: list[int], decimal: str, missing: Collection[str]
+) -> dict[int, Reading]:
+    """`read_numbers` for several columns. Texts lie in memory row by row, so the plain columns are
+    read from one block of rows at a time, while it is in the cache."""
+    plain: dict[int, list[Reading]] = {place: [] for place in places}
+    for top in range(0, len(cells), _BLOCK_ROWS):
+        for place in list(plain):
+            if part := _read_plain(cells[top : top + _BLOCK_ROWS, place], decimal, missing):
+                plain[place].append(part)
+            else:
+                del plain[place]
+
+    def joined(parts: list[Reading]) -> Reading:
+        values, stray, numeric, markers, _ = zip(*parts, strict=True)
+        return Reading(
+            np.concatenate(values), np.concatenate(stray), any(numeric), set().union(*markers)
+        )
+
+    return {
+        p: joined(plain[p]) if plain.get(p) else _read_any(cells[:, p], decimal, missing)
+        for p in places
+    }
 
 
 def _read_plain(

@@ -1,6 +1,7 @@
 """CSV output in which a user's text stays text when a spreadsheet opens it."""
 
 import re
+from functools import lru_cache
 
 import pandas as pd
 
@@ -19,6 +20,7 @@ def _inert(value: object) -> object:
 
 def csv_text(frame: pd.DataFrame) -> str:
     """An apostrophe goes before text that a spreadsheet would run; "+" and "-1" stay as written."""
-    safe = frame.apply(lambda column: column if column.dtype.kind in "fiub" else column.map(_inert))
+    inert = lru_cache(1024, typed=True)(_inert)  # a column of classes repeats a few texts
+    safe = frame.apply(lambda column: column if column.dtype.kind in "fiub" else column.map(inert))
     header = [_inert(name) for name in frame.columns]
     return str(safe.to_csv(index=False, header=header, lineterminator="\n"))
