@@ -1,7 +1,7 @@
 /* Lays an engine out, and solves the damped system in whichever form the replicate uses. */
 #include "network/blocks.h"
 
-enum { MOST_STORED = 4 << 20 }; /* values; the activity of further rows is worked out again */
+enum { MOST_STORED = 1 << 19 }; /* values; the activity of further rows is worked out again */
 
 static void open_systems(engine *e, arena *scratch, demand most) {
     const layout *net = e->net;
