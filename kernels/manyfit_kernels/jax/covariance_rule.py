@@ -1,5 +1,6 @@
 """From moments to Gaussians: pooling, shrinkage, and the rule for singular covariances."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -48,14 +49,18 @@ class _Attempt(NamedTuple):
     singular: Array  # (B,)
 
 
+_Method = Callable[[Moments, CovarianceRule, _Survey], _Attempt]
+
+
 def fit_gaussians(moments: Moments, rule: CovarianceRule = DEFAULT_RULE) -> Gaussians:
     """Whiten each covariance. Pooled moments give LDA, and moments by class give QDA."""
-    first, singular = _fit(moments, rule, rescuing=False)
-    return repaired(singular, Gaussians(*first), lambda: _fit(moments, rule, rescuing=True)[0])
+    plain = all(isinstance(v, int | float) and v == 0 for v in (rule.pooling, rule.shrinkage))
+    first, singular = _fit(moments, rule, _textbook if plain else _as_asked)
+    return repaired(singular, Gaussians(*first), lambda: _fit(moments, rule, _rescue)[0])
 
 
-@partial(jax.jit, static_argnames="rescuing")
-def _fit(moments: Moments, rule: CovarianceRule, rescuing: bool) -> tuple[Gaussians, Array]:
+@partial(jax.jit, static_argnames="method")
+def _fit(moments: Moments, rule: CovarianceRule, method: _Method) -> tuple[Gaussians, Array]:
     shape, dtype = moments_shape(moments), moments.scatter.dtype
     rule = per_replicate(rule, shape.batch, shape.matrices, jnp)
     rule = rule._replace(
@@ -63,11 +68,8 @@ def _fit(moments: Moments, rule: CovarianceRule, rescuing: bool) -> tuple[Gaussi
         shrinkage=rule.shrinkage.astype(dtype),
         ddof=jnp.asarray(rule.ddof, dtype),  # type: ignore[arg-type]
     )
-    survey, nowhere = _survey(moments, rule), jnp.zeros_like(moments.status, bool)
-    if rescuing:
-        fit = _rescue(moments, rule, survey)
-    else:
-        fit = _attempt(moments, rule, survey, survey.varying, nowhere)
+    survey = _survey(moments, rule)
+    fit = method(moments, rule, survey)
 
     used = fit.scale > 0
     roots = diagonal(fit.whitener)
@@ -95,13 +97,14 @@ def _survey(moments: Moments, rule: CovarianceRule) -> _Survey:
     count = moments.count[..., None]
     rows = moments.count.sum(axis=1)
     # Differences from one class's mean keep a constant column's overall mean exact.
-    origin = jnp.take_along_axis(moments.mean, jnp.argmax(count, axis=1, keepdims=True), axis=1)
+    origin = lax.stop_gradient(jnp.where(count > 0, moments.mean, -jnp.inf).max(1, keepdims=True))
+    origin = jnp.where(origin > -jnp.inf, origin, 0)
     moved = (count * (moments.mean - origin)).sum(axis=1, keepdims=True)
     overall = origin + ratio_or_zero(moved, rows[:, None, None])
     mean = jnp.where(count > 0, moments.mean, overall)
     pooled = moments.scatter.sum(axis=1)
     divisor = jnp.where(rows > rule.ddof, rows - rule.ddof, rows)
-    total = diagonal(pooled) + (count * (mean - overall) ** 2).sum(axis=1)
+    total = diagonal(moments.scatter).sum(axis=1) + (count * (mean - overall) ** 2).sum(axis=1)
     variance = ratio_or_zero(total, divisor[:, None])
     varies = variance > (ROUNDING_ULPS * epsilon(total) * overall[:, 0]) ** 2
     variance = jnp.where(varies & (rule.dimensions is None), variance, 1)
@@ -110,6 +113,21 @@ def _survey(moments: Moments, rule: CovarianceRule) -> _Survey:
     return _Survey(
         mean, mean - overall, pooled, divisor, variance, varying, dimensions.astype(total.dtype)
     )
+
+
+def _textbook(moments: Moments, rule: CovarianceRule, survey: _Survey) -> _Attempt:
+    """`_as_asked` without pooling or shrinkage, which spares most of its compiling."""
+    freedom, scale = jnp.maximum(moments.count - rule.ddof, 0), survey.varying
+    if moments.scatter.shape[1] == 1:
+        freedom = freedom.sum(axis=1, keepdims=True)
+    covariance = ratio_or_zero(1, freedom)[..., None, None] * moments.scatter
+    covariance *= (scale[:, :, None] * scale[:, None, :])[:, None]
+    nowhere = jnp.zeros_like(moments.status, bool)
+    return _whitened(moments, covariance, scale, nowhere, jnp.zeros_like(freedom))
+
+
+def _as_asked(moments: Moments, rule: CovarianceRule, survey: _Survey) -> _Attempt:
+    return _attempt(moments, rule, survey, survey.varying, jnp.zeros_like(moments.status, bool))
 
 
 def _attempt(
@@ -135,13 +153,19 @@ def _attempt(
     added = jnp.where(scale[:, None] > 0, ridge[..., None] + level[..., None] / units, 0)
     covariance = (1 - rule.shrinkage)[..., None, None] * blend
     covariance += added[..., None] * jnp.eye(p, dtype=blend.dtype)
-    whitener = _without_rounding(whiten(covariance, _least_pivot(blend)), covariance)
+    return _whitened(moments, covariance, scale, regularised, ridge + level)
 
+
+def _whitened(
+    moments: Moments, covariance: Array, scale: Array, regularised: Array, floor: Array
+) -> _Attempt:
+    matrices = covariance.shape[1]
+    whitener = _without_rounding(whiten(covariance, _least_pivot(covariance)), covariance)
     skipped = (scale[:, None] > 0) & ~(diagonal(whitener) > 0)
     needed = (moments.count[:, :matrices] > 0) | (matrices == 1)
     singular = (skipped.any(axis=2) & needed).any(axis=1)
     alive = (moments.status & int(Status.FAILED)) == 0
-    return _Attempt(scale, regularised, whitener, ridge + level, singular & alive)
+    return _Attempt(scale, regularised, whitener, floor, singular & alive)
 
 
 def _rescue(moments: Moments, rule: CovarianceRule, survey: _Survey) -> _Attempt:

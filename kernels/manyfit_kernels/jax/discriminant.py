@@ -20,6 +20,10 @@ from manyfit_kernels.jax.covariance_rule import fit_gaussians
 from manyfit_kernels.jax.scatter import moments
 from manyfit_kernels.shapes import check_shape, query_rows
 
+_MOST_UNROLLED = 64  # terms of a reduction that are spelled out, so that XLA fuses them in one pass
+# Some replicates share each pass over a tall table, and some rows each pass over a wide fit.
+_ROWS_AT_ONCE, _MOST_FOR_EACH_ROW = 2048, 512
+
 
 @jax.jit
 def squared_distances(gaussians: Gaussians, x: Array) -> Array:
@@ -62,20 +66,37 @@ def refit_discriminants(
 def _classify(gaussians: Gaussians, x: Array, priors: Array | None, scores: bool) -> Refits:
     density = _scores(gaussians, x)
     joint = density + jnp.log(gaussians.count if priors is None else priors)[..., None]
-    best = jnp.where((joint > -jnp.inf).any(axis=1), jnp.argmax(joint, axis=1), NO_CLASS)
-    return Refits(best.astype(jnp.int16), gaussians.status, density.mT if scores else None)
+    return Refits(_best_class(joint), gaussians.status, density.mT if scores else None)
+
+
+def _best_class(joint: Array) -> Array:
+    """The first of the best of (B, K, m); NO_CLASS where none is possible."""
+    if joint.shape[1] > _MOST_UNROLLED:
+        joint = jnp.where(joint > -jnp.inf, joint, -jnp.inf)
+        choice = jnp.where((joint > -jnp.inf).any(axis=1), jnp.argmax(joint, axis=1), NO_CLASS)
+        return choice.astype(jnp.int16)
+    best = jnp.full_like(joint[:, 0], -jnp.inf)
+    choice = jnp.full_like(best, NO_CLASS, jnp.int16)
+    for k in range(joint.shape[1]):
+        better = joint[:, k] > best
+        best, choice = jnp.where(better, joint[:, k], best), jnp.where(better, k, choice)
+    return choice
 
 
 def _in_slices(score: Callable[[Gaussians, Array], Array], gaussians: Gaussians, x: Array) -> Array:
+    """`score` (B, K, m), for some replicates at a time, and some rows of a tall table."""
     shape, x = gaussians_shape(gaussians), as_real(x)
     rows = query_rows(x, shape.batch, shape.columns)
-    size = rows * shape.classes * (1 if score is _linear else shape.columns)
-    result: Array = map_in_slices(
-        lambda part: score(part[0], x if part[1] is None else part[1]),
-        (gaussians, x if x.ndim == 3 else None),
-        size,
-    )
-    return result
+    each_row = shape.classes * (1 if score is _linear else shape.columns)
+    if x.ndim == 3:
+        return jnp.asarray(map_in_slices(lambda own: score(*own), (gaussians, x), rows * each_row))
+
+    def over_rows(some: Gaussians) -> Array:
+        each = min(each_row * len(some.status), _MOST_FOR_EACH_ROW)
+        return jnp.asarray(map_in_slices(partial(score, some), x, each, axis=-1))
+
+    at_once = rows if jax.export.is_symbolic_dim(rows) else min(rows, _ROWS_AT_ONCE)
+    return jnp.asarray(map_in_slices(over_rows, gaussians, at_once * each_row))
 
 
 def _scores(gaussians: Gaussians, x: Array) -> Array:
@@ -95,14 +116,14 @@ def _times_rows(vectors: Array, x: Array) -> Array:
 
 
 def _distances(gaussians: Gaussians, x: Array) -> Array:
-    whitener, (batch, classes, p), rows = gaussians.whitener, gaussians.mean.shape, x.shape[-2]
+    whitener, (batch, matrices, p) = gaussians.whitener, gaussians.whitener.shape[:3]
     shift = (whitener * gaussians.mean[:, :, None, :]).sum(axis=3, keepdims=True)
-    if whitener.shape[1] == 1:
-        return jnp.sum((_times_rows(whitener[:, 0], x)[:, None] - shift) ** 2, axis=2)
-    # A column of ones lets the product do the subtraction.
-    maps = jnp.concatenate([whitener, -shift], axis=3).reshape(batch, classes * p, p + 1)
-    extended = jnp.concatenate([x, jnp.ones_like(x, shape=(*x.shape[:-1], 1))], axis=-1)
-    return jnp.sum(_times_rows(maps, extended).reshape(batch, classes, p, rows) ** 2, axis=2)
+    whitened = _times_rows(whitener.reshape(batch, matrices * p, p), x)
+    whitened = whitened.reshape(batch, matrices, p, x.shape[-2])
+    if not 0 < p <= _MOST_UNROLLED:
+        return jnp.sum((whitened - shift) ** 2, axis=2)
+    terms: list[Array] = [(whitened[:, :, i] - shift[:, :, i]) ** 2 for i in range(p)]
+    return sum(terms[1:], terms[0])
 
 
 def _linear(gaussians: Gaussians, x: Array) -> Array:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit_kernels.jax import layers
+from manyfit_kernels.jax.arrays import sum_over_blocks
 from manyfit_kernels.jax.elimination import eliminate
-from manyfit_kernels.jax.gauss_newton import sum_over_blocks
 from manyfit_kernels.jax.layers import Rows
 from manyfit_kernels.network import Architecture, Role, Stop, Training
 
@@ -24,6 +24,7 @@ class Method(NamedTuple):
     mixed: bool
     history: int
     count_parameters: bool
+    may_adapt: bool  # false if no replicate's penalty follows its accuracy or its weights
 
 
 class Problem(NamedTuple):
@@ -146,7 +147,8 @@ def close_epoch(method: Method, problem: Problem, fit: Fit) -> Fit:
     settings, has_rows = problem.settings, _has_rows(problem)
     losses, accuracy = _measure(method, problem, fit.point)
     adapts = (settings.adaptation > 0) | (settings.adaptive_scale != 0)
-    fit = select(adapts, _adapt(method, problem, fit, accuracy), fit)
+    if method.may_adapt:
+        fit = select(adapts, _adapt(method, problem, fit, accuracy), fit)
     point = fit.point
 
     # Objectives under different penalties cannot be compared, so there the latest is kept.

@@ -1,21 +1,15 @@
 """A network's damped Gauss-Newton step, without a Jacobian, in its primal or its dual form."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from manyfit_kernels.jax.arrays import dot
+from manyfit_kernels.jax.arrays import dot, sum_over_blocks
 from manyfit_kernels.jax.layers import Linearised, Rows, gather_gradient, linearise
 from manyfit_kernels.network import Architecture
-
-T = TypeVar("T")
-
-_BLOCK_VALUES = 1 << 21  # that a block of rows may spread into
 
 
 class System(NamedTuple):
@@ -31,27 +25,6 @@ class System(NamedTuple):
 class Dual(NamedTuple):
     linearised: Linearised
     table_gram: Array  # (n, n) of the first layer's inputs, without the 1
-
-
-def sum_over_blocks(function: Callable[[Rows], T], rows: Rows, values_per_row: int) -> T:
-    """Add up `function` of blocks of rows, so that memory does not grow with their number."""
-    count = len(rows.share)
-    blocks = -(-count // max(_BLOCK_VALUES // values_per_row, 128))
-    if blocks <= 1:
-        return function(rows)
-    size = -(-count // blocks)
-
-    def part(block: Array) -> T:
-        # The last block is moved back to fit, and must not count a row twice.
-        first = jnp.minimum(block * size, count - size)
-        some = Rows(*(lax.dynamic_slice_in_dim(values, first, size) for values in rows))
-        is_new = first + jnp.arange(size) >= block * size
-        return function(some._replace(share=jnp.where(is_new, some.share, 0)))
-
-    kinds = jax.eval_shape(part, jnp.int32(0))
-    zeros = jax.tree.map(lambda kind: jnp.zeros_like(rows.share, kind.dtype, kind.shape), kinds)
-    total: T = lax.fori_loop(0, blocks, lambda i, sums: jax.tree.map(jnp.add, sums, part(i)), zeros)
-    return total
 
 
 def _pairs(first: int, second: int, ordered: bool) -> tuple[Array, Array, Array]:

@@ -17,7 +17,13 @@ from manyfit_kernels.jax.draws import as_word, random_bits
 from manyfit_kernels.jax.fit import Fit, Method, Problem
 from manyfit_kernels.jax.gauss_newton import gauss_newton_matrix
 from manyfit_kernels.jax.lanes import run_in_lanes
-from manyfit_kernels.jax.solvers import curvature_at, effective_parameters, start_fit, take_step
+from manyfit_kernels.jax.solvers import (
+    Curvature,
+    curvature_at,
+    effective_parameters,
+    start_fit,
+    take_step,
+)
 from manyfit_kernels.network import (
     DEFAULT_TRAINING,
     Architecture,
@@ -199,7 +205,10 @@ def train_network(
     # The same types whatever is given, so that one compilation serves every stage of a fit.
     settings = Training(*(_for_each(value, batch) for value in training))
     is_free = np.ones(np.shape(start), bool) if mask is None else mask != 0
-    method = Method(architecture, solver, system, mixed, history, count_parameters)
+    adaptive = settings.adaptation, settings.adaptive_scale
+    may_adapt = any(isinstance(values, Array) or values.any() for values in adaptive)
+    counts = count_parameters and solver == "lm"
+    method = Method(architecture, solver, system, mixed, history, counts, may_adapt)
     data, lanes = _Data(x, y, weights, scaling, roles), max(1, min(lanes, batch))
     trained: TrainedNetworks = _train(method, lanes, data, start, settings, is_free)
     return trained if history else trained._replace(history=trained.losses[:, None][:, :0])
@@ -231,18 +240,26 @@ def _train(
         problem = problem_of(b)
         return take_step(method, problem, fit, curvature_at(method, problem, fit.point.params))
 
-    def report(b: Array, fit: Fit) -> TrainedNetworks:
-        return _report(fit, _refusal(data, b), effective_parameters(method, problem_of(b), fit))
+    def report(b: Array, fit: Fit, at_best: Curvature | None) -> TrainedNetworks:
+        effective = effective_parameters(method, problem_of(b), fit, at_best)
+        return _report(fit, _refusal(data, b), effective)
+
+    def finish(stopped: tuple[Array, Fit]) -> TrainedNetworks:
+        b, fit = stopped
+        counts = method.count_parameters
+        return report(
+            b, fit, curvature_at(method, problem_of(b), fit.best.params) if counts else None
+        )
 
     replicates = jnp.arange(len(start), dtype=jnp.int32)
     trained: TrainedNetworks
     if lanes == 1:
         trained = lax.map(
-            lambda b: report(b, _run_alone(method, problem_of(b), begin(b))), replicates
+            lambda b: report(b, *_run_alone(method, problem_of(b), begin(b))), replicates
         )
         return trained
     fits = run_in_lanes(step, _is_running, lax.map(begin, replicates, batch_size=lanes), lanes)
-    trained = lax.map(lambda pair: report(*pair), (replicates, fits), batch_size=lanes)
+    trained = lax.map(finish, (replicates, fits), batch_size=lanes)
     return trained
 
 
@@ -250,20 +267,35 @@ def _is_running(fit: Fit) -> Array:
     return fit.stop == int(Stop.NONE)
 
 
-def _run_alone(method: Method, problem: Problem, fit: Fit) -> Fit:
-    """Unlike a lane, a fit on its own can branch, so a rejected step reuses the curvature."""
+def _run_alone(method: Method, problem: Problem, fit: Fit) -> tuple[Fit, Curvature | None]:
+    """Unlike a lane, a fit on its own can branch, so a rejected step reuses the curvature.
 
-    def from_new_point(fit: Fit) -> Fit:
-        curvature = curvature_at(method, problem, fit.point.params)
+    If parameters are counted, this also gives the curvature at the best point. That comes from one
+    more turn of the loop, so that it compiles once.
+    """
+
+    def from_new_point(fit: Fit) -> tuple[Fit, Curvature | None]:
+        params = jnp.where(_is_running(fit), fit.point.params, fit.best.params)
+        curvature = curvature_at(method, problem, params)
         if curvature is None:
-            return take_step(method, problem, fit, None)
-        return lax.while_loop(
+            return take_step(method, problem, fit, None), None
+        stepped = lax.while_loop(
             lambda trying: _is_running(trying) & (trying.epochs == fit.epochs),
             lambda trying: take_step(method, problem, trying, curvature),
             fit,
         )
+        return stepped, curvature
 
-    return lax.while_loop(_is_running, from_new_point, fit)
+    if not method.count_parameters:
+        return lax.while_loop(_is_running, lambda fit: from_new_point(fit)[0], fit), None
+    kinds = jax.eval_shape(partial(curvature_at, method), problem, fit.point.params)
+    blank = jax.tree.map(lambda kind: jnp.zeros_like(fit.damping, kind.dtype, kind.shape), kinds)
+    _, fit, at_best = lax.while_loop(
+        lambda turn: turn[0],
+        lambda turn: (_is_running(turn[1]), *from_new_point(turn[1])),
+        (jnp.ones_like(fit.moved), fit, blank),
+    )
+    return fit, at_best
 
 
 def _scaled(x: Array, scaling: Scaling | None) -> Array:

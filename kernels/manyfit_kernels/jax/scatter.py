@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +18,14 @@ from manyfit_kernels.jax.arrays import (
     map_in_slices,
     ratio_or_zero,
     repaired,
+    sum_over_blocks,
 )
 from manyfit_kernels.shapes import table_shape
 
 _Sums = tuple[Array, Array, Array, Array | None]  # count, mean, scatter, and where digits were lost
 
-_MOST_PRODUCTS = 1 << 25  # in the table of products, which is formed whole
+_MOST_TERMS = 1 << 14  # of a row in the table of products
+_BLOCK_ROWS = 1024
 _CENTRE_SAMPLE = 9
 _LEAST_SHARE = 1 / 256  # a scatter this far below its raw moment has lost digits
 
@@ -39,11 +42,17 @@ def moments(
     if y is None:
         y, n_classes = jnp.zeros(n, jnp.int32), 1
     by = partial(_moments, x, y, weights, n_classes, pooled)
-    products = n * (1 if pooled else n_classes) * p * (p + 1) // 2
-    if x.ndim == 3 or y.ndim == 2 or batch <= 4 or not 0 < products <= _MOST_PRODUCTS:
+    if x.ndim == 3 or y.ndim == 2 or not _worth_products(batch, n, p, 1 if pooled else n_classes):
         return Moments(*by(_in_two_passes)[0])
     quick, inexact = by(_by_products)
     return repaired(inexact, Moments(*quick), lambda: by(_in_two_passes)[0])
+
+
+def _worth_products(batch: int, rows: int, p: int, matrices: int) -> bool:
+    """A table of products costs what 64 replicates of it do, and each class repeats both."""
+    if batch <= 4 or rows == 0 or not 0 < matrices * p * (p + 1) // 2 <= _MOST_TERMS:
+        return False
+    return matrices * p * (1 + 64 / batch) < 250 + 3 * p
 
 
 @partial(jax.jit, static_argnames=("n_classes", "pooled", "method"))
@@ -68,24 +77,53 @@ def _moments(
     return Moments(count, mean, scatter, status.astype(jnp.int32)), inexact
 
 
+class _Blocks(NamedTuple):
+    """The rows in blocks of one size, each of a single class."""
+
+    row: Array  # (blocks, size); past the table's end in a spare place
+    label: Array  # (blocks,)
+    x: Array  # (blocks, size, p)
+
+
+def _by_class(x: Array, y: Array, n_classes: int) -> _Blocks:
+    n = len(y)
+    size = min(max(-(-n // (8 * n_classes)), min(x.shape[1], n // n_classes), 1), _BLOCK_ROWS)
+    y, numbers = y.clip(0, n_classes - 1), jnp.arange(n // size + n_classes)
+    sizes = jnp.bincount(y, length=n_classes)
+    blocks = -(-sizes // size)
+    label = (numbers[:, None] >= jnp.cumsum(blocks)[:-1]).sum(axis=1)
+    place = (numbers - (jnp.cumsum(blocks) - blocks)[label])[:, None] * size + jnp.arange(size)
+    row = jnp.argsort(y).at[(jnp.cumsum(sizes) - sizes)[label, None] + place].get(mode="clip")
+    row = jnp.where(place < sizes[label, None], row, n)
+    return _Blocks(row, label, x.at[row].get(mode="clip"))
+
+
 def _in_two_passes(x: Array, y: Array, weights: Array, n_classes: int, pooled: bool) -> _Sums:
+    shared = _by_class(x, y, n_classes) if x.ndim == 2 and y.ndim == 1 else None
+
     def one(weight: Array, own_x: Array | None, own_y: Array | None) -> _Sums:
-        rows, labels = x if own_x is None else own_x, y if own_y is None else own_y
-        by_class = jnp.where(labels == jnp.arange(n_classes)[:, None], weight, 0)
-        count = by_class.sum(axis=1)
-        # Differences from a row of the class make a constant column's mean exact.
-        origin = lax.stop_gradient(rows[jnp.argmax(by_class, axis=1)])
-        moved = rows - origin[labels]
-        offset = ratio_or_zero(einsum("kn,np->kp", by_class, moved), count[:, None])
-        centred = moved - offset[labels]
-        scatter = lax.map(
-            lambda share: einsum("ni,nj->ij", centred * share[:, None], centred),
-            weight[None] if pooled else by_class,
+        row, label, rows = shared or _by_class(
+            x if own_x is None else own_x, y if own_y is None else own_y, n_classes
         )
+        total = partial(jax.ops.segment_sum, segment_ids=label, num_segments=n_classes)
+        weight = weight.at[row].get(mode="fill", fill_value=0)
+        count = total(weight.sum(axis=1))
+        # Differences from a row of the class make a constant column's mean exact.
+        heaviest = jnp.where(label == jnp.arange(n_classes)[:, None], weight.max(axis=1), 0)
+        block = jnp.argmax(heaviest, axis=1)
+        origin = lax.stop_gradient(rows[block, jnp.argmax(weight[block], axis=1)])
+        moved = rows - origin[label, None]
+        offset = ratio_or_zero(total(einsum("br,brp->bp", weight, moved)), count[:, None])
+        centred = moved - offset[label, None]
+        weighted = centred * weight[..., None]
+        if pooled:
+            scatter = einsum("bri,brj->ij", weighted, centred)[None]
+        else:
+            scatter = total(einsum("bri,brj->bij", weighted, centred))
         return count, jnp.where(count[:, None] > 0, origin + offset, 0), scatter, None
 
     own = (weights, x if x.ndim == 3 else None, y if y.ndim == 2 else None)
-    size = weights.shape[1] * (3 * x.shape[-1] + n_classes)
+    size = weights.shape[1] * (3 * x.shape[-1] + 1)
     sums: _Sums = map_in_slices(lambda part: jax.vmap(one)(*part), own, size)
     return sums
 
@@ -100,15 +138,21 @@ def _class_centres(x: Array, y: Array, n_classes: int) -> Array:
 
 def _by_products(x: Array, y: Array, weights: Array, n_classes: int, pooled: bool) -> _Sums:
     """Every replicate in one matrix product."""
-    (n, p), batch = x.shape, len(weights)
-    centre = _class_centres(x, y, n_classes)
-    centred = x - centre[y]
-    member = (y[:, None] == jnp.arange(n_classes)).astype(x.dtype)[..., None]
+    p, batch, centre = x.shape[1], len(weights), _class_centres(x, y, n_classes)
     row, column = np.tril_indices(p)
-    linear = member * jnp.pad(centred, ((0, 0), (1, 0)), constant_values=1)[:, None]
-    quadratic = (centred[:, row] * centred[:, column])[:, None] * (1 if pooled else member)
-    first = einsum("bn,nt->bt", weights, linear.reshape(n, -1)).reshape(batch, n_classes, -1)
-    raw = einsum("bn,nt->bt", weights, quadratic.reshape(n, -1)).reshape(batch, -1, len(row))
+
+    def of_block(block: tuple[Array, Array, Array]) -> list[Array]:
+        rows, labels, own = block
+        # XLA gathers whole rows far faster than single entries.
+        centred = (rows - centre[labels]).T
+        member = (labels == jnp.arange(n_classes)[:, None, None]).astype(x.dtype)
+        linear = member * jnp.pad(centred, ((1, 0), (0, 0)), constant_values=1)
+        quadratic = centred[row] * centred[column] * (1 if pooled else member)
+        return [einsum("bn,tn->bt", own.T, t.reshape(-1, len(rows))) for t in (linear, quadratic)]
+
+    terms = n_classes * (p + 1) + len(row) * (1 if pooled else n_classes)
+    first, raw = sum_over_blocks(of_block, (x, y, weights.T), terms)
+    first, raw = first.reshape(batch, n_classes, -1), raw.reshape(batch, -1, len(row))
 
     place = np.zeros((p, p), np.int32)
     place[row, column] = place[column, row] = np.arange(len(row))

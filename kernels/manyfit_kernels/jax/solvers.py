@@ -76,12 +76,13 @@ def take_step(method: Method, problem: Problem, fit: Fit, curvature: Curvature |
     return judge(problem, closed if curvature is None else select(fit.moved, closed, fit))
 
 
-def effective_parameters(method: Method, problem: Problem, fit: Fit) -> Array:
-    """Of a finished fit; NaN if they were not asked for."""
+def effective_parameters(
+    method: Method, problem: Problem, fit: Fit, curvature: Curvature | None
+) -> Array:
+    """Of a finished fit, given the curvature at its best point; NaN if they were not asked for."""
     params = fit.best.params
     if method.solver == "bayes":
         return jnp.asarray(fit.memory.effective_parameters)
-    curvature = curvature_at(method, problem, params) if method.count_parameters else None
     if curvature is None:
         return jnp.full_like(fit.damping, jnp.nan)
     zeros = jnp.zeros_like(params)

@@ -1,6 +1,7 @@
 """The inverse of a Cholesky factor, for many matrices at once, skipping small pivots."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from manyfit_kernels.jax.arrays import diagonal, einsum, map_in_slices, ratio_or_zero, rsqrt_where
@@ -25,7 +26,7 @@ def whiten(matrices: Array, least_pivot: float) -> Array:
 
 def _by_columns(matrices: Array, least_pivot: float) -> Array:
     p = matrices.shape[-1]
-    index = jnp.arange(p)[:, None]
+    index = np.arange(p)[:, None]
 
     # The batch is the last axis, and fills the vectors. A step's two factors are carried over from
     # the one before, or XLA would work them out again for every entry.

@@ -55,14 +55,14 @@ class Job:
         self, earlier: TrainedNetworks, mask: Array | None = None, **changes: Any
     ) -> TrainedNetworks:
         """Train on from `earlier`, continuing its curves and its count towards `max_epochs`."""
-        left = self.training.max_epochs - earlier.epochs
-        budget = left.clip(0, changes.pop("max_epochs", None))
+        done = np.asarray(earlier.epochs)  # on the host, where arithmetic needs no compiling
+        budget = (self.training.max_epochs - done).clip(0, changes.pop("max_epochs", None))
         later = self.train(earlier.params, mask, max_epochs=budget, **changes)
         if self.history:
             curves = np.concatenate([earlier.history[:, :-1], later.history], axis=1)
             later = later._replace(history=curves)
         return later._replace(
-            epochs=earlier.epochs + later.epochs, best_epoch=earlier.epochs + later.best_epoch
+            epochs=done + np.asarray(later.epochs), best_epoch=done + np.asarray(later.best_epoch)
         )
 
     def with_validation(self, share: float) -> "Job":

@@ -232,7 +232,7 @@ class NeuralModel(_LeadingSettings):
             roles = split_roles(kernels, batch, self.validation, self.test, stratify=self.stratify)
         weights = training_weights(batch, roles)
         targets, shift, scale = self.targets(kernels, batch, weights)
-        rows = weights.sum(axis=1, dtype=np.float64)
+        rows = np.asarray(weights.sum(axis=1, dtype=np.float64))
         architecture = self.architecture(table.columns, self.target_count(table))
         job = Job(
             kernels,
@@ -240,7 +240,7 @@ class NeuralModel(_LeadingSettings):
             architecture,
             targets,
             roles,
-            rows.__array_namespace__().where(rows > 0, rows, 1.0),
+            np.where(rows > 0, rows, 1.0),
             kernels.column_scaling(table.x, weights, self.scaling),
             self.solver,
             self._system(architecture, table.rows, self._eliminates(batch)),
