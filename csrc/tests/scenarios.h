@@ -17,6 +17,7 @@
     X(network_outputs, 1e-12)       \
     X(primal_training, 1e-7)        \
     X(dual_training, 1e-7)          \
+    X(iterative_training, 1e-7)     \
     X(deep_training, 1e-7)          \
     X(float32_training, 1e-7)       \
     X(scg_training, 1e-7)           \

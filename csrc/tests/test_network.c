@@ -112,9 +112,11 @@ static void train(trial *t, int32_t layers, mf_output output, mf_trainer trainer
 void test_primal_training(trial *t) {
     train(t, 2, MF_OUTPUT_SOFTMAX, (mf_trainer){.system = MF_SYSTEM_PRIMAL});
 }
-void test_dual_training(trial *t) {
+void test_iterative_training(trial *t) {
     train(t, 2, MF_OUTPUT_SOFTMAX,
           (mf_trainer){.system = MF_SYSTEM_ITERATIVE, .count_parameters = 1});
+}
+void test_dual_training(trial *t) {
     if (t->size.rows < 100) train(t, 2, MF_OUTPUT_TANH, (mf_trainer){.system = MF_SYSTEM_DUAL});
 }
 void test_deep_training(trial *t) {
