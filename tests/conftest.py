@@ -7,6 +7,19 @@ from manyfit_kernels import available_backends, get_backend
 BACKENDS = available_backends()
 ISAS = get_backend("c").supported_isas() if "c" in BACKENDS else []
 
+# These turn on rounding, so they need the very code that users get. So does any new process.
+NUMERICAL = {"test_gaussian", "test_against_r", "test_awkward_inputs", "test_nist"}
+
+
+@pytest.fixture(autouse=True)
+def _compile_quickly(request):
+    """Compiling for JAX is most of the tests' time, and takes half as long without optimising."""
+    if "jax" in BACKENDS:
+        import jax
+
+        quickly = request.path.stem not in NUMERICAL and jax.default_backend() == "cpu"
+        jax.config.update("jax_disable_most_optimizations", quickly)
+
 
 @pytest.fixture(params=BACKENDS)
 def backend(request):
