@@ -13,7 +13,7 @@ import numpy as np
 from manyfit.benchmark.timing import time_once
 
 _MOST_UNITS = 100_000
-_REPEATS = 3
+_REPEATS, _TURNS = 3, 2
 
 
 class SelfTimed(NamedTuple):
@@ -96,7 +96,7 @@ def measure(side: Side, budget: float) -> tuple[Figure, Any]:
 
 
 def run_job(job: Job, budget: float) -> dict[str, Any]:
-    figures, skipped, standard = {}, {}, None
+    sides, figures, skipped, standard = {}, {}, {}, None
     for name, build in (job.ours | job.peers).items():
         try:
             side = build()
@@ -110,7 +110,12 @@ def run_job(job: Job, budget: float) -> dict[str, Any]:
             difference = float(np.abs(np.subtract(answer, _timed(standard, figure.units)[1])).max())
             agrees = difference <= (side.tolerance or job.tolerance)
             figure = figure._replace(difference=difference, agrees=agrees)
-        figures[name] = figure._asdict()
+        sides[name], figures[name] = side, figure._asdict()
+    # A busy spell on the machine must not fall on one side alone, so they also take turns.
+    for name in _TURNS * list(sides):
+        units, seconds = figures[name]["units"], figures[name]["seconds"]
+        if units * seconds < 3 * budget:
+            figures[name]["seconds"] = min(seconds, _timed(sides[name], units)[0] / units)
     return {
         "name": job.name,
         "unit": job.unit,

@@ -78,7 +78,7 @@ def discriminant(
     )
 
 
-def marquardt_job(sample: Sample, wanted: float, least: int = 64) -> Job:
+def marquardt_job(sample: Sample, wanted: float, least: int = 100) -> Job:
     return Job(
         f"ten LM epochs, {sample.name}",
         on_both(ten_epochs(), sample, least),
@@ -109,7 +109,7 @@ def headline(seed: int) -> Iterator[Job]:
         job.ours[JAX] = partial(job.ours[JAX], least=16384)
         job.wanted |= {(C, NUMPY): 5} | ({} if pooled else {(JAX, LOOP): 40})
         yield job
-    job = marquardt_job(sample, 25, least=400)
+    job = marquardt_job(sample, 25, least=600)
     job.ours[f"{C}, AVX2"] = partial(job.ours[C], isa="avx2")
     job.ours[f"{C}, mixed precision"] = on_both(ten_epochs(precision="mixed"), sample, 400)[C]
     job.peers["batched PyTorch"] = partial(batched_torch.levenberg_marquardt, sample)
@@ -118,10 +118,10 @@ def headline(seed: int) -> Iterator[Job]:
 
 
 def shapes(seed: int) -> Iterator[Job]:
-    """Shapes drawn afresh, and the corner of their range."""
+    """Shapes drawn afresh, and the corners of their range."""
     rng = np.random.default_rng(seed)
     drawn = [(rng.integers(p * 12, 1000), p, rng.integers(2, 5)) for p in rng.integers(2, 21, 3)]
-    for shape in [*drawn, (1000, 20, 4)]:
+    for shape in [*drawn, (1000, 20, 2), (1000, 20, 4)]:
         sample = simulated(*map(int, shape), seed)
         yield from (discriminant(sample, True, 100), discriminant(sample, False, 40))
         yield marquardt_job(sample, 20)
@@ -235,5 +235,7 @@ def trainers(seed: int) -> Iterator[Job]:
     for shape in ((1000, 20, 4), (20_000, 10, 2), (2000, 64, 10), (72, 7000, 2)):
         table, tolerance = simulated(*shape, seed), 0.08 if shape[0] > 100 else 0.3
         yield against_loop(
-            "default network", mf.NeuralClassifier(), mlp(), table, tolerance, least=2
+            "default network", mf.NeuralClassifier(), mlp(), table, tolerance, least=4
         )
+    exact, table = mf.NeuralClassifier(step="exact"), simulated(2000, 64, 10, seed)
+    yield against_loop('network with step="exact"', exact, mlp(), table, 0.08, least=2)

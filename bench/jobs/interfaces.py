@@ -139,6 +139,27 @@ def _command(*words: str) -> Side:
     return once(run)
 
 
+_COMPILING = """
+import sys, time, jax, manyfit.cli, manyfit.evaluation, manyfit.files, manyfit.neural
+def timed():
+    start = time.perf_counter()
+    assert manyfit.cli.run(sys.argv[1:]) == 0
+    return time.perf_counter() - start
+print(timed() - timed(), file=sys.stderr)
+"""
+
+
+def _compiling(*words: str) -> Side:
+    """On one core: a command's first run in a process, less its second."""
+
+    def run() -> SelfTimed:
+        command = [sys.executable, "-c", _COMPILING, *words, "--backend", "jax"]
+        done = subprocess.run(command, check=True, capture_output=True, text=True)
+        return SelfTimed(None, float(done.stderr.split()[-1]))
+
+    return once(run)
+
+
 def commands(seed: int) -> Iterator[Job]:
     """From a new process, on two cores."""
     with tempfile.TemporaryDirectory() as folder:
@@ -151,6 +172,7 @@ def commands(seed: int) -> Iterator[Job]:
         lines = {
             "--help": ["--help"],
             "compare wine": ["compare", "wine"],
+            "compare wine, briefly": briefly,
             "compare wine, briefly, in C": [*briefly, "--backend", "c"],
             "compare wine, briefly, in JAX": [*briefly, "--backend", "jax"],
             "compare, LDA and QDA, 100,000 rows": ["compare", table, "--models", "lda,qda"],
@@ -159,3 +181,6 @@ def commands(seed: int) -> Iterator[Job]:
         }
         for name, words in lines.items():
             yield Job(f"manyfit {name}", {"manyfit": partial(_command, *words)}, unit="run")
+    for models in ("qda", "net", "lda,qda,net"):
+        side = partial(_compiling, *briefly, "--models", models)
+        yield Job(f"compiling for {models} on wine", {JAX: side}, unit="process")
