@@ -13,7 +13,7 @@ NUMERICAL = {"test_gaussian", "test_against_r", "test_awkward_inputs", "test_nis
 
 @pytest.fixture(autouse=True)
 def _compile_quickly(request):
-    """Compiling for JAX is most of the tests' time, and takes half as long without optimising."""
+    """Compiling for JAX is most of the tests' time, and is quicker without optimising."""
     if "jax" in BACKENDS:
         import jax
 

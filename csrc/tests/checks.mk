@@ -1,6 +1,8 @@
 # Checks of libmanyfit that need tools beyond Python. The top-level Makefile includes this file.
 .PHONY: check-c check-arm check-old-cpu check-install check-wheel
 
+unexport MAKEFLAGS # Ninja cannot use the job server of an older make
+
 CHECKS := build/checks
 ARM_ROOT ?= /usr/aarch64-linux-gnu
 

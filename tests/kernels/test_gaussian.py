@@ -214,3 +214,23 @@ def test_classes_alone_are_those_of_the_float64_scores(kernels, pooled, flaw):
     scored = kernels.refit_discriminants(x, y, counts, 3, pooled, scores=True)
     assert_array_equal(kernels.refit_discriminants(x, y, counts, 3, pooled)[0], scored.predicted)
     assert len(np.unique(scored.predicted)) >= 3
+
+
+@pytest.mark.parametrize(("batch", "pooled"), [(2, False), (2, True), (BATCH, False)])
+def test_moments_of_a_tall_table_with_uneven_classes(kernels, batch, pooled):
+    x, _, counts = table(9001, 10)
+    y = np.random.default_rng(1).choice([0, 2, 4], len(x), p=[0.9, 0.09, 0.01])
+    y[5], counts[:, 5], x[y == 2, 3] = 3, 1, 0.1  # class 1 is absent, and class 3 has one row
+    found = kernels.moments(x, y, counts[:batch], 5, pooled)
+    scale = np.outer(x.std(axis=0), x.std(axis=0))
+    for b in (0, batch - 1):
+        scatter = np.zeros((5, 10, 10))
+        for k in (0, 2, 3, 4):
+            rows = np.repeat(x[y == k], counts[b, y == k], axis=0)
+            scatter[k] = (rows - rows.mean(axis=0)).T @ (rows - rows.mean(axis=0))
+            assert found.count[b, k] == len(rows)
+            assert_allclose(found.mean[b, k], rows.mean(axis=0), rtol=1e-11)
+        expected = scatter.sum(axis=0, keepdims=True) if pooled else scatter
+        assert_allclose(found.scatter[b] / scale, expected / scale, rtol=0, atol=1e-8)
+        assert found.mean[b, 2, 3] == 0.1
+        assert found.status[b] == Status.CLASS_ABSENT

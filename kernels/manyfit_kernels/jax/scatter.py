@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,7 @@ _Sums = tuple[Array, Array, Array, Array | None]  # count, mean, scatter, and wh
 
 _MOST_TERMS = 1 << 14  # of a row in the table of products
 _BLOCK_ROWS = 1024
+_MOST_UNSORTED = 1 << 16  # values; so few may go by once for each class, which compiles sooner
 _CENTRE_SAMPLE = 9
 _LEAST_SHARE = 1 / 256  # a scatter this far below its raw moment has lost digits
 
@@ -81,12 +82,16 @@ class _Blocks(NamedTuple):
     """The rows in blocks of one size, each of a single class."""
 
     row: Array  # (blocks, size); past the table's end in a spare place
-    label: Array  # (blocks,)
+    label: Any  # (blocks,); on the host if each class is one block
     x: Array  # (blocks, size, p)
 
 
 def _by_class(x: Array, y: Array, n_classes: int) -> _Blocks:
     n = len(y)
+    if n_classes == 1 or n_classes * x.size <= _MOST_UNSORTED:
+        label = np.arange(n_classes)
+        row = jnp.where(y == label[:, None], np.arange(n), n)
+        return _Blocks(row, label, jnp.broadcast_to(x, (n_classes, *x.shape)))
     size = min(max(-(-n // (8 * n_classes)), min(x.shape[1], n // n_classes), 1), _BLOCK_ROWS)
     y, numbers = y.clip(0, n_classes - 1), jnp.arange(n // size + n_classes)
     sizes = jnp.bincount(y, length=n_classes)
@@ -105,7 +110,12 @@ def _in_two_passes(x: Array, y: Array, weights: Array, n_classes: int, pooled: b
         row, label, rows = shared or _by_class(
             x if own_x is None else own_x, y if own_y is None else own_y, n_classes
         )
-        total = partial(jax.ops.segment_sum, segment_ids=label, num_segments=n_classes)
+
+        def total(values: Array) -> Array:
+            if isinstance(label, np.ndarray):
+                return values
+            return jax.ops.segment_sum(values, label, n_classes)
+
         weight = weight.at[row].get(mode="fill", fill_value=0)
         count = total(weight.sum(axis=1))
         # Differences from a row of the class make a constant column's mean exact.
