@@ -4,7 +4,7 @@
 enum {
     BLOCK_ROWS = 128,
     PRODUCT_ROWS = 48,        /* a block of products and weights that stays in cache */
-    KEPT_PRODUCTS = 64 << 10, /* up to this many, the whole table's are formed once a call */
+    KEPT_PRODUCTS = 1 << 18,  /* up to this many, the whole table's are formed once a call */
     CENTRE_SAMPLE = 9,
 };
 
@@ -29,6 +29,7 @@ moment_work take_moment_work(arena *scratch, const mf_table *table, bool in_grou
     work.centre = TAKE(scratch, double, larger(table->classes, 1), p);
     work.products = TAKE(scratch, double, 1, work.product_rows *terms + LANES);
     work.weights = TAKE(scratch, double, work.product_rows, GROUP);
+    if (!table->weights && table->counts) work.counts = TAKE(scratch, int64_t, n / 8 + 1, GROUP);
     work.raw = TAKE(scratch, double, terms, GROUP);
     return work;
 }
@@ -155,25 +156,39 @@ static void form_products(const mf_table *table, const moment_work *work, int64_
     }
 }
 
+/* Eight rows' counts make a word, so that one vector of words serves eight rows of a tile. */
+static void pack_counts(const mf_table *table, const tile *tiles, int64_t count, int64_t *words) {
+    const int64_t n = table->rows, whole = n / 8;
+    for (int64_t place = 0; place < count * LANES; place++) {
+        const uint8_t *own = table->counts + replicate_in(tiles + place / LANES, place % LANES) * n;
+        for (int64_t i = 0; i < whole; i++) memcpy(words + i * GROUP + place, own + 8 * i, 8);
+        for (int64_t i = 8 * whole; i < n; i++)
+            ((uint8_t *)(words + whole * GROUP + place))[i % 8] = own[i];
+    }
+}
+
+INLINE vec count_in(mask words, int64_t row) {
+    const int byte = (int)(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? row % 8 : 7 - row % 8);
+    return (vec)((words >> 8 * byte & 255) | (mask)splat(0x1p52)) - 0x1p52;
+}
+
 /* A negative weight goes in as NaN, which sends its replicate to the two-pass form. */
-static void gather_weights(const mf_table *table, const tile *tiles, int64_t count,
-                           const int32_t *order, int64_t rows, double *restrict weights) {
-    for (int64_t g = 0; g < count; g++) {
-        int64_t start[LANES];
-        for (int lane = 0; lane < LANES; lane++) start[lane] = replicate_in(tiles + g, lane);
-        double *out = weights + g * LANES;
-        if (!table->weights && table->counts)
-            for (int64_t r = 0; r < rows; r++) {
-                const uint8_t *counts = table->counts + order[r];
-                UNROLLED for (int lane = 0; lane < LANES; lane++)
-                    out[r * GROUP + lane] = counts[start[lane] * table->rows];
-            }
-        else
-            for (int64_t r = 0; r < rows; r++)
-                for (int lane = 0; lane < LANES; lane++) {
-                    const double weight = table_weight(table, start[lane], order[r]);
-                    out[r * GROUP + lane] = weight < 0 ? NAN : weight;
-                }
+static void gather_weights(const mf_table *table, const moment_work *work, const tile *tiles,
+                           int64_t count, const int32_t *order, int64_t rows) {
+    const int64_t *words = work->counts;
+    double *out = work->weights;
+    for (int64_t r = 0; words && r < rows; r++) {
+        const uint32_t row = (uint32_t)order[r];
+        const mask *eight = (const mask *)(words + (int64_t)(row / 8) * GROUP);
+        for (int64_t g = 0; g < count; g++)
+            ((vec *)(out + r * GROUP))[g] = count_in(eight[g], row);
+    }
+    for (int64_t place = 0; !words && place < count * LANES; place++) {
+        const int64_t b = replicate_in(tiles + place / LANES, place % LANES);
+        for (int64_t r = 0; r < rows; r++) {
+            const double weight = table_weight(table, b, order[r]);
+            out[r * GROUP + place] = weight < 0 ? NAN : weight;
+        }
     }
 }
 
@@ -204,6 +219,7 @@ void moments_of_group(const mf_context *context, const mf_table *table, moment_w
     const int64_t p = table->columns, terms = product_count(p);
     mask redo[GROUP / LANES] = {0};
     sort_by_class(table, 0, work);
+    if (work->counts) pack_counts(table, tiles, count, work->counts);
     for (int64_t k = 0; k < tiles->classes; k++) {
         const int64_t start = work->class_start[k], end = work->class_start[k + 1];
         if (!work->centred) find_centre(table, work, k);
@@ -213,7 +229,7 @@ void moments_of_group(const mf_context *context, const mf_table *table, moment_w
             double *products = work->products + (work->products_kept ? at * terms : 0);
             if (!work->products_kept || !work->centred)
                 form_products(table, work, k, at, rows, products);
-            gather_weights(table, tiles, count, work->order + at, rows, work->weights);
+            gather_weights(table, work, tiles, count, work->order + at, rows);
             product(at == start ? SET : ADD, terms, count * LANES, rows,
                     transposed(products, terms), work->weights, GROUP, work->raw, GROUP);
         }

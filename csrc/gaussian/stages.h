@@ -50,6 +50,7 @@ typedef struct {
     double *mean, *block, *sums; /* for one replicate */
     int64_t product_rows;
     double *centre, *products, *weights, *raw; /* for a group */
+    int64_t *counts;                           /* [n / 8][GROUP], or null under other weights */
 } moment_work;
 
 moment_work take_moment_work(arena *scratch, const mf_table *table, bool in_groups);

@@ -13,7 +13,7 @@ from manyfit_kernels.shapes import Array
 _CHUNK_FLOPS = 5e9  # about a tenth of a second, so that progress moves and Ctrl-C is heard
 _LEAST_FLOPS = 8e7  # below this the Python around a chunk shows
 _CHUNK_BYTES = 128 << 20
-_CACHED_CELLS = 750_000  # replicates x rows whose tallies stay in the cache
+_CACHED_CELLS = 1_500_000  # replicates x rows whose tallies stay in the cache
 _AMORTISED = 256  # replicates that repay what a kernel prepares in each call
 _LIGHT_FLOPS = 1e4  # a row: a model this cheap costs less than preparing the table does
 _LEAST_IF_LIGHT = 64

@@ -31,7 +31,7 @@ class Recipe(NamedTuple):
 
 class Cells(NamedTuple):
     sums: dict[str, Array]
-    loss: Array  # (B, n), 0 where not scored
+    loss: Array  # (B, n), which means nothing where not scored
     scored: Array  # (B, n) uint8
     totals: Array | None  # (B, sides, 3, strata): rows, loss, squared loss
 
@@ -53,28 +53,28 @@ def tally(
     loss = losses(recipe.measure, y, outcome, matrix, scored)
     if recipe.measure == "auc":
         scored = scored & ~xp.isnan(loss)
-    held_out = _masked(loss, scored)
     sums = {}
     if recipe.by_row and recipe.n_classes:
         sums["votes"] = _votes(outcome.predicted, scored, recipe.n_classes)
     if recipe.by_row and recipe.measure not in FROM_VOTES:
-        sums |= {"loss": _column_sums(held_out), "scored": _column_sums(scored.view(np.uint8))}
+        sums["loss"] = _column_sums(masked(loss, scored))
+        sums["scored"] = _column_sums(scored.view(np.uint8))
     if recipe.in_sample:
         sums["in_sample"] = _in_sample(recipe, y, outcome, loss, weights, usable)
     totals = None
     if recipe.strata:
         sides = [scored] if tested_apart is None else [scored, _only(tested_apart, usable)]
         totals = xp.stack([_totals(loss, side, y, recipe.strata) for side in sides], axis=1)
-    return Cells(sums, held_out, scored.view(np.uint8), totals)
+    return Cells(sums, loss, scored.view(np.uint8), totals)
 
 
 def _only(values: Array, usable: Array) -> Array:
     if isinstance(usable, np.ndarray) and usable.all():
         return values
-    return _masked(values, usable[:, None])
+    return masked(values, usable[:, None])
 
 
-def _masked(values: Array, keep: Array) -> Array:
+def masked(values: Array, keep: Array) -> Array:
     if values.dtype.kind == "f":  # may be NaN where it is not kept
         return values.__array_namespace__().where(keep, values, 0.0)
     return values * keep.view(values.dtype)
@@ -107,10 +107,10 @@ def _votes(predicted: Array, scored: Array, n_classes: int) -> Array:
         places = predicted.ravel()[cells].astype(np.intp) % (n_classes + 1) * rows + cells % rows
         return np.bincount(places, minlength=(n_classes + 1) * rows).reshape(-1, rows)
     answer = predicted.astype(np.uint8)
-    answer += 2  # 0 is left for a row that is not scored, and no class becomes 1
+    answer += 1  # 0 is left for no class, and for a row that is not scored
     answer *= scored.view(np.uint8)
-    codes = (*range(2, n_classes + 2), 1)
-    return np.array([_column_sums((answer == code).view(np.uint8)) for code in codes])
+    votes = [_column_sums((answer == k + 1).view(np.uint8)) for k in range(n_classes)]
+    return np.array([*votes, _column_sums(scored.view(np.uint8)) - sum(votes)])
 
 
 def _in_sample(
@@ -141,7 +141,7 @@ def _totals(loss: Array, scored: Array, y: Array, strata: int) -> Array:
     by_stratum = []
     for stratum in range(strata):
         members = scored if strata == 1 else scored & (y == stratum)
-        part = _masked(loss, members)
+        part = masked(loss, members)
         total = _row_sums(part)
         squares = _row_sums(part**2) if part.dtype.kind == "f" else total
         by_stratum.append(xp.stack([_row_sums(members), total, squares], axis=1))

@@ -13,7 +13,7 @@ from manyfit.evaluation.devices import chunk_size, find_devices, spread
 from manyfit.evaluation.draws import Draw, Draws, LeaveOut, Numbers
 from manyfit.evaluation.measures import FROM_POSTERIORS, Scoring
 from manyfit.evaluation.refitters import Refits, Refitter, cause_of, failed_outcome
-from manyfit.evaluation.tally import Recipe, Tally, status_counts, sum_by_round, tally
+from manyfit.evaluation.tally import Recipe, Tally, masked, status_counts, sum_by_round, tally
 from manyfit.inner import take_replicates
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.shapes import Array
@@ -164,7 +164,7 @@ class Task:
         if rounds[0] < (limit := self._sampled_rounds()):
             kept = int(np.searchsorted(rounds, limit))
             loss, scored = _first(cells.loss, kept), _first(cells.scored, kept)
-            sample = {"sample_loss": loss, "sample_scored": scored}
+            sample = {"sample_loss": masked(loss, scored), "sample_scored": scored}
             if self.keep_scores:
                 scores = _first(outcome.log_posterior, kept)
                 sample["sample_scores"] = np.where(scored[:, :, None], scores, 0.0)
