@@ -89,6 +89,10 @@ def test_dominance_keeps_repeated_subjects_together(manyfit):
     frame.assign(site=np.where(subject < 50, "north", "south")).to_csv("both.csv", index=False)
     frame[:200].to_csv("north.csv", index=False)
     frame[200:].to_csv("south.csv", index=False)
+    frame[0::4].to_csv("first.csv", index=False)
+    frame[1::4].to_csv("second.csv", index=False)
+    visits = manyfit("dominance first.csv second.csv -m knn:k=1 --json").json
+    assert max(abs(row["drop"]) for row in visits["table"]) < 0.05  # -0.35 if visits leak
     for tables in ("both.csv --by site", "north.csv south.csv"):
         assert "Not learned even alone" in manyfit(f"dominance {tables} -m knn:k=1").out
     leaky = manyfit("dominance both.csv --by site --ignore patient_id -m knn:k=1")

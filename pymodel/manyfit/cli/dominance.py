@@ -93,7 +93,7 @@ def dominance(
 
 
 def _sets(tables: "list[Dataset]", layout: LayoutOptions, spellings: str) -> dict[str, Any]:
-    from manyfit.files import encode_alike, label_alike
+    from manyfit.files import encode_alike, group_alike, label_alike
 
     if (sets := (whole := tables[0]).sets) is not None:
         parts = [part for part in (whole.X, whole.y, whole.groups) if part is not None]
@@ -103,7 +103,7 @@ def _sets(tables: "list[Dataset]", layout: LayoutOptions, spellings: str) -> dic
         names = [f"{place}: {name}" for place, name in enumerate(names, 1)]
     frames = encode_alike(tables, layout.layout())
     targets = label_alike(tables, spellings)
-    each = zip(frames, targets, [table.groups for table in tables], strict=True)
+    each = zip(frames, targets, group_alike(tables), strict=True)
     return dict(zip(names, each, strict=True))
 
 

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from manyfit.files.categories import SPELLINGS, settle_spellings
 from manyfit.files.columns import read_features, read_numeric, typed_frame
 from manyfit.files.encoder import TableEncoder
 from manyfit.files.grid import Grid, blaming, name_key, read_grid
-from manyfit.files.identifiers import REPEATED
+from manyfit.files.identifiers import DISTINCT, REPEATED
 from manyfit.files.numbers import (
     NEVER_CATEGORIES,
     check_no_stray,
@@ -45,6 +45,8 @@ class Dataset:
     encoder: TableEncoder  # from `frame` to `X`; not fitted
     audit: Audit
     sets: NDArray[np.str_] | None = None  # each row's data set, if the file holds several
+    # Columns that name each row, by `name_key`.
+    identifiers: dict[str, NDArray[np.object_]] = field(default_factory=dict)
 
     def prepare(self, model: Any) -> Any:
         """The model to evaluate on `X`: behind an imputer, only if cells are missing."""
@@ -114,7 +116,12 @@ def read_table(
     classes = dict(sorted(Counter(y.tolist()).items())) if y.dtype.kind == "U" else {}
     notes = grid.notes + _copies_of_target(frame, y)
     audit = Audit(os.fspath(source), len(y), classes, ordered, X.shape[1], notes)
-    return Dataset(X, y, group_names, grid.lines, frame, encoder, audit, set_names)
+    identifiers = {
+        name_key(column.name): _named_rows(grid, place, features.markers, f"{source}, ")
+        for place, column in columns.items()
+        if column.remark == DISTINCT
+    }
+    return Dataset(X, y, group_names, grid.lines, frame, encoder, audit, set_names, identifiers)
 
 
 def open_grid(source: str | os.PathLike[str], layout: Layout) -> Grid:
@@ -252,13 +259,19 @@ def _repeated_identifier(grid: Grid, columns: dict[int, Column], y: NDArray[Any]
 
 
 def _subjects(grid: Grid, place: int, markers: set[str], spellings: str) -> NDArray[np.str_]:
-    name, cells = grid.names[place], grid.cells[:, place].copy()
+    name, cells = grid.names[place], _named_rows(grid, place, markers, "")
     grid.notes.append(f"{name!r} repeats, so it groups the rows; --ignore it if it should not")
-    if (unknown := np.array([text in markers for text in cells])).any():
-        lines = grid.lines[unknown]
-        cells[unknown] = [f"(line {line})" for line in lines]
+    if (lines := grid.lines[cells != grid.cells[:, place]]).size:
         grid.notes.append(f"a row with no {name!r} is a group of its own: line {listed(lines)}")
     return settle_spellings(cells, name, grid.lines, spellings).astype(str)
+
+
+def _named_rows(grid: Grid, place: int, markers: set[str], source: str) -> NDArray[np.object_]:
+    """An identifier's cells, with a name of its own for each row that has none."""
+    cells = zip(grid.cells[:, place], grid.lines, strict=True)
+    return np.array(
+        [f"({source}line {n})" if text in markers else text for text, n in cells], object
+    )
 
 
 def _groups(grid: Grid, name: str, option: str, spellings: str) -> NDArray[np.str_]:

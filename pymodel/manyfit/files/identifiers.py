@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_CATEGORIES = 100
-REPEATED = "a repeated identifier"
+DISTINCT, REPEATED = "an identifier", "a repeated identifier"
 
 _WHO = "sample|subject|patient|participant|specimen|case|customer|user|animal"
 _ROW = "record|row|obs|observation|serial|line"
@@ -32,10 +32,10 @@ def _words(name: str) -> str:
 def _by_name(name: str, distinct: int, rows: int) -> str | None:
     words, many, repeats = _words(name), distinct >= _LEAST_ROWS, distinct < 0.9 * rows
     if _ID.fullmatch(words) or (_SUBJECT.fullmatch(words) and (many or not repeats)):
-        return REPEATED if many and repeats else "an identifier"
+        return REPEATED if many and repeats else DISTINCT
     if _ROW_NUMBER.fullmatch(words) and (many or not repeats):
         return "row numbers"
-    return "an identifier" if _IF_DISTINCT.fullmatch(words) and not repeats else None
+    return DISTINCT if _IF_DISTINCT.fullmatch(words) and not repeats else None
 
 
 def numeric_identifier(
@@ -52,7 +52,7 @@ def numeric_identifier(
         if len({len(text) for text in cells if text}) == 1 and (
             present.min() >= 10 ** (_LEAST_DIGITS - 1) or any(map(_PADDED.fullmatch, cells))
         ):
-            return "an identifier"
+            return DISTINCT
     return _by_name(name, distinct, len(present))
 
 

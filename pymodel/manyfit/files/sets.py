@@ -61,3 +61,21 @@ def label_alike(tables: Sequence[Dataset], spellings: str) -> list[NDArray[Any]]
         known += [label for label in table.audit.classes if label not in twins]
         targets.append(np.array([twins.get(y, y) for y in table.y.tolist()]))
     return targets
+
+
+def group_alike(tables: Sequence[Dataset]) -> list[NDArray[Any] | None]:
+    """Each table's groups; failing those, an identifier whose values recur in another table."""
+
+    def groups(table: Dataset) -> NDArray[Any] | None:
+        if table.groups is not None:
+            return table.groups
+        for key, cells in table.identifiers.items():
+            others = (t.identifiers.get(key, t.groups) for t in tables if t is not table)
+            if any(other is not None and set(cells) & set(other) for other in others):
+                table.audit.notes.append(
+                    "its identifiers recur in another table, and group the rows"
+                )
+                return cells
+        return None
+
+    return [groups(table) for table in tables]
