@@ -85,8 +85,10 @@ void primal_choose(engine *e, const double *is_free) {
     for (int l = 0; l < net->layers; l++, live++) {
         const int64_t width = net->size[l] + 1, units = net->size[l + 1];
         const double *own = is_free ? is_free + net->first_param[l] : NULL;
-        list += live->units = list_live(own, units, width, width, 1, live->unit = list);
-        list += live->inputs = list_live(own, width, 1, units, width, live->input = list);
+        live->unit = list, live->input = list + units;
+        live->units = list_live(own, units, width, width, 1, live->unit);
+        live->inputs = list_live(own, width, 1, units, width, live->input);
+        list += units + width;
         live[1].first = live->first + live->units * live->inputs;
     }
 }

@@ -101,10 +101,8 @@ mf_error MF_SYMBOL(network_train)(mf_context *context, const layout *net,
     if (!most.revisits || f.iterative) most = (demand){.rows = most.rows, .revisits = f.iterative};
 
     arena scratch = arena_open(context);
-    machine rough = {0};
-    demand primal_only = most;
-    primal_only.dual_rows = 0;
-    if (mixed) rough = open_machine(&scratch, net, true, primal_only);
+    const demand primal_only = {most.rows, 0, most.primal, most.inverse, most.revisits};
+    const machine rough = mixed ? open_machine(&scratch, net, true, primal_only) : (machine){0};
     most.primal &= !mixed;
     f.passes = open_machine(&scratch, net, f.single, most);
     if (f.iterative) f.iterations = take_iteration_work(&scratch, f.length);

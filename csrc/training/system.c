@@ -23,8 +23,9 @@ static void combine(const fit *f, double keep, double *restrict a, double add, c
 }
 
 /* Approach A^-1 b in f->direction, where b starts as the residual, and return b' A^-1 b. Stops by
- * Nash and Sofer's (1990) rule, once an iteration gains little beside the mean gain so far. */
-static double iterate(fit *f, const damped_system *system, double least_gain) {
+ * Nash and Sofer's (1990) rule, once an iteration gains little beside the mean gain so far, and
+ * beside what is left of the `most` that can be gained. */
+static double iterate(fit *f, const damped_system *system, double least_gain, double most) {
     const machine *m = &f->curvature;
     const iteration_work *work = &f->iterations;
     const size_t bytes = (size_t)f->length * sizeof(double);
@@ -42,7 +43,7 @@ static double iterate(fit *f, const damped_system *system, double least_gain) {
         if (!(length > 0 && length < INFINITY)) break;
         combine(f, 1, f->direction, length, work->search);
         total += length * square;
-        if ((done + 1) * length * square <= least_gain * total) break;
+        if ((done + 1) * length * square <= least_gain * fmin(total, most - total)) break;
 
         /* Residuals that are not kept orthogonal magnify rounding until no two machines agree. */
         double *newest = work->earlier + done * f->length;
@@ -64,7 +65,7 @@ void fix_curvature(fit *f, const double *params) {
 bool solve_system(fit *f, const damped_system *system) {
     if (!f->iterative) return f->curvature.methods.solve(f->curvature.state, system, f->direction);
     for (int64_t j = 0; j < f->length; j++) f->iterations.residual[j] = -system->gradient[j];
-    return iterate(f, system, STEP_GAIN) > 0;
+    return iterate(f, system, STEP_GAIN, INFINITY) > 0;
 }
 
 /* With D the diagonal that is added, this is order - tr(D A^-1). Iteration estimates that trace as
@@ -77,5 +78,6 @@ double count_effective(fit *f, const damped_system *system) {
         const double root = sqrt(system->pull[j] + system->damping) * f->is_free[j];
         work->residual[j] = work->bits[j] & 1 ? root : -root;
     }
-    return dot(f, f->is_free, f->is_free) - iterate(f, system, COUNT_GAIN);
+    const double order = dot(f, f->is_free, f->is_free);
+    return order - iterate(f, system, COUNT_GAIN, order);
 }

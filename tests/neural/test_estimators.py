@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_digits, make_friedman1
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -298,4 +298,29 @@ def test_a_large_network_iterates_to_the_exact_steps_error_and_backends_agree():
     ],
 )
 def test_steps_stay_exact_on_small_tall_wide_and_squared_problems(sizes, output, rows, iterates):
-    assert worth_iterating(Architecture(sizes, output=output), rows) == iterates
+    assert worth_iterating(Architecture(sizes, output=output), rows, rows) == iterates
+
+
+def test_each_replicates_own_rows_choose_its_step():
+    x, y = load_breast_cancer(return_X_y=True)
+    counts = np.zeros((2, len(y)), np.uint8)
+    counts[0, :190], counts[1, :400] = 2, 1 + np.arange(400) % 2
+    model, numbers = mf.NeuralClassifier(random_state=0), np.zeros(2, np.uint32)
+    batch = Batch(Table(x, y.astype(np.int32), np.arange(2)), counts, 0, numbers)
+    with (kernels := get_backend()).float64():
+        together = np.asarray(model.fit_batch(kernels, batch).params)
+    for own, params, step in zip(counts, together, ["exact", "iterative"], strict=True):
+        repeated = np.repeat(x, own, axis=0), np.repeat(y, own)
+        assert_allclose(model.fit(*repeated).fits_.params[0], params, atol=1e-7)
+        asked = mf.NeuralClassifier(random_state=0, step=step).fit(x, y, own)
+        assert_allclose(asked.fits_.params[0], params, atol=1e-7)
+
+
+def test_iterative_steps_fit_a_regression_with_more_weights_than_rows():
+    x, y = make_friedman1(80, noise=0.3, random_state=6)
+    for seed in range(8):
+        assert (
+            mf.NeuralRegressor(40, step="iterative", random_state=seed).fit(x, y).score(x, y) > 0.8
+        )
+    with pytest.raises(ValueError, match="needs exact steps"):
+        mf.NeuralRegressor(solver="bayes", step="iterative").fit(x, y)

@@ -62,13 +62,13 @@ def test_a_step_solves_the_damped_system_under_each_penalty(kernels, architectur
         assert_allclose(trained.objective[b], loss + penalty, rtol=1e-12)
 
 
-def least_on_krylov_space(matrix, right, least_gain):
+def least_on_krylov_space(matrix, right, least_gain, most=np.inf):
     """What conjugate gradients give in exact arithmetic, under Nash and Sofer's rule."""
     basis, total = right[:, None] / np.linalg.norm(right), 0
     while True:
         solution = basis @ np.linalg.solve(basis.T @ matrix @ basis, basis.T @ right)
         gain, total = right @ solution - total, right @ solution
-        if basis.shape[1] * gain <= least_gain * total:
+        if basis.shape[1] * gain <= least_gain * min(total, most - total):
             return solution
         basis = np.linalg.qr(np.c_[basis, matrix @ basis[:, -1]])[0]
 
@@ -91,7 +91,7 @@ def test_an_iterative_step_and_count_are_the_best_on_their_krylov_spaces(kernels
 
         matrix = autodiff(architecture)(w, x, y, weights[b])[2] + 2e-3 * np.eye(len(w))
         probe = np.sqrt(2e-3) * (2.0 * odd[0, free] - 1)
-        trace = probe @ least_on_krylov_space(matrix[free][:, free], probe, 0.1)
+        trace = probe @ least_on_krylov_space(matrix[free][:, free], probe, 0.1, free.sum())
         assert_allclose(trained.effective_parameters[b], free.sum() - trace, rtol=1e-9)
 
 

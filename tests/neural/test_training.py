@@ -52,10 +52,13 @@ def test_backends_end_alike_in_distribution(solver):
 
 
 @pytest.mark.skipif("jax" not in BACKENDS, reason="needs JAX")
-def test_refilled_lanes_give_what_single_fits_give():
+@pytest.mark.parametrize("system", ["auto", "iterative"])
+def test_refilled_lanes_give_what_single_fits_give(system):
     weights = WEIGHTS * (np.arange(24) != 6)[:, None]
     training = Training(1e-3, max_epochs=np.arange(24) * 5 % 8, damping=0.1)
-    alone, in_lanes = (train("jax", training, weights=weights, lanes=lanes) for lanes in (1, 4))
+    alone, in_lanes = (
+        train("jax", training, weights=weights, lanes=lanes, system=system) for lanes in (1, 4)
+    )
     assert len(set(alone.epochs)) > 4
     for name, found in in_lanes._asdict().items():
         assert_allclose(found, getattr(alone, name), rtol=1e-9, atol=1e-9, err_msg=name)

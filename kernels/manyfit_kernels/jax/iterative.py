@@ -27,11 +27,17 @@ class _Iteration(NamedTuple):
 
 
 def _iterate(
-    architecture: Architecture, activity: Activity, system: System, right: Array, least_gain: float
+    architecture: Architecture,
+    activity: Activity,
+    system: System,
+    right: Array,
+    least_gain: float,
+    most: Array | float = jnp.inf,
 ) -> _Iteration:
     """Approach A^-1 right, and right' A^-1 right as the total gain.
 
-    Stops by Nash and Sofer's (1990) rule, once an iteration gains little beside the mean so far.
+    Stops by Nash and Sofer's (1990) rule, once an iteration gains little beside the mean so far,
+    and beside what is left of the `most` that can be gained.
     """
 
     def advance(at: _Iteration) -> _Iteration:
@@ -41,7 +47,8 @@ def _iterate(
         length = square / dot(at.search, image)
         length = jnp.where((length > 0) & jnp.isfinite(length), length, 0)
         total, done = at.total + length * square, at.done + 1
-        going = (done * length * square > least_gain * total) & (done < MOST_ITERATIONS)
+        enough = least_gain * jnp.minimum(total, most - total)
+        going = (done * length * square > enough) & (length > 0) & (done < MOST_ITERATIONS)
         # Residuals that are not kept orthogonal magnify rounding until no two machines agree.
         earlier = at.earlier.at[at.done].set(at.residual * lax.rsqrt(square))
         residual = at.residual - length * image
@@ -71,5 +78,5 @@ def effective_parameters(architecture: Architecture, activity: Activity, system:
     bits = random_bits(0, last, architecture.parameters, Purpose.START)[0]
     root = jnp.where(system.is_free, jnp.sqrt(system.pull + system.damping), 0)
     probe = jnp.where(bits & 1, root, -root)
-    trace = _iterate(architecture, activity, system, probe, _COUNT_GAIN).total
-    return system.is_free.sum(dtype=trace.dtype) - trace
+    order = system.is_free.sum(dtype=probe.dtype)
+    return order - _iterate(architecture, activity, system, probe, _COUNT_GAIN, order).total

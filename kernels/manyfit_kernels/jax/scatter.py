@@ -89,11 +89,13 @@ class _Blocks(NamedTuple):
 def _by_class(x: Array, y: Array, n_classes: int) -> _Blocks:
     n = len(y)
     if n_classes == 1 or n_classes * x.size <= _MOST_UNSORTED:
-        label = np.arange(n_classes)
-        row = jnp.where(y == label[:, None], np.arange(n), n)
-        return _Blocks(row, label, jnp.broadcast_to(x, (n_classes, *x.shape)))
+        each = np.arange(n_classes)
+        row = jnp.where(y == each[:, None], np.arange(n), n)
+        return _Blocks(row, each, jnp.broadcast_to(x, (n_classes, *x.shape)))
     size = min(max(-(-n // (8 * n_classes)), min(x.shape[1], n // n_classes), 1), _BLOCK_ROWS)
-    y, numbers = y.clip(0, n_classes - 1), jnp.arange(n // size + n_classes)
+    # Labels that are a constant of the caller's would otherwise be sorted, slowly, by the compiler.
+    y = lax.optimization_barrier(y).clip(0, n_classes - 1)  # type: ignore[no-untyped-call]
+    numbers = jnp.arange(n // size + n_classes)
     sizes = jnp.bincount(y, length=n_classes)
     blocks = -(-sizes // size)
     label = (numbers[:, None] >= jnp.cumsum(blocks)[:-1]).sum(axis=1)

@@ -24,14 +24,20 @@ EXACT_ORDER = 200  # up to here, a factorisation costs no more than twice the it
 ITERATIONS = 20  # in a typical step
 
 
-def worth_iterating(architecture: Architecture, rows: int) -> bool:
-    """Not under squared error, where a close fit needs exact steps, nor on a tall table, whose
-    weak decay makes the iterations many and their steps short."""
+def may_iterate(architecture: Architecture) -> bool:
+    """Not under squared error, where a close fit needs exact steps."""
+    return not architecture.is_squared and architecture.parameters > EXACT_ORDER
+
+
+def worth_iterating(architecture: Architecture, distinct: Array, rows: Array) -> Array:
+    """For each replicate, from its distinct training rows and their total weight.
+
+    Not on a tall table, whose weak decay makes the iterations many and their steps short.
+    """
     weights = architecture.parameters
-    order = min(weights, rows * architecture.residuals)
-    if architecture.is_squared or order <= EXACT_ORDER or rows > (weights / 5) ** 2:
-        return False
-    return order == weights or order**3 / 3 > ITERATIONS * 4 * rows * weights
+    order = np.minimum(weights, np.multiply(distinct, float(architecture.residuals)))
+    cheaper = (order == weights) | (order**3 / 3 > ITERATIONS * 4.0 * weights * distinct)
+    return may_iterate(architecture) & (order > EXACT_ORDER) & cheaper & (rows <= weights**2 / 25)
 
 
 def fixed_decay(architecture: Architecture, rows: Array) -> Array:

@@ -23,11 +23,11 @@ class Job:
     rows: Array  # (B,) total weight in training
     scaling: Scaling
     solver: str
-    system: str
     precision: str
     training: Training
     history: int  # epochs to record; only for a batch of one
     count_parameters: bool = False
+    iterative: bool = False
 
     def train(self, start: Array, mask: Array | None = None, **changes: Any) -> TrainedNetworks:
         trained: TrainedNetworks = self.kernels.train_network(
@@ -42,7 +42,7 @@ class Job:
             roles=self.roles,
             mask=mask,
             history=self.history,
-            system=self.system,
+            system="iterative" if self.iterative else "auto",
             mixed=self.precision == "mixed",
             count_parameters=self.count_parameters,
         )

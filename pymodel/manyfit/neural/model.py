@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from manyfit.base import BatchedModel
 from manyfit.batch import Batch, Effort, Table
-from manyfit.inner import inner_losses
+from manyfit.inner import distinct_rows, inner_losses
 from manyfit.neural import defaults, stages
 from manyfit.neural.evidence import train_by_evidence
 from manyfit.neural.job import Job, merit, pick, split_roles, training_weights
@@ -140,6 +140,8 @@ class NeuralModel(_LeadingSettings):
         _check_strength("elimination", self.elimination, (None, "auto", "adaptive"))
         if self.elimination and self.solver == "bayes":
             raise ValueError('solver="bayes" sets its own penalty; for elimination use solver="lm"')
+        if self.step == "iterative" and self.solver == "bayes":
+            raise ValueError('solver="bayes" needs exact steps; for step="iterative" use "lm"')
         if not (isinstance(self.damping, str) and self.damping == "auto"):
             if np.shape(self.damping) != (3,):
                 raise ValueError('damping must be "auto" or (start, decrease, increase)')
@@ -151,7 +153,10 @@ class NeuralModel(_LeadingSettings):
         rows, weights = table.rows, architecture.parameters
         flops = 1000.0 * rows * weights if self.solver == "scg" else 6000.0 * rows * weights
         flops *= min(1, self.max_epochs / (100 if self.solver == "scg" else 1000))
-        if self._system(architecture, rows, bool(self.elimination)) == "iterative":
+        iterates = self.step == "iterative" and self.solver == "lm"
+        if self._chooses_step(architecture, bool(self.elimination)):
+            iterates = defaults.worth_iterating(architecture, rows, rows)
+        if iterates:
             flops = min(self.max_epochs, 40) * 150.0 * rows * weights
         elif self.solver in network.MARQUARDT_SOLVERS:
             order = min(weights, rows * architecture.residuals)
@@ -165,12 +170,9 @@ class NeuralModel(_LeadingSettings):
             max(flops * repeats, rows * weights), 8.0 * (values + 6 * weights * self.starts)
         )
 
-    def _system(self, architecture: Architecture, rows: int, eliminates: bool) -> str:
-        """The kernel's name for how a Levenberg-Marquardt step is found."""
-        iterates = self.step == "iterative" and self.solver in network.MARQUARDT_SOLVERS
-        if self.step == "auto" and self.solver == "lm" and not eliminates:
-            iterates = defaults.worth_iterating(architecture, rows)
-        return "iterative" if iterates else "auto"
+    def _chooses_step(self, architecture: Architecture, eliminates: bool) -> bool:
+        automatic = self.step == "auto" and self.solver == "lm" and not eliminates
+        return automatic and defaults.may_iterate(architecture)
 
     def _training(self) -> Training:
         """The kernel's settings, but for the penalties."""
@@ -243,15 +245,24 @@ class NeuralModel(_LeadingSettings):
             np.where(rows > 0, rows, 1.0),
             kernels.column_scaling(table.x, weights, self.scaling),
             self.solver,
-            self._system(architecture, table.rows, self._eliminates(batch)),
             self.precision,
             self._training(),
             history=self.max_epochs + 1 if batch.size == 1 else 0,
         )
         job = replace(job, training=self._penalised(job))
         starts = starting_weights(job, self.init, self.starts)
-        rivals = [self._train(job, starts[:, s]) for s in range(self.starts)]
+        iterates = np.full(batch.size, self.step == "iterative")
+        if self._chooses_step(architecture, self._eliminates(batch)):
+            iterates = defaults.worth_iterating(architecture, distinct_rows(table, weights), rows)
+        rivals = [self._train_by_step(job, starts[:, s], iterates) for s in range(self.starts)]
         return NetworkFits(*job.scaling, shift, scale, *self._combine(rivals))
+
+    def _train_by_step(self, job: Job, start: Array, iterates: Array) -> TrainedNetworks:
+        """No fit may depend on its neighbours, so a batch that is divided trains both ways."""
+        kinds, choice = np.unique(iterates, return_inverse=True)
+        ways = [self._train(replace(job, iterative=bool(kind)), start) for kind in kinds]
+        xp = start.__array_namespace__()
+        return ways[0] if len(ways) == 1 else pick(ways, xp.asarray(choice))
 
     def _train(self, job: Job, start: Array) -> TrainedNetworks:
         mask, eliminating = None, self._eliminates(job.batch)
@@ -264,7 +275,11 @@ class NeuralModel(_LeadingSettings):
         if not eliminating:
             estimates = self.solver == "lm" and isinstance(self.setting(job.batch, "decay"), str)
             stops_early = self.validation and self.max_failures
-            if estimates and not stops_early and job.architecture.output != "tanh":
+            # An estimated count of parameters is too rough to divide a small sample's residuals by.
+            countable = job.architecture.output != "tanh" and not (
+                job.iterative and job.architecture.is_squared
+            )
+            if estimates and not stops_early and countable:
                 return train_by_evidence(job, start)
             return job.train(start)
         if job.training.adaptive_scale:

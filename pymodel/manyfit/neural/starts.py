@@ -34,7 +34,6 @@ def _near_regression(job: Job, starts: Array) -> Array:
         job,
         architecture=Architecture((inputs, outputs), output="linear"),
         solver="lm" if job.solver in MARQUARDT_SOLVERS else "scg",
-        system="auto",
         training=Training(decay=1e-3, max_epochs=200, max_failures=0, tolerance=1e-6),
         history=0,
     )
