@@ -10,6 +10,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from sklearn.naive_bayes import GaussianNB
 from threadpoolctl import threadpool_info
@@ -172,6 +173,13 @@ def test_chunks_are_sized_from_device_memory():
     assert small * effort.bytes <= (8 << 30) / 4
     assert two == 2 * large == 16 * small
     assert chunk_size(Effort(1e5, 1e12), 178, 10**8, Devices(1, 8 << 30), compiled=True) == 1
+
+
+@pytest.mark.parametrize("count", [100, 400, 700, 5000])
+def test_heavy_chunks_give_two_cores_equal_shares(count):
+    size = chunk_size(Effort(flops=6e7, bytes=1e5), 178, count, Devices(), compiled=False)
+    sizes = np.diff([*range(0, count, size), count])
+    assert max(sizes[::2].sum(), sizes[1::2].sum()) <= 0.53 * count
 
 
 def test_progress_goes_to_standard_error_and_only_when_watched_or_asked_for(capsys):

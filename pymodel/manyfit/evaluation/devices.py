@@ -11,6 +11,7 @@ from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
 _CHUNK_FLOPS = 5e9  # about a tenth of a second, so that progress moves and Ctrl-C is heard
+_COMPILED_FLOPS = 1e9  # as long in JAX, where a job is also padded by up to two chunks
 _LEAST_FLOPS = 8e7  # below this the Python around a chunk shows
 _CHUNK_BYTES = 128 << 20
 _CACHED_CELLS = 1_500_000  # replicates x rows whose tallies stay in the cache
@@ -60,13 +61,15 @@ def _over_replicates() -> Any:
 def chunk_size(effort: Effort, rows: int, count: int, devices: Devices, compiled: bool) -> int:
     """Replicates in a chunk. The job alone fixes it, so no result depends on the workers."""
     flops, size_in_bytes = max(effort.flops, 1), max(effort.bytes, 1)
-    least = min(_LEAST_IF_LIGHT, count / 2) if flops < _LIGHT_FLOPS * rows else 1
+    light = flops < _LIGHT_FLOPS * rows
+    least = min(_LEAST_IF_LIGHT, count / 2) if light else 1
     if devices.memory:
         # A quarter, since two chunks are in flight and an effort is only a rough price.
         most = min(devices.memory / 4 / size_in_bytes, _ACCELERATOR_FLOPS / flops)
     else:
         cached = max(_CACHED_CELLS / rows, _AMORTISED)
-        most = min(max(_CHUNK_FLOPS / flops, least), _CHUNK_BYTES / size_in_bytes, cached)
+        budget = _COMPILED_FLOPS if compiled else _CHUNK_FLOPS
+        most = min(max(budget / flops, least), _CHUNK_BYTES / size_in_bytes, cached)
     if compiled:
         # Powers of two, so that jobs share what has been compiled. On a processor, padding a
         # short job to a whole chunk costs less than compiling for a smaller one.
@@ -77,6 +80,9 @@ def chunk_size(effort: Effort, rows: int, count: int, devices: Devices, compiled
             each = min(each, int(math.log2(_COMPILED_ON_PROCESSOR)))
         return devices.number << each
     most = max(1, math.ceil(min(most, max(count / 8, _LEAST_FLOPS / flops, least))))
-    even = math.ceil(count / math.ceil(count / most)) if count else 1
-    tile = _TILE if even >= 4 * _TILE else 8 if even > 8 else 1
-    return math.ceil(even / tile) * tile
+    chunks = math.ceil(count / most)
+    # An odd chunk at the end would leave every other core idle.
+    size = math.ceil(count / (chunks + chunks % 2)) if chunks > 1 else max(count, 1)
+    # Light models put a replicate in each lane of a vector.
+    tile = 1 if not light or size <= 8 else 8 if size < 8 * _TILE else _TILE
+    return math.ceil(size / tile) * tile
