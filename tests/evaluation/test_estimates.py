@@ -204,3 +204,16 @@ def test_interval_is_wilsons_on_seven_tenths_of_the_rows():
     result = mf.evaluate(mf.LinearDiscriminant(), X, y)
     assert result.error == pytest.approx(0.1)
     assert_allclose(result.interval, binomtest(7, 70).proportion_ci(method="wilson"))
+
+
+def test_votes_among_many_classes_are_tallied_alike_on_a_device():
+    pytest.importorskip("jax")
+    rng = np.random.default_rng(0)
+    labels = np.arange(120) % 12
+    table = rng.normal(size=(12, 3))[labels] + rng.normal(size=(120, 3))
+    model, plan = mf.LinearDiscriminant(reject=0.3), mf.Bootstrap(20)
+    on_host, on_device = (
+        mf.evaluate(model, table, labels, plan, backend=b) for b in ("auto", "jax")
+    )
+    assert on_device.confusion == pytest.approx(on_host.confusion, abs=1e-12)
+    assert on_device.estimates == pytest.approx(on_host.estimates, abs=1e-12)

@@ -15,7 +15,7 @@ from manyfit_kernels.shapes import Array
 COUNTED = (Status.FAILED, Status.REGULARISED, Status.CLASS_ABSENT, Status.UNCONVERGED)
 
 _BLOCK = 16  # rows of bytes that are added as bytes
-_FEW_CLASSES = 30
+_FEW_CLASSES, _FEW_ON_DEVICE = 30, 8  # for these, a pass for each class beats scattered additions
 _CAUSES_KEPT = 3
 
 
@@ -98,10 +98,13 @@ def _column_sums(values: Array, most: int = 1) -> Array:
 def _votes(predicted: Array, scored: Array, n_classes: int) -> Array:
     """How often each row is given each class, and in the last place no class: (K + 1, n)."""
     xp = predicted.__array_namespace__()
+    rows = predicted.shape[1]
+    if xp is not np and n_classes > _FEW_ON_DEVICE:
+        votes = xp.zeros((n_classes + 1, rows), np.uint32)
+        return votes.at[predicted, xp.arange(rows)].add(scored.astype(np.uint32))
     if xp is not np:
         answers = xp.append(xp.arange(n_classes), -1).astype(predicted.dtype)
         return ((predicted == answers[:, None, None]) & scored).sum(axis=1, dtype=np.uint32)
-    rows = predicted.shape[1]
     if n_classes > _FEW_CLASSES:
         cells = np.flatnonzero(scored)
         places = predicted.ravel()[cells].astype(np.intp) % (n_classes + 1) * rows + cells % rows
