@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from manyfit_kernels.codes import NO_CLASS, Status
 from manyfit_kernels.gaussian import (
@@ -15,10 +16,13 @@ from manyfit_kernels.gaussian import (
     Refits,
     gaussians_shape,
 )
-from manyfit_kernels.jax.arrays import as_real, einsum, map_in_slices
+from manyfit_kernels.jax.arrays import as_real, einsum
 from manyfit_kernels.jax.covariance_rule import fit_gaussians
 from manyfit_kernels.jax.scatter import moments
+from manyfit_kernels.jax.slices import by_device, map_in_slices
 from manyfit_kernels.shapes import check_shape, query_rows
+
+T = TypeVar("T")
 
 _MOST_UNROLLED = 64  # terms of a reduction that are spelled out, so that XLA fuses them in one pass
 # Some replicates share each pass over a tall table, and some rows each pass over a wide fit.
@@ -28,7 +32,7 @@ _ROWS_AT_ONCE, _MOST_FOR_EACH_ROW = 2048, 512
 @jax.jit
 def squared_distances(gaussians: Gaussians, x: Array) -> Array:
     """Mahalanobis distances, (B, m, K), of x (m, p) or (B, m, p) from each class mean."""
-    return _in_slices(_distances, gaussians, x).mT
+    return _in_slices(_distances, gaussians, x, linear=False).mT
 
 
 @jax.jit
@@ -37,7 +41,7 @@ def discriminant_scores(gaussians: Gaussians, x: Array) -> Array:
 
     An absent class scores -inf, and a failed fit NaN.
     """
-    return _scores(gaussians, x).mT
+    return _in_slices(_scores, gaussians, x, linear=_is_pooled(gaussians)).mT
 
 
 def refit_discriminants(
@@ -64,47 +68,61 @@ def refit_discriminants(
 
 @partial(jax.jit, static_argnames="scores")
 def _classify(gaussians: Gaussians, x: Array, priors: Array | None, scores: bool) -> Refits:
-    density = _scores(gaussians, x)
-    joint = density + jnp.log(gaussians.count if priors is None else priors)[..., None]
-    return Refits(_best_class(joint), gaussians.status, density.mT if scores else None)
+    def classify(some: Gaussians, rows: Array, priors: Array | None) -> tuple[Array, Any]:
+        density = _scores(some, rows)
+        joint = density + jnp.log(some.count if priors is None else priors)[..., None]
+        return _best_class(joint), density if scores else None
+
+    predicted, density = _in_slices(classify, gaussians, x, priors, linear=_is_pooled(gaussians))
+    return Refits(predicted, gaussians.status, None if density is None else density.mT)
 
 
 def _best_class(joint: Array) -> Array:
     """The first of the best of (B, K, m); NO_CLASS where none is possible."""
-    if joint.shape[1] > _MOST_UNROLLED:
-        joint = jnp.where(joint > -jnp.inf, joint, -jnp.inf)
-        choice = jnp.where((joint > -jnp.inf).any(axis=1), jnp.argmax(joint, axis=1), NO_CLASS)
-        return choice.astype(jnp.int16)
-    best = jnp.full_like(joint[:, 0], -jnp.inf)
-    choice = jnp.full_like(best, NO_CLASS, jnp.int16)
-    for k in range(joint.shape[1]):
+
+    def challenge(k: Array, lead: tuple[Array, Array]) -> tuple[Array, Array]:
+        best, choice = lead
         better = joint[:, k] > best
-        best, choice = jnp.where(better, joint[:, k], best), jnp.where(better, k, choice)
+        return jnp.where(better, joint[:, k], best), jnp.where(better, k.astype(jnp.int16), choice)
+
+    worst = jnp.full_like(joint[:, 0], -jnp.inf)
+    none = jnp.full_like(worst, NO_CLASS, jnp.int16)
+    choice: Array = lax.fori_loop(0, joint.shape[1], challenge, (worst, none))[1]
     return choice
 
 
-def _in_slices(score: Callable[[Gaussians, Array], Array], gaussians: Gaussians, x: Array) -> Array:
-    """`score` (B, K, m), for some replicates at a time, and some rows of a tall table."""
+def _is_pooled(gaussians: Gaussians) -> bool:
+    return gaussians_shape(gaussians).matrices == 1
+
+
+def _in_slices(
+    score: Callable[..., T], gaussians: Gaussians, x: Array, *shared: Array | None, linear: bool
+) -> T:
+    """`score` (B, ..., m), for some replicates at a time, and some rows of a tall table."""
     shape, x = gaussians_shape(gaussians), as_real(x)
     rows = query_rows(x, shape.batch, shape.columns)
-    each_row = shape.classes * (1 if score is _linear else shape.columns)
-    if x.ndim == 3:
-        return jnp.asarray(map_in_slices(lambda own: score(*own), (gaussians, x), rows * each_row))
-
-    def over_rows(some: Gaussians) -> Array:
-        each = min(each_row * len(some.status), _MOST_FOR_EACH_ROW)
-        return jnp.asarray(map_in_slices(partial(score, some), x, each, axis=-1))
-
+    each_row = shape.classes * (1 if linear else shape.columns)
     at_once = rows if jax.export.is_symbolic_dim(rows) else min(rows, _ROWS_AT_ONCE)
-    return jnp.asarray(map_in_slices(over_rows, gaussians, at_once * each_row))
+
+    def over_replicates(own: Gaussians, x: Array, shared: tuple[Array | None, ...]) -> T:
+        if x.ndim == 3:
+            return map_in_slices(lambda some: score(*some, *shared), (own, x), rows * each_row)
+
+        def over_rows(some: Gaussians) -> T:
+            each = min(each_row * len(some.status), _MOST_FOR_EACH_ROW)
+            return map_in_slices(lambda part: score(some, part, *shared), x, each, axis=-1)
+
+        return map_in_slices(over_rows, own, at_once * each_row)
+
+    return by_device(over_replicates, (gaussians, x, shared), (True, x.ndim == 3, False))
 
 
 def _scores(gaussians: Gaussians, x: Array) -> Array:
     """(B, K, m)"""
-    if gaussians_shape(gaussians).matrices == 1:
-        scores = _in_slices(_linear, gaussians, x)
+    if _is_pooled(gaussians):
+        scores = _linear(gaussians, x)
     else:
-        scores = (_in_slices(_distances, gaussians, x) + gaussians.log_det[..., None]) / -2
+        scores = (_distances(gaussians, x) + gaussians.log_det[..., None]) / -2
     failed = (gaussians.status & int(Status.FAILED)) != 0
     scores = jnp.where(gaussians.count[..., None] > 0, scores, -jnp.inf)
     return jnp.where(failed[:, None, None], jnp.nan, scores)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit_kernels.jax import layers
-from manyfit_kernels.jax.arrays import sum_over_blocks
 from manyfit_kernels.jax.elimination import eliminate
 from manyfit_kernels.jax.layers import Rows
+from manyfit_kernels.jax.slices import sum_over_blocks
 from manyfit_kernels.network import Architecture, Role, Stop, Training
 
 T = TypeVar("T")

@@ -1,14 +1,18 @@
 """A network's damped Gauss-Newton step, without a Jacobian, in its primal or its dual form."""
 
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+from numpy.typing import NDArray
 
-from manyfit_kernels.jax.arrays import dot, sum_over_blocks
+from manyfit_kernels.jax.arrays import dot
 from manyfit_kernels.jax.layers import Linearised, Rows, gather_gradient, linearise
+from manyfit_kernels.jax.slices import sum_over_blocks
 from manyfit_kernels.network import Architecture
 
 
@@ -27,26 +31,26 @@ class Dual(NamedTuple):
     table_gram: Array  # (n, n) of the first layer's inputs, without the 1
 
 
-def _pairs(first: int, second: int, ordered: bool) -> tuple[Array, Array, Array]:
-    """The two members of each distinct pair, and every (first, second)'s place among them."""
-    i, j = np.triu_indices(first) if ordered else np.indices((first, second)).reshape(2, -1)
-    place = np.empty((first, second), np.int32)
-    place[i, j] = np.arange(len(i))
-    if ordered:
-        place[j, i] = place[i, j]
-    return jnp.asarray(i, jnp.int32), jnp.asarray(j, jnp.int32), jnp.asarray(place)
-
-
 def _pair_products(first: Array, second: Array, ordered: bool) -> Array:
-    """Products (pairs, ...) of the distinct pairs of first (a, ...) with second (b, ...)."""
+    """Products (pairs, n) of the distinct pairs of first (a, n) with second (b, n)."""
     if not ordered:
-        return (first[:, None] * second).reshape(-1, *first.shape[1:])
-    i, j, _ = _pairs(len(first), len(second), ordered)
+        return (first[:, None] * second).reshape(-1, first.shape[1])
+    i, j = (members.astype(np.int32) for members in np.triu_indices(len(first)))
     return _take(first, i) * _take(second, j)
 
 
-def _take(values: Array, places: Array, axis: int = 0) -> Array:
-    return jnp.take(values, places, axis=axis, mode="clip")
+def _pair_places(first: int, second: int, ordered: bool) -> NDArray[np.int32]:
+    """Every (first, second)'s place among those products."""
+    if not ordered:
+        return np.arange(first * second, dtype=np.int32).reshape(first, second)
+    i, j = np.triu_indices(first)
+    places = np.empty((first, second), np.int32)
+    places[i, j] = places[j, i] = np.arange(len(i))
+    return places
+
+
+def _take(values: Array, places: Array | NDArray[np.int32]) -> Array:
+    return values.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def gauss_newton_matrix(architecture: Architecture, params: Array, rows: Rows) -> Array:
@@ -56,30 +60,49 @@ def gauss_newton_matrix(architecture: Architecture, params: Array, rows: Rows) -
     only pairs in order are needed of either.
     """
     shapes = architecture.shapes
-    layer_pairs = [(a, b) for a in range(len(shapes)) for b in range(a, len(shapes))]
+    layer_pairs = list(combinations_with_replacement(range(len(shapes)), 2))
 
-    def sums(some: Rows) -> list[Array]:
+    def sums(some: Rows) -> Array:
         inputs, roots, _ = linearise(architecture, params, some)
-        return [
-            dot(
-                _pair_products(roots[a].T, roots[b].T, a == b).sum(axis=1),
-                _pair_products(inputs[a].T, inputs[b].T, a == b).T,
-            )
-            for a, b in layer_pairs
-        ]
+
+        def product(a: int, b: int) -> Array:
+            def term(r: Array | int) -> Array:
+                return _pair_products(roots[a][:, r].T, roots[b][:, r].T, a == b)
+
+            # As one reduction, XLA would store all the terms.
+            count = architecture.residuals
+            unit_pairs = lax.fori_loop(1, count, lambda r, s: s + term(r), term(0), unroll=8)
+            return dot(unit_pairs, _pair_products(inputs[a].T, inputs[b].T, a == b).T)
+
+        return jnp.concatenate([product(a, b).ravel() for a, b in layer_pairs])
 
     units, widths = map(sum, zip(*shapes, strict=True))
-    blocks = {}
-    totals = sum_over_blocks(sums, rows, (architecture.residuals * units**2 + widths**2) // 2)
-    for (a, b), total in zip(layer_pairs, totals, strict=True):
-        unit_pair, input_pair = (
-            _pairs(first, second, a == b)[2]
-            for first, second in zip(shapes[a], shapes[b], strict=True)
+    distinct = sum_over_blocks(sums, rows, (architecture.residuals * units**2 + widths**2) // 2)
+    return _take(distinct, _entry_places(shapes, layer_pairs))
+
+
+def _entry_places(shapes: Sequence[tuple[int, int]], layer_pairs: list[tuple[int, int]]) -> Array:
+    """Where each entry of the matrix lies among the distinct sums, (P, P).
+
+    One gather is several times quicker than transposing and joining blocks. A place is one term
+    for the row's unit plus one for its input, so only those terms are compiled in as constants.
+    """
+    by_unit, by_input, start = {}, {}, 0
+    for a, b in layer_pairs:
+        units, inputs = (
+            _pair_places(*sizes, a == b) for sizes in zip(shapes[a], shapes[b], strict=True)
         )
-        block = _take(_take(total, input_pair, axis=1), unit_pair).transpose(0, 2, 1, 3)
-        blocks[a, b] = block.reshape(shapes[a][0] * shapes[a][1], -1)
-    every = range(len(shapes))
-    return jnp.block([[blocks[a, b] if a <= b else blocks[b, a].T for b in every] for a in every])
+        width = int(inputs.max()) + 1
+        by_unit[a, b], by_input[a, b] = start + units * width, inputs
+        by_unit[b, a], by_input[b, a] = by_unit[a, b].T, inputs.T
+        start += (int(units.max()) + 1) * width
+
+    def rows_of(a: int) -> Array:
+        units = np.hstack([by_unit[a, b].repeat(width, 1) for b, (_, width) in enumerate(shapes)])
+        inputs = np.hstack([np.tile(by_input[a, b], count) for b, (count, _) in enumerate(shapes)])
+        return jnp.add(units[:, None], inputs).reshape(-1, units.shape[1])
+
+    return jnp.concatenate([rows_of(a) for a in range(len(shapes))])
 
 
 def _factor(matrix: Array) -> Array:

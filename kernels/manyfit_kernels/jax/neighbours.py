@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit_kernels.codes import Status
-from manyfit_kernels.jax.arrays import as_real, dot, epsilon, map_in_slices
+from manyfit_kernels.jax.arrays import as_real, dot, epsilon
+from manyfit_kernels.jax.slices import by_device, map_in_slices
 from manyfit_kernels.neighbours import (
     CLASS_TILT,
     LARGEST_SQUARE,
@@ -24,6 +25,7 @@ from manyfit_kernels.neighbours import (
 from manyfit_kernels.shapes import check_integer, table_shape
 
 _SORT_PAST = 64  # up to this k, taking the minimum k times is quicker than sorting
+_TERMS_AT_ONCE = 8
 
 
 class _Rows(NamedTuple):
@@ -48,8 +50,11 @@ def neighbour_votes(
     least one. Equal votes are parted, by at most 1e-10, in favour of the class that is nearer.
     """
     check_integer("k", k)
-    rule = partial(_votes, sort=jnp.max(k, initial=1) > _SORT_PAST)
-    return _search(rule, x, y, weights, n_classes, search, k, k >= 1)
+
+    def rule_for(own_k: Array) -> _Rule:
+        return partial(_votes, sort=jnp.max(own_k, initial=1) > _SORT_PAST)
+
+    return _search(rule_for, x, y, weights, n_classes, search, k, k >= 1)
 
 
 @partial(jax.jit, static_argnames=("n_classes", "kernel"))
@@ -65,7 +70,7 @@ def kernel_sums(
     square = radius.astype(as_real(x).dtype) ** 2
     largest = _largest(square)
     valid = (radius > 0) & (square > 1 / largest) & (square < largest)
-    return _search(rule, x, y, weights, n_classes, search, 1 / square, valid)
+    return _search(lambda _: rule, x, y, weights, n_classes, search, 1 / square, valid)
 
 
 def _largest(like: Array) -> float:
@@ -77,7 +82,7 @@ def _tolerance(like: Array) -> float:
 
 
 def _search(
-    rule: _Rule,
+    rule_for: Callable[[Array], _Rule],
     x: Array,
     y: Array,
     weights: Array,
@@ -87,8 +92,26 @@ def _search(
     valid_settings: Array,
 ) -> ClassSums:
     shape = table_shape(x, y, weights, n_classes)
-    queries = check_search(shape, n_classes, search, settings)
-    x = as_real(x)
+    size = shape.rows * (check_search(shape, n_classes, search, settings) + shape.columns)
+    return by_device(
+        partial(_search_here, rule_for, n_classes, size),
+        (as_real(x), y, weights, search, settings, valid_settings),
+        (x.ndim == 3, y.ndim == 2, True, Search(search.x.ndim == 3, True, True, False), True, True),
+    )
+
+
+def _search_here(
+    rule_for: Callable[[Array], _Rule],
+    n_classes: int,
+    size: int,
+    x: Array,
+    y: Array,
+    weights: Array,
+    search: Search,
+    settings: Array,
+    valid_settings: Array,
+) -> ClassSums:
+    rule = rule_for(settings)
 
     def replicate(b: Array) -> ClassSums:
         labels, weight = y[b] if y.ndim == 2 else y, weights[b].astype(x.dtype)
@@ -105,9 +128,7 @@ def _search(
         status = jnp.where(valid & ~(weight > 0).any(), int(Status.NO_ROWS), status)
         return ClassSums(jnp.where(status == 0, log_sum, jnp.nan), status.astype(jnp.int32))
 
-    size = shape.rows * (queries + shape.columns)
-    result: ClassSums = map_in_slices(jax.vmap(replicate), jnp.arange(shape.batch), size)
-    return result
+    return map_in_slices(jax.vmap(replicate), jnp.arange(len(weights)), size)
 
 
 def _replicate(
@@ -142,14 +163,21 @@ def _replicate(
 
 
 def _squared_gaps(at: Array, points: Array) -> Array:
-    """Between (G, d, m) and (d, n): (G, m, n). As one sum, XLA would store all d terms."""
+    """Between (G, d, m) and (d, n): (G, m, n).
+
+    As one reduction, XLA would store all d terms. Without a loop of two turns or more, it would
+    whiten the rows again for every pair and every use of its distance.
+    """
+    turns = max(2, -(-len(points) // _TERMS_AT_ONCE))
+    width = max(1, -(-len(points) // turns))
+    spare = 0, turns * width - len(points)
+    at, points = jnp.pad(at, ((0, 0), spare, (0, 0))), jnp.pad(points, (spare, (0, 0)))
 
     def term(j: Array | int) -> Array:
         return (at[:, j, :, None] - points[j]) ** 2
 
-    if len(points) == 0:
-        return jnp.zeros_like(at, shape=(len(at), at.shape[2], points.shape[1]))
-    total: Array = lax.fori_loop(1, len(points), lambda j, sums: sums + term(j), term(0), unroll=8)
+    zeros = jnp.zeros_like(term(0))
+    total: Array = lax.fori_loop(0, len(points), lambda j, s: s + term(j), zeros, unroll=width)
     return total
 
 

@@ -17,6 +17,7 @@ from manyfit_kernels.jax.draws import as_word, random_bits
 from manyfit_kernels.jax.fit import Fit, Method, Problem
 from manyfit_kernels.jax.gauss_newton import gauss_newton_matrix
 from manyfit_kernels.jax.lanes import run_in_lanes
+from manyfit_kernels.jax.slices import by_device
 from manyfit_kernels.jax.solvers import (
     Curvature,
     curvature_at,
@@ -225,8 +226,14 @@ def _train(
 ) -> TrainedNetworks:
     network.check_problem(method.architecture, *data[:3], start, *data[3:])
     check_shape("mask", is_free, start.shape)
-    start = start.astype(jnp.result_type(start, float))
+    arrays = data, start.astype(jnp.result_type(start, float)), settings, is_free
+    own_data = _Data._make([data.x.ndim == 3, _has_own_targets(data), True, True, True])
+    return by_device(partial(_train_here, method, lanes), arrays, (own_data, True, True, True))
 
+
+def _train_here(
+    method: Method, lanes: int, data: _Data, start: Array, settings: Training, is_free: Array
+) -> TrainedNetworks:
     def problem_of(b: Array) -> Problem:
         rows, shares, total = _rows(method.architecture, data, b, start.dtype)
         own = Training(*(value[b].astype(start.dtype) for value in settings))
@@ -251,9 +258,9 @@ def _train(
             b, fit, curvature_at(method, problem_of(b), fit.best.params) if counts else None
         )
 
-    replicates = jnp.arange(len(start), dtype=jnp.int32)
+    replicates, lanes = jnp.arange(len(start), dtype=jnp.int32), min(lanes, len(start))
     trained: TrainedNetworks
-    if lanes == 1:
+    if lanes <= 1:
         trained = lax.map(
             lambda b: report(b, *_run_alone(method, problem_of(b), begin(b))), replicates
         )
@@ -307,12 +314,16 @@ def _shares(weights: Array) -> Array:
     return weights / jnp.where(total > 0, total, 1)
 
 
+def _has_own_targets(data: _Data) -> bool:
+    return data.y.ndim == (2 if network.has_labels(data.y) else 3)
+
+
 def _rows(
     architecture: Architecture, data: _Data, b: Array, dtype: Any
 ) -> tuple[layers.Rows, Array, Array]:
     """Replicate b's rows, their shares in each role, and their total weight in training."""
     x, y, outputs = data.x[b] if data.x.ndim == 3 else data.x, data.y, architecture.sizes[-1]
-    y = y[b] if y.ndim == (2 if network.has_labels(y) else 3) else y
+    y = y[b] if _has_own_targets(data) else y
     if network.has_labels(y):
         coded = y[:, None] == (1 if outputs == 1 else jnp.arange(outputs))
         y = jnp.where(((y >= 0) & (y < max(outputs, 2)))[:, None], coded, jnp.nan)

@@ -15,11 +15,10 @@ from manyfit_kernels.jax.arrays import (
     as_real,
     diagonal,
     einsum,
-    map_in_slices,
     ratio_or_zero,
     repaired,
-    sum_over_blocks,
 )
+from manyfit_kernels.jax.slices import by_device, map_in_slices, sum_over_blocks
 from manyfit_kernels.shapes import table_shape
 
 _Sums = tuple[Array, Array, Array, Array | None]  # count, mean, scatter, and where digits were lost
@@ -66,7 +65,11 @@ def _moments(
     finite_rows = jnp.isfinite(x).all(axis=-1) & (y >= 0) & (y < n_classes)
     valid = ((weights == 0) | ((weights > 0) & finite_rows)).all(axis=1)
     x = jnp.where(finite_rows[..., None], x, 0)
-    count, mean, scatter, inexact = method(x, y, weights, n_classes, pooled)
+    count, mean, scatter, inexact = by_device(
+        partial(method, n_classes=n_classes, pooled=pooled),
+        (x, y, weights),
+        (x.ndim == 3, y.ndim == 2, True),
+    )
 
     valid &= jnp.isfinite(count).all(axis=1) & jnp.isfinite(diagonal(scatter)).all(axis=(1, 2))
     absent = (count == 0).sum(axis=1)
@@ -136,8 +139,7 @@ def _in_two_passes(x: Array, y: Array, weights: Array, n_classes: int, pooled: b
 
     own = (weights, x if x.ndim == 3 else None, y if y.ndim == 2 else None)
     size = weights.shape[1] * (3 * x.shape[-1] + 1)
-    sums: _Sums = map_in_slices(lambda part: jax.vmap(one)(*part), own, size)
-    return sums
+    return map_in_slices(lambda part: jax.vmap(one)(*part), own, size)
 
 
 def _class_centres(x: Array, y: Array, n_classes: int) -> Array:

@@ -4,7 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit_kernels.jax.arrays import diagonal, einsum, map_in_slices, ratio_or_zero, rsqrt_where
+from manyfit_kernels.jax.arrays import diagonal, einsum, ratio_or_zero, rsqrt_where
+from manyfit_kernels.jax.slices import by_device, map_in_slices
 
 _BLOCK = 32
 
@@ -19,9 +20,11 @@ def whiten(matrices: Array, least_pivot: float) -> Array:
     if matrices.size == 0:
         return matrices
     method = _by_columns if p <= _BLOCK else _by_blocks
-    flat = matrices.reshape(-1, p, p)
-    whitener: Array = map_in_slices(lambda part: method(part, least_pivot), flat, 8 * p * p)
-    return whitener.reshape(matrices.shape)
+
+    def in_slices(flat: Array) -> Array:
+        return map_in_slices(lambda part: method(part, least_pivot), flat, 8 * p * p)
+
+    return by_device(in_slices, (matrices.reshape(-1, p, p),), (True,)).reshape(matrices.shape)
 
 
 def _by_columns(matrices: Array, least_pivot: float) -> Array:
