@@ -3,9 +3,20 @@
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from manyfit.benchmark.hardware import device
 from manyfit.benchmark.timing import time_call
+
+
+def blas() -> str:
+    """A BLAS held to older instructions slows the peers and lowers the peak, so say which."""
+    found = {
+        f"{pool['internal_api']} for {pool.get('architecture', 'this processor')}"
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    }
+    return ", ".join(sorted(found)) or "an unknown BLAS"
 
 
 def product_flops(order: int = 1536) -> float:

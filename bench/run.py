@@ -50,9 +50,9 @@ def main() -> int:
     import harness
     import jobs
     import report
-    from ceilings import product_flops
+    from ceilings import blas, product_flops
 
-    hardware, peak = [device(name) for name in available_backends()], product_flops()
+    hardware, peak = [*map(device, available_backends()), blas()], product_flops()
     print(f"{'; '.join(hardware)}\nOne core's peak, by a large product: {peak / 1e9:.0f} GFLOP/s")
     results = []
     record = {"hardware": hardware, "peak_flops": peak, "seed": chosen.seed, "jobs": results}

@@ -27,7 +27,7 @@ from peers import batched_torch, loops, marquardt, r
 from report import FASTEST_LIBRARY
 
 C, JAX, LOOP, NUMPY = "manyfit, C", "manyfit, JAX", "scikit-learn loop", "expert NumPy"
-OPTIMISTIX = "optimistix under vmap"
+MIXED, OPTIMISTIX = f"{C}, mixed precision", "optimistix under vmap"
 
 
 def bootstrap(model, sample: Sample, backend: str, isa=None, least=1, n_jobs=1) -> Side:
@@ -81,7 +81,8 @@ def discriminant(
 def marquardt_job(sample: Sample, wanted: float, least: int = 100) -> Job:
     return Job(
         f"ten LM epochs, {sample.name}",
-        on_both(ten_epochs(), sample, least),
+        on_both(ten_epochs(), sample, least)
+        | {MIXED: on_both(ten_epochs(precision="mixed"), sample, least)[C]},
         {
             "torch-levenberg-marquardt": partial(marquardt.torch_lm, sample),
             OPTIMISTIX: partial(marquardt.optimistix_vmap, sample),
@@ -90,7 +91,7 @@ def marquardt_job(sample: Sample, wanted: float, least: int = 100) -> Job:
         },
         tolerance=5e-3,
         flops=workloads.Marquardt.flops(sample),
-        wanted={(C, FASTEST_LIBRARY): wanted},
+        wanted={(C, FASTEST_LIBRARY): wanted, (MIXED, FASTEST_LIBRARY): wanted},
     )
 
 
@@ -111,7 +112,6 @@ def headline(seed: int) -> Iterator[Job]:
         yield job
     job = marquardt_job(sample, 25, least=600)
     job.ours[f"{C}, AVX2"] = partial(job.ours[C], isa="avx2")
-    job.ours[f"{C}, mixed precision"] = on_both(ten_epochs(precision="mixed"), sample, 400)[C]
     job.peers["batched PyTorch"] = partial(batched_torch.levenberg_marquardt, sample)
     job.wanted |= {(C, NUMPY): 5, (JAX, OPTIMISTIX): 8}
     yield job
