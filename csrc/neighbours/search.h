@@ -11,7 +11,6 @@
 #define take_searcher MF_SYMBOL(take_searcher)
 #define search_replicate MF_SYMBOL(search_replicate)
 #define walk_set MF_SYMBOL(walk_set)
-#define select_place MF_SYMBOL(select_place)
 #define spatial_order MF_SYMBOL(spatial_order)
 #define bound_boxes MF_SYMBOL(bound_boxes)
 
@@ -87,8 +86,6 @@ mf_error search_replicate(searcher *s, int64_t b, int32_t status, rule *r);
 /* Visit every leaf of a set that is within the rule's reach of the packet, nearer leaves first. */
 void walk_set(searcher *s, const row_set *set, rule *r);
 
-/* Move the key that belongs at `place` there, with no greater key before it and no less after. */
-void select_place(keyed_row *keys, int64_t count, int64_t place);
 /* Put rows[count], whose coordinates are `points`, in the order of a tree with the given leaves. */
 void spatial_order(const double *points, int64_t dimensions, int64_t count, int64_t leaf,
                    keyed_row *keys, int32_t *rows);

@@ -20,8 +20,9 @@ static int64_t widest_dimension(const double *points, int64_t dimensions, const 
     return widest;
 }
 
-/* Hoare's selection, which ends even on NaN. */
-void select_place(keyed_row *keys, int64_t count, int64_t place) {
+/* Move the key that belongs at `place` there, with no greater key before it and no less after.
+ * Hoare's selection, which ends even on NaN. */
+static void select_place(keyed_row *keys, int64_t count, int64_t place) {
     uint64_t state = (uint64_t)count;
     for (int64_t low = 0, high = count - 1; low < high;) {
         state = state * 6364136223846793005u + 1442695040888963407u;

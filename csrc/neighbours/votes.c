@@ -5,16 +5,16 @@
 enum {
     GROUP = 8,   /* rows that are dismissed by one test */
     SHALLOW = 8, /* up to this k, inserting a row costs less than asking whether to */
-    DEEP = 48,   /* past this k, an unsorted pool for each lane beats a sorted list of vectors */
+    DEEP = 96,   /* past this k, bisecting for the k-th distance beats keeping a sorted list */
 };
 
 /* What one vector of queries has found so far. */
 typedef struct {
-    vec *nearest;  /* [depth] the least distances in order, a row's as often as it has places */
-    vec *distance; /* [count] of the rows that were within reach when they were met */
+    vec *nearest;   /* [depth] the least distances in order, a row's as often as it has places */
+    vec *distance;  /* [count] of the rows that were within reach when they were met */
+    double *places; /* [count] */
     int64_t *row, count;
-    keyed_row *pools; /* [LANES][3 depth] past DEEP; `nearest` then holds only the k-th */
-    int64_t pooled[LANES];
+    int64_t full; /* past DEEP: the count at which to trim. `nearest` only bounds the k-th */
 } shortlist;
 
 typedef struct {
@@ -37,30 +37,49 @@ INLINE void insert(vec *nearest, int64_t depth, vec distance, int64_t copies) {
     }
 }
 
-/* Keep a distance in each lane that it improves, and cut a full pool back to its least. */
-static void pool(shortlist *list, int64_t depth, vec distance, int64_t copies) {
-    vec *kth = list->nearest + depth - 1;
-    for (int lane = 0; lane < LANES; lane++) {
-        if (!(distance[lane] < (*kth)[lane])) continue;
-        keyed_row *keys = list->pools + 3 * depth * lane;
-        for (int64_t i = 0; i < copies; i++) keys[list->pooled[lane]++].key = distance[lane];
-        if (list->pooled[lane] < 2 * depth) continue;
-        select_place(keys, list->pooled[lane], depth - 1);
-        list->pooled[lane] = depth;
-        (*kth)[lane] = keys[depth - 1].key;
+/* A distance within which each lane's rows fill from k to `most` places, or the least within which
+ * they fill k; `high` if none under it does. Halving the bits ends within 64 passes. */
+static vec bisect(const shortlist *list, double k, double most, vec high) {
+    vec low = {0}, filled = splat(INFINITY);
+    while (any((low < high) & (filled > most))) {
+        const vec middle = (vec)((mask)low + (((mask)high - (mask)low) >> 1));
+        vec inside = {0}, below = low, above = high;
+        for (int64_t i = 0; i < list->count; i++) {
+            const vec away = list->distance[i];
+            const mask within = away <= middle;
+            inside += choose(within, splat(list->places[i]), splat(0));
+            below = vec_max(choose(within, away, low), below);
+            above = vec_min(choose(within, high, away), above);
+        }
+        const mask enough = inside >= k;
+        low = choose(enough, low, above);
+        high = choose(enough, below, high);
+        filled = choose(enough, inside, filled);
     }
+    return high;
+}
+
+/* Tighten the bound on the k-th distance, and drop the rows that are now out of every reach. */
+static void trim(shortlist *list, int64_t depth) {
+    vec *bound = list->nearest + depth - 1;
+    *bound = bisect(list, (double)depth, 1.25 * (double)depth, *bound);
+    const vec reach = *bound * (1 + TIE_TOLERANCE);
+    int64_t kept = 0;
+    for (int64_t i = 0; i < list->count; i++) {
+        list->distance[kept] = list->distance[i];
+        list->places[kept] = list->places[i];
+        list->row[kept] = list->row[i];
+        kept += any(list->distance[kept] <= reach);
+    }
+    list->count = kept;
+    list->full = kept + kept / 2 + depth;
 }
 
 /* The distance within which each lane's rows fill k places, and a little more for ties. */
-static vec limit(shortlist *list, int64_t depth, int64_t k) {
+static vec limit(const shortlist *list, int64_t depth, int64_t k) {
     k = smaller(k, depth);
-    vec kth = list->nearest[k - 1];
-    for (int lane = 0; depth > DEEP && lane < LANES; lane++) {
-        keyed_row *keys = list->pools + 3 * depth * lane;
-        if (list->pooled[lane] < k) continue;
-        select_place(keys, list->pooled[lane], k - 1);
-        kth[lane] = keys[k - 1].key;
-    }
+    const vec kth = depth > DEEP ? bisect(list, (double)k, (double)k, list->nearest[depth - 1])
+                                 : list->nearest[k - 1];
     return kth * (1 + TIE_TOLERANCE);
 }
 
@@ -79,11 +98,12 @@ static void visit(rule *self, const searcher *s, int64_t first, int count, const
                 const vec away = distance[i * VECTORS + v];
                 if (depth > SHALLOW && !any(away <= reach)) continue;
                 const int64_t copies = places(s->weight[first + i], depth);
-                if (depth > DEEP) pool(list, depth, away, copies);
+                if (depth > DEEP) list->places[list->count] = (double)copies;
                 else insert(list->nearest, depth, away, copies);
                 list->distance[list->count] = away;
                 list->row[list->count++] = first + i;
             }
+            if (depth > DEEP && list->count >= list->full) trim(list, depth);
             reach = list->nearest[depth - 1] * (1 + TIE_TOLERANCE);
         }
         self->reach[v] = reach;
@@ -103,6 +123,7 @@ static void count_votes(voting *votes, const searcher *s, int v) {
     const int64_t candidates = s->request->candidates;
     vec *restrict limits = votes->limits;
     vec reach = {0};
+    if (votes->depth > DEEP) trim(list, votes->depth);
     for (int64_t c = 0; c < candidates; c++) {
         limits[c] = limit(list, votes->depth, votes->k[c]);
         reach = vec_max(limits[c], reach);
@@ -121,7 +142,7 @@ static void answer(rule *self, searcher *s) {
     voting *votes = (voting *)self;
     for (int v = 0; v < VECTORS; v++) {
         votes->found[v].count = 0;
-        memset(votes->found[v].pooled, 0, sizeof votes->found[v].pooled);
+        votes->found[v].full = 2 * votes->depth;
         self->reach[v] = splat(EVERYWHERE);
         for (int64_t j = 0; j < votes->depth; j++) votes->found[v].nearest[j] = splat(EVERYWHERE);
     }
@@ -156,7 +177,7 @@ mf_error MF_SYMBOL(neighbour_votes)(mf_context *context, const search_request *r
     votes.limits = TAKE(&scratch, vec, 1, request->candidates);
     for (int v = 0; v < VECTORS; v++) {
         votes.found[v].nearest = TAKE(&scratch, vec, 1, deepest);
-        votes.found[v].pools = TAKE(&scratch, keyed_row, deepest > DEEP ? LANES : 0, 3 * deepest);
+        votes.found[v].places = TAKE(&scratch, double, deepest > DEEP, table->rows);
         votes.found[v].distance = TAKE(&scratch, vec, 1, table->rows);
         votes.found[v].row = TAKE(&scratch, int64_t, 1, table->rows);
     }

@@ -29,7 +29,8 @@ static void check_query(const trial *t, const mf_table *table, int64_t b, const 
 
 static void search_with(trial *t, const mf_table *table, mf_search search, bool euclidean) {
     const int64_t batch = table->batch, queries = search.queries, each = CANDIDATES * K;
-    const int32_t deepest = table->rows > 200 ? 2 : 7; /* few of many rows are sifted out */
+    /* Few of many rows are sifted out, and a large k is found by bisection. */
+    const int32_t deepest = search.dimensions ? 100 : table->rows > 200 ? 2 : 7;
     int32_t *k = NEW(INPUT, int32_t, batch *CANDIDATES), *status = NEW(EXACT, int32_t, batch);
     for (int64_t i = 0; i < batch * CANDIDATES; i++) k[i] = i % CANDIDATES ? deepest : 1;
     const double *radius = filled(t, batch * CANDIDATES, 2);

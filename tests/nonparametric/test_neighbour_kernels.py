@@ -99,9 +99,13 @@ def test_large_tables_skip_only_rows_that_do_not_matter(kernels, kernel):
     check(kernels, x, y, weights, Search(x, None, wanted, np.arange(len(x))), settings, kernel)
 
 
-def test_a_large_k_among_many_rows(kernels):
+@pytest.mark.parametrize("times", [7, 12, 200])
+@pytest.mark.parametrize("kind", ["plain", "ties", "of every size"])
+def test_a_large_k_among_many_rows(kernels, times, kind):
     rng, x, y, weights = replicates(900)
-    check(kernels, x, y, weights, Search(rng.normal(size=(21, P))), KS * 7)
+    if kind != "plain":
+        x = np.round(x) if kind == "ties" else x * 10 ** rng.uniform(-100, 100, (900, 1))
+    check(kernels, x, y, weights, Search(x[:21] + (kind == "plain")), KS * times)
 
 
 def test_votes_match_scikit_learn(kernels):
