@@ -52,13 +52,17 @@ def as_floats(values: NDArray[Any], what: str) -> NDArray[np.float64]:
         raise ValueError(f"{what} is not numeric ({error}); encode it in a Pipeline") from None
 
 
+def _is_frame(X: Any) -> bool:
+    return hasattr(X, "iloc") and X.ndim == 2
+
+
 def numeric_cells(X: Any) -> Any:
     """X with NaN for masked or missing cells. Names a DataFrame's column that is not numeric."""
     if isinstance(X, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(X), np.nan, as_floats(X.data, "X"))
-    if not (hasattr(X, "iloc") and X.ndim == 2):
+    if not _is_frame(X):
         return X
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes):
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(X.dtypes)):
         return X.astype(np.float64)
     import pandas as pd
 
@@ -81,8 +85,14 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> NDArray[np.float64
         plain = False
     if not plain:
         X = validate_data(
-            estimator, numeric_cells(X), reset=reset, dtype=np.float64, ensure_all_finite=False
+            estimator,
+            numeric_cells(X),
+            reset=reset,
+            skip_check_array=_is_frame(X) and X.size > 0,
+            dtype=np.float64,
+            ensure_all_finite=False,
         )
+        X = X.to_numpy() if _is_frame(X) else X
     # A view, since JAX remembers by identity the float32 copy of an array that a caller has traced.
     x = np.ascontiguousarray(X).view()
     check_finite(x, getattr(estimator, "feature_names_in_", None))
@@ -114,13 +124,15 @@ def as_labels(y: Any) -> NDArray[Any]:
     if isinstance(getattr(y, "dtype", None), pd.api.extensions.ExtensionDtype):
         y = y.to_numpy(object)  # scikit-learn would turn nullable integers and booleans into floats
     labels: NDArray[Any] = column_or_1d(y, warn=True)
+    if labels.dtype.kind in "iubU" or pd.api.types.infer_dtype(labels, skipna=False) == "string":
+        return labels
     if labels.dtype.kind in "fO" and (missing := np.flatnonzero(pd.isna(labels))).size:
         raise ValueError(f"y contains NaN or a missing label at row {missing[0]}")
     if labels.dtype.kind == "O":
         if len({isinstance(label, str) for label in labels}) > 1:
             raise ValueError("y mixes text and other labels; give them all one type")
         labels = pd.Series(labels, dtype=object).infer_objects().to_numpy()
-    if labels.dtype.kind == "O" and not all(isinstance(label, str) for label in labels[:1]):
+    if labels.dtype.kind == "O" and labels.size:
         raise ValueError(
             f"Unknown label type {type(labels[0]).__name__}; give y as text or as whole numbers"
         )
@@ -136,13 +148,18 @@ def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
     if not plain and y is not None:
         y = as_labels(y)
     check_length(y, rows)
-    classes = np.unique(y)
+    # Sorting and searching Python's strings would take many times as long as the fit.
+    is_text = y.dtype.kind == "O"
+    classes = np.array(sorted(set(y)), object) if is_text else np.unique(y)
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {classes.tolist()}; a classifier needs two or more"
         )
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"y has {len(classes)} classes; the limit is {MAX_CLASSES}")
+    if is_text:
+        places = {label: place for place, label in enumerate(classes)}
+        return classes, np.fromiter(map(places.get, y), np.int32, rows)
     return classes, np.searchsorted(classes, y).astype(np.int32)
 
 
