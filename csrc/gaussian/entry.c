@@ -1,21 +1,22 @@
 #include "gaussian/kernels.h"
 
-static mf_error check_sizes(int64_t batch, int64_t columns, int32_t classes, int32_t matrices) {
+static mf_error check_sizes(int64_t batch, int64_t rows, int64_t columns, int32_t classes,
+                            int32_t matrices) {
     if (classes < 1 || classes > INT16_MAX || (matrices != 1 && matrices != classes))
         return MF_BAD_ARGUMENT;
-    return mf_check_extents(batch, classes, columns, columns);
+    return mf_check_extents(batch, classes, rows, columns);
 }
 
-static mf_error check_moments(const mf_moments *m) {
+static mf_error check_moments(const mf_moments *m, bool square) {
     if (!m || !m->count || !m->mean || !m->scatter || !m->status) return MF_BAD_ARGUMENT;
-    return check_sizes(m->batch, m->columns, m->classes, m->matrices);
+    return check_sizes(m->batch, square ? m->columns : 1, m->columns, m->classes, m->matrices);
 }
 
 static mf_error check_gaussians(const mf_gaussians *g) {
     if (!g || !g->count || !g->mean || !g->whitener || !g->log_det || !g->floor || !g->used ||
         !g->status)
         return MF_BAD_ARGUMENT;
-    return check_sizes(g->batch, g->columns, g->classes, g->matrices);
+    return check_sizes(g->batch, g->columns, g->columns, g->classes, g->matrices);
 }
 
 static bool within(const double *values, int64_t count, double most) {
@@ -31,23 +32,33 @@ static mf_error check_rule(const mf_covariance_rule *rule, int64_t batch, int32_
     return valid ? MF_OK : MF_BAD_ARGUMENT;
 }
 
-mf_error mf_weighted_moments(mf_context *context, const mf_table *table,
-                             const mf_moments *moments) {
+static mf_error take_moments(mf_context *context, const mf_table *table, const mf_moments *moments,
+                             bool square) {
     mf_isa isa;
     MF_TRY(mf_check_context(context, &isa));
     MF_TRY(mf_check_table(table));
-    MF_TRY(check_moments(moments));
+    MF_TRY(check_moments(moments, square));
     if (moments->batch != table->batch || moments->columns != table->columns ||
         moments->classes != larger(table->classes, 1))
         return MF_BAD_ARGUMENT;
-    return MF_SELECT(isa, weighted_moments, f64)(context, table, moments);
+    if (square) return MF_SELECT(isa, weighted_moments, f64)(context, table, moments);
+    return MF_SELECT(isa, column_moments, f64)(context, table, moments);
+}
+
+mf_error mf_weighted_moments(mf_context *context, const mf_table *table,
+                             const mf_moments *moments) {
+    return take_moments(context, table, moments, true);
+}
+
+mf_error mf_column_moments(mf_context *context, const mf_table *table, const mf_moments *moments) {
+    return take_moments(context, table, moments, false);
 }
 
 mf_error mf_fit_gaussians(mf_context *context, const mf_moments *moments,
                           const mf_covariance_rule *rule, const mf_gaussians *gaussians) {
     mf_isa isa;
     MF_TRY(mf_check_context(context, &isa));
-    MF_TRY(check_moments(moments));
+    MF_TRY(check_moments(moments, true));
     MF_TRY(check_gaussians(gaussians));
     MF_TRY(check_rule(rule, moments->batch, moments->matrices));
     if (gaussians->batch != moments->batch || gaussians->columns != moments->columns ||
@@ -89,7 +100,7 @@ mf_error mf_refit_discriminants(mf_context *context, const mf_table *table, int3
     mf_isa isa;
     MF_TRY(mf_check_context(context, &isa));
     MF_TRY(mf_check_table(table));
-    MF_TRY(check_sizes(table->batch, table->columns, table->classes, matrices));
+    MF_TRY(check_sizes(table->batch, table->columns, table->columns, table->classes, matrices));
     MF_TRY(check_rule(rule, table->batch, matrices));
     if (!predicted || !status || !within(priors, table->classes, 1e300)) return MF_BAD_ARGUMENT;
     const score_request request = {priors, held_out_only, false, predicted, scores};

@@ -20,6 +20,7 @@ typedef mf_error refit_kernel(mf_context *, const mf_table *, int32_t matrices,
                               const mf_covariance_rule *, const score_request *, int32_t *status);
 
 MF_DECLARE(moments_kernel, weighted_moments, f64);
+MF_DECLARE(moments_kernel, column_moments, f64);
 MF_DECLARE(fit_kernel, fit_gaussians, f64);
 MF_DECLARE(score_kernel, score_gaussians, f64);
 MF_DECLARE(refit_kernel, refit_discriminants, f64);

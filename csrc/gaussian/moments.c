@@ -14,11 +14,16 @@ static const double LEAST_SHARE = 1. / 256;
 /* The distinct products of [1, x]: 1, then x, then the lower triangle of x x' by rows. */
 static int64_t product_count(int64_t p) { return (p + 1) * (p + 2) / 2; }
 
+static moment_work take_order(arena *scratch, const mf_table *table) {
+    moment_work work = {0};
+    work.order = TAKE(scratch, int32_t, 1, table->rows);
+    work.class_start = TAKE(scratch, int32_t, 1, table->classes + 3);
+    return work;
+}
+
 moment_work take_moment_work(arena *scratch, const mf_table *table, bool in_groups) {
     const int64_t n = table->rows, p = table->columns, ld = leading_dimension(p);
-    moment_work work = {0};
-    work.order = TAKE(scratch, int32_t, 1, n);
-    work.class_start = TAKE(scratch, int32_t, 1, table->classes + 3);
+    moment_work work = take_order(scratch, table);
     work.mean = TAKE(scratch, double, 1, p);
     work.block = TAKE(scratch, double, BLOCK_ROWS, ld);
     work.sums = TAKE(scratch, double, p, ld);
@@ -109,6 +114,42 @@ void moments_of_one(const mf_context *context, const mf_table *table, moment_wor
         }
     }
     t->status[lane] = status | presence(t, lane);
+}
+
+static void add_class_squares(const mf_table *table, int64_t b, const moment_work *work, int64_t k,
+                              double *restrict squares) {
+    const int64_t p = table->columns;
+    const double *x = table_x(table, b), *mean = work->mean;
+    for (int64_t at = work->class_start[k]; at < work->class_start[k + 1]; at++) {
+        const double weight = table_weight(table, b, work->order[at]);
+        const double *row = x + work->order[at] * p;
+        if (weight == 0) continue;
+        for (int64_t j = 0; j < p; j++)
+            squares[j] += weight * (row[j] - mean[j]) * (row[j] - mean[j]);
+    }
+}
+
+mf_error MF_SYMBOL(column_moments)(mf_context *context, const mf_table *table,
+                                   const mf_moments *out) {
+    const int64_t p = table->columns, classes = out->classes, size = out->matrices * p;
+    arena scratch = arena_open(context);
+    moment_work work = take_order(&scratch, table);
+    MF_TRY(arena_close(&scratch));
+    for (int64_t b = 0; b < table->batch; b++) {
+        const tile t = {.width = 1, .classes = classes, .count = out->count + b * classes};
+        double *squares = memset(out->scatter + b * size, 0, (size_t)size * sizeof *squares);
+        int32_t status = 0;
+        sort_by_class(table, b, &work);
+        for (int64_t k = 0; k < classes; k++) {
+            if (cancelled(context)) return MF_CANCELLED;
+            work.mean = out->mean + (b * classes + k) * p;
+            t.count[k] = class_mean(table, b, &work, k, &status);
+            add_class_squares(table, b, &work, k, squares + k % out->matrices * p);
+        }
+        for (int64_t j = 0; j < size; j++) status |= isfinite(squares[j]) ? 0 : MF_NONFINITE;
+        out->status[b] = status | presence(&t, 0);
+    }
+    return MF_OK;
 }
 
 /* The median of a few rows: near the mean of any likely replicate, whatever outliers there are. */

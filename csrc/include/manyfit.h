@@ -120,6 +120,9 @@ typedef struct {
 /* Fill the arrays of `moments`, whose sizes must be those of the table. */
 mf_error mf_weighted_moments(mf_context *context, const mf_table *table, const mf_moments *moments);
 
+/* The same without the products between columns, so `scatter` is only [batch][matrices][p]. */
+mf_error mf_column_moments(mf_context *context, const mf_table *table, const mf_moments *moments);
+
 /* How scatter becomes covariance. Columns that are constant, or that depend on earlier ones in all
  * classes together, are dropped. If a covariance is singular even so, every one of that replicate
  * is pulled toward the pooled covariance, and that toward the total variances, by p rows' worth. */

@@ -8,6 +8,7 @@
     X(library_facts, 1e-15)         \
     X(random_bits, 1e-15)           \
     X(stratified_draws, 1e-15)      \
+    X(column_moments, 1e-12)        \
     X(linear_discriminant, 1e-6)    \
     X(quadratic_discriminant, 1e-6) \
     X(table_layouts, 1e-6)          \

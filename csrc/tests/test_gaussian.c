@@ -3,11 +3,12 @@
 enum { K = 3 };
 static const mf_covariance_rule RULE = {.ddof = 1, .regularise = 1, .standardize = 1};
 
-static void check_moments(const trial *t, const mf_table *table, const mf_moments *m, int64_t b) {
+static void check_moments(const trial *t, const mf_table *table, const mf_moments *m, int64_t b,
+                          bool square) {
     const int64_t n = table->rows, p = table->columns;
     const double *w = table->weights + b * n, *mean = m->mean + b * K * p;
     for (int64_t j = 0; j < p; j++) {
-        const int64_t other = (j + 1) % p;
+        const int64_t other = (j + square) % p;
         double count[K] = {0}, sum[K] = {0}, scatter[K] = {0};
         for (int64_t i = 0; i < n; i++) {
             const int32_t k = table->y[i];
@@ -20,8 +21,10 @@ static void check_moments(const trial *t, const mf_table *table, const mf_moment
         for (int k = 0; k < K; k++)
             CHECK(m->count[b * K + k] == count[k] &&
                   near(mean[k * p + j] * count[k], sum[k], 1e-12));
-        for (int c = 0; c < m->matrices; c++)
-            CHECK(near(m->scatter[((b * m->matrices + c) * p + j) * p + other], scatter[c], 1e-11));
+        for (int c = 0; c < m->matrices; c++) {
+            const int64_t at = (b * m->matrices + c) * p + j;
+            CHECK(near(m->scatter[square ? at * p + other : at], scatter[c], 1e-11));
+        }
     }
 }
 
@@ -78,7 +81,7 @@ static void test_discriminant(trial *t, int32_t matrices) {
     for (int64_t b = 0; b < batch; b++) {
         const bool usable = total_weight(&table, b) > 0;
         CHECK(status[b] == g.status[b] && usable == !(status[b] & MF_FAILED));
-        if (usable) check_moments(t, &table, &m, b);
+        if (usable) check_moments(t, &table, &m, b, true);
         for (int64_t i = b * n; i < (b + 1) * n; i++) {
             if (!usable) CHECK(predicted[i] == -1 && isnan(scores[i * K]));
             else
@@ -88,6 +91,26 @@ static void test_discriminant(trial *t, int32_t matrices) {
     }
     EXPECT(MF_BAD_ARGUMENT, mf_refit_discriminants, &table, 2, &RULE, NULL, 0, predicted, NULL,
            status);
+}
+
+void test_column_moments(trial *t) {
+    const int64_t batch = t->size.batch, p = t->size.columns;
+    const int32_t matrices = batch % 2 ? K : 1;
+    const mf_table table = random_table(t, K);
+    const mf_moments m = {SIZE(batch),
+                          SIZE(p),
+                          K,
+                          matrices,
+                          NEEDED(NEW(REAL, double, batch *K)),
+                          NEEDED(NEW(LOCAL, double, batch * K * p)),
+                          NEEDED(NEW(LOCAL, double, batch * matrices * p)),
+                          NEEDED(NEW(EXACT, int32_t, batch))};
+    CALL(mf_column_moments, TABLE(&table), NEEDED(&m));
+    for (int64_t b = 0; b < batch; b++) {
+        const bool usable = total_weight(&table, b) > 0;
+        CHECK(usable == !(m.status[b] & (MF_NONFINITE | MF_NO_ROWS)));
+        if (usable) check_moments(t, &table, &m, b, false);
+    }
 }
 
 void test_linear_discriminant(trial *t) { test_discriminant(t, 1); }

@@ -17,16 +17,16 @@ ROUNDING_ULPS = 4  # a column whose spread is this small beside its mean is cons
 class Moments(NamedTuple):
     count: Array  # (B, K) the weight in each class
     mean: Array  # (B, K, p) zero for an absent class
-    scatter: Array  # (B, C, p, p) weighted sums of centred products
+    scatter: Array  # (B, C, p, p) weighted sums of centred products, or their diagonals (B, C, p)
     status: Array  # (B,) CLASS_ABSENT, NONFINITE, NO_ROWS
 
     def covariance(self, ddof: float = 1) -> Array:
-        """(B, C, p, p): scatter over the weight less `ddof` a class; NaN if none is left."""
+        """The scatter over the weight less `ddof` a class; NaN if none is left."""
         xp = self.scatter.__array_namespace__()
         freedom = xp.maximum(self.count - ddof, 0)
         if self.scatter.shape[1] == 1:
             freedom = freedom.sum(axis=1, keepdims=True)
-        return self.scatter / xp.where(freedom > 0, freedom, xp.nan)[..., None, None]
+        return (self.scatter.T / xp.where(freedom > 0, freedom, xp.nan).T).T
 
 
 class CovarianceRule(NamedTuple):

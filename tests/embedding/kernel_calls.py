@@ -41,6 +41,7 @@ def discriminants(kernels, shared, each):
     gaussians = kernels.fit_gaussians(moments)
     return (
         moments,
+        kernels.column_moments(*table),
         kernels.discriminant_scores(gaussians, shared["queries"]),
         kernels.squared_distances(gaussians, shared["queries"]),
         kernels.refit_discriminants(*table, pooled=True),

@@ -120,6 +120,25 @@ def test_moments_match_numpy(kernels, own):
         assert_allclose(np.asarray(found.mean)[b, k], np.average(rows, 0, weight), rtol=1e-11)
 
 
+@pytest.mark.parametrize(
+    ("batch", "pooled"), [(2, False), (2, True), (BATCH, False), (BATCH, True)]
+)
+def test_column_moments_match_numpy_at_any_width(kernels, batch, pooled):
+    x, y, counts = table(60, 900)
+    x[:, 1], weights = 0.1, counts[:batch] + 0.0
+    x[:20, 2] += 1e7 * x[:, 2].std()
+    weights[0, 20:], weights[1, 0] = 0, np.nan
+    found = kernels.column_moments(x, y, weights, 3, pooled)
+    assert (np.asarray(found.status) == Status.NONFINITE).tolist() == [b == 1 for b in range(batch)]
+    for b in {0, *range(2, batch, 9)}:
+        rows = [np.repeat(x[y == k], weights[b, y == k].astype(int), axis=0) for k in range(3)]
+        squares = np.array([(own - own[0]).var(axis=0) * len(own) for own in rows])
+        freedom = np.array([[len(own) - 1] for own in rows])
+        expected = squares.sum(0, keepdims=True) / freedom.sum() if pooled else squares / freedom
+        assert_allclose(np.asarray(found.covariance())[b], expected, rtol=1e-11)
+        assert_allclose(np.asarray(found.mean)[b], [own.mean(axis=0) for own in rows], rtol=1e-10)
+
+
 def test_a_replicate_far_from_the_centre_keeps_its_digits(kernels):
     x, y, counts = table(101, 6)
     x[:30] += 1e6 * x.std(axis=0)

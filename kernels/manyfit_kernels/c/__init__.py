@@ -2,6 +2,7 @@
 
 from manyfit_kernels.c.draws import bootstrap_counts, random_bits, shuffled_ranks
 from manyfit_kernels.c.gaussian import (
+    column_moments,
     discriminant_scores,
     fit_gaussians,
     moments,
@@ -23,6 +24,7 @@ from manyfit_kernels.c.nonlinear import damped_update, least_squares
 
 __all__ = [
     "bootstrap_counts",
+    "column_moments",
     "column_scaling",
     "damped_update",
     "discriminant_scores",

@@ -25,11 +25,29 @@ _FIELD_TYPES = {"status": np.int32, "used": np.uint8}
 def moments(
     x: ArrayLike, y: ArrayLike | None, weights: ArrayLike, n_classes: int = 1, pooled: bool = False
 ) -> Moments:
+    return _moments(x, y, weights, n_classes, pooled, square=True)
+
+
+def column_moments(
+    x: ArrayLike, y: ArrayLike | None, weights: ArrayLike, n_classes: int = 1, pooled: bool = False
+) -> Moments:
+    return _moments(x, y, weights, n_classes, pooled, square=False)
+
+
+def _moments(
+    x: ArrayLike,
+    y: ArrayLike | None,
+    weights: ArrayLike,
+    n_classes: int,
+    pooled: bool,
+    square: bool,
+) -> Moments:
     rows, (batch, _, p) = table(x, y, weights, n_classes)
     classes = 1 if y is None else n_classes
     shape = GaussianShape(batch, p, classes, 1 if pooled else classes)
-    result = Moments(*_class_arrays(shape), np.empty(batch, np.int32))
-    call(lib.mf_weighted_moments, rows, _struct("mf_moments", shape, result))
+    result = Moments(*_class_arrays(shape, square), np.empty(batch, np.int32))
+    kernel = lib.mf_weighted_moments if square else lib.mf_column_moments
+    call(kernel, rows, _struct("mf_moments", shape, result))
     return result
 
 
@@ -82,10 +100,12 @@ def refit_discriminants(
     return Refits(predicted, status, densities)
 
 
-def _class_arrays(shape: GaussianShape) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+def _class_arrays(
+    shape: GaussianShape, square: bool = True
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     batch, p, classes, matrices = shape
-    square = np.empty((batch, matrices, p, p))
-    return np.empty((batch, classes)), np.empty((batch, classes, p)), square
+    spread = np.empty((batch, matrices, p, p) if square else (batch, matrices, p))
+    return np.empty((batch, classes)), np.empty((batch, classes, p)), spread
 
 
 def _struct(name: str, shape: GaussianShape, fits: Moments | Gaussians) -> Struct:

@@ -18,10 +18,11 @@ from manyfit_kernels.jax.network import (
 )
 from manyfit_kernels.jax.nonlinear import least_squares
 from manyfit_kernels.jax.normal_equations import damped_update
-from manyfit_kernels.jax.scatter import moments
+from manyfit_kernels.jax.scatter import column_moments, moments
 
 __all__ = [
     "bootstrap_counts",
+    "column_moments",
     "column_scaling",
     "damped_update",
     "discriminant_scores",

@@ -38,40 +38,64 @@ def moments(
     With `pooled`, one scatter matrix is summed over the classes. Without y there is one class.
     Differentiable in x and in the weights.
     """
-    batch, n, p = table_shape(x, y, weights, n_classes)
+    return _either(x, y, weights, _Form(n_classes, pooled, square=True))
+
+
+def column_moments(
+    x: Array, y: Array | None, weights: Array, n_classes: int = 1, pooled: bool = False
+) -> Moments:
+    """`moments` without the products between columns: the scatter is (B, C, p), for any width."""
+    return _either(x, y, weights, _Form(n_classes, pooled, square=False))
+
+
+class _Form(NamedTuple):
+    n_classes: int
+    pooled: bool
+    square: bool
+
+    def squares(self, scatter: Array) -> Array:
+        return diagonal(scatter) if self.square else scatter
+
+
+def _either(x: Array, y: Array | None, weights: Array, form: _Form) -> Moments:
+    batch, n, p = table_shape(x, y, weights, form.n_classes)
     if y is None:
-        y, n_classes = jnp.zeros(n, jnp.int32), 1
-    by = partial(_moments, x, y, weights, n_classes, pooled)
-    if x.ndim == 3 or y.ndim == 2 or not _worth_products(batch, n, p, 1 if pooled else n_classes):
+        y, form = jnp.zeros(n, jnp.int32), form._replace(n_classes=1)
+    by = partial(_moments, x, y, weights, form)
+    if x.ndim == 3 or y.ndim == 2 or not _worth_products(batch, n, p, form):
         return Moments(*by(_in_two_passes)[0])
     quick, inexact = by(_by_products)
     return repaired(inexact, Moments(*quick), lambda: by(_in_two_passes)[0])
 
 
-def _worth_products(batch: int, rows: int, p: int, matrices: int) -> bool:
+def _worth_products(batch: int, rows: int, p: int, form: _Form) -> bool:
     """A table of products costs what 64 replicates of it do, and each class repeats both."""
-    if batch <= 4 or rows == 0 or not 0 < matrices * p * (p + 1) // 2 <= _MOST_TERMS:
+    if batch <= 4 or rows * p == 0:
         return False
-    return matrices * p * (1 + 64 / batch) < 250 + 3 * p
+    if not form.square:
+        return form.n_classes * (1 + 64 / batch) < 50
+    matrices = 1 if form.pooled else form.n_classes
+    fits = matrices * p * (p + 1) // 2 <= _MOST_TERMS
+    return fits and matrices * p * (1 + 64 / batch) < 250 + 3 * p
 
 
-@partial(jax.jit, static_argnames=("n_classes", "pooled", "method"))
+@partial(jax.jit, static_argnames=("form", "method"))
 def _moments(
-    x: Array, y: Array, weights: Array, n_classes: int, pooled: bool, method: Callable[..., _Sums]
+    x: Array, y: Array, weights: Array, form: _Form, method: Callable[..., _Sums]
 ) -> tuple[Moments, Array | None]:
-    x, y = as_real(x), y.astype(jnp.int32)
+    x, y, n_classes = as_real(x), y.astype(jnp.int32), form.n_classes
     weights = weights.astype(x.dtype)
     # A weight of 0 hides a row's NaN; any other weight passes it on to the status.
     finite_rows = jnp.isfinite(x).all(axis=-1) & (y >= 0) & (y < n_classes)
     valid = ((weights == 0) | ((weights > 0) & finite_rows)).all(axis=1)
     x = jnp.where(finite_rows[..., None], x, 0)
     count, mean, scatter, inexact = by_device(
-        partial(method, n_classes=n_classes, pooled=pooled),
+        partial(method, form),
         (x, y, weights),
         (x.ndim == 3, y.ndim == 2, True),
     )
 
-    valid &= jnp.isfinite(count).all(axis=1) & jnp.isfinite(diagonal(scatter)).all(axis=(1, 2))
+    valid &= jnp.isfinite(count).all(axis=1) & jnp.isfinite(form.squares(scatter)).all(axis=(1, 2))
     absent = (count == 0).sum(axis=1)
     status = (
         jnp.where(valid, 0, int(Status.NONFINITE))
@@ -108,7 +132,8 @@ def _by_class(x: Array, y: Array, n_classes: int) -> _Blocks:
     return _Blocks(row, label, x.at[row].get(mode="clip"))
 
 
-def _in_two_passes(x: Array, y: Array, weights: Array, n_classes: int, pooled: bool) -> _Sums:
+def _in_two_passes(form: _Form, x: Array, y: Array, weights: Array) -> _Sums:
+    n_classes, pooled, square = form
     shared = _by_class(x, y, n_classes) if x.ndim == 2 and y.ndim == 1 else None
 
     def one(weight: Array, own_x: Array | None, own_y: Array | None) -> _Sums:
@@ -131,7 +156,10 @@ def _in_two_passes(x: Array, y: Array, weights: Array, n_classes: int, pooled: b
         offset = ratio_or_zero(total(einsum("br,brp->bp", weight, moved)), count[:, None])
         centred = moved - offset[label, None]
         weighted = centred * weight[..., None]
-        if pooled:
+        if not square:
+            scatter = (weighted * centred).sum(axis=1)
+            scatter = scatter.sum(axis=0, keepdims=True) if pooled else total(scatter)
+        elif pooled:
             scatter = einsum("bri,brj->ij", weighted, centred)[None]
         else:
             scatter = total(einsum("bri,brj->bij", weighted, centred))
@@ -150,10 +178,11 @@ def _class_centres(x: Array, y: Array, n_classes: int) -> Array:
     return lax.stop_gradient(jnp.sort(sample, axis=1)[:, _CENTRE_SAMPLE // 2])
 
 
-def _by_products(x: Array, y: Array, weights: Array, n_classes: int, pooled: bool) -> _Sums:
+def _by_products(form: _Form, x: Array, y: Array, weights: Array) -> _Sums:
     """Every replicate in one matrix product."""
+    n_classes, pooled, square = form
     p, batch, centre = x.shape[1], len(weights), _class_centres(x, y, n_classes)
-    row, column = np.tril_indices(p)
+    row, column = np.tril_indices(p) if square else np.diag_indices(p)
 
     def of_block(block: tuple[Array, Array, Array]) -> list[Array]:
         rows, labels, own = block
@@ -168,11 +197,13 @@ def _by_products(x: Array, y: Array, weights: Array, n_classes: int, pooled: boo
     first, raw = sum_over_blocks(of_block, (x, y, weights.T), terms)
     first, raw = first.reshape(batch, n_classes, -1), raw.reshape(batch, -1, len(row))
 
-    place = np.zeros((p, p), np.int32)
-    place[row, column] = place[column, row] = np.arange(len(row))
     count, sums = first[..., 0], first[..., 1:]
     offset = ratio_or_zero(sums, count[..., None])
-    correction = offset[..., :, None] * sums[..., None, :]
-    scatter = raw[..., place] - (correction.sum(axis=1, keepdims=True) if pooled else correction)
-    sound = (diagonal(scatter) >= _LEAST_SHARE * raw[..., np.diag(place)]).all(axis=(1, 2))
+    correction = offset[..., :, None] * sums[..., None, :] if square else offset * sums
+    if square:
+        place = np.zeros((p, p), np.int32)
+        place[row, column] = place[column, row] = np.arange(len(row))
+        raw = raw[..., place]
+    scatter = raw - (correction.sum(axis=1, keepdims=True) if pooled else correction)
+    sound = (form.squares(scatter) >= _LEAST_SHARE * form.squares(raw)).all(axis=(1, 2))
     return count, jnp.where(count[..., None] > 0, centre + offset, 0), scatter, ~sound

@@ -13,7 +13,7 @@ from manyfit_kernels.shapes import Array
 
 Floats = NDArray[np.float64]
 
-_CALL_PRODUCTS = 2e6  # so many products take as long as calling a kernel
+_FEW_COLUMNS = 20  # cannot fill a vector: all their products, a replicate a lane, come quicker
 
 
 def ratio_or_zero(numerator: Array, denominator: Array) -> Floats:
@@ -71,16 +71,7 @@ class ColumnMoments(NamedTuple):
 
 def column_moments(kernels: Backend, batch: Batch, pooled: bool) -> ColumnMoments:
     table = batch.table
-    # The products between a block's columns are wasted, but so is the call for a small block.
-    width = np.sqrt(_CALL_PRODUCTS / (batch.size * (table.rows + 100 * table.n_classes)))
-    blocks = np.array_split(table.x, -(-table.columns // max(int(width), 12)), axis=-1)
-    parts = [
-        ColumnMoments.of(kernels.moments(x, table.y, batch.weights, table.n_classes, pooled))
-        for x in blocks
-    ]
-    return ColumnMoments(
-        parts[0].count,
-        np.concatenate([part.mean for part in parts], axis=2),
-        np.concatenate([part.scatter for part in parts], axis=2),
-        np.bitwise_or.reduce([part.status for part in parts]),
-    )
+    if table.x.ndim == 2 and table.y.ndim == 1 and table.columns <= min(_FEW_COLUMNS, batch.size):
+        return ColumnMoments.of(batch_moments(kernels, batch, pooled))
+    found = kernels.column_moments(table.x, table.y, batch.weights, table.n_classes, pooled)
+    return ColumnMoments(*to_host(found))
