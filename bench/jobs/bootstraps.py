@@ -200,6 +200,10 @@ def rules(seed: int) -> Iterator[Job]:
     }
     for name, (ours, theirs, tolerance) in gaussian.items():
         yield against_loop(name, ours, theirs, sample, tolerance, 20)
+    wide = simulated(72, 7000, 2, seed)
+    yield against_loop("diagonal", *gaussian["diagonal"][:2], wide, same, least=64)
+    screened = (make_pipeline(SelectKBest(k=10), model) for model in (lda(), TheirLDA()))
+    yield against_loop("top 10, LDA", *screened, wide, same, least=64)
     nearest = mf.NeighborsClassifier(5, metric="standardized"), scaled(KNeighborsClassifier(5))
     kernel = mf.KernelDiscriminant(radius=1.0, metric="standardized"), scaled(KernelDensityRule())
     yield against_loop("5 neighbours", *nearest, sample, near, 5)

@@ -5,11 +5,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 
 import manyfit as mf
@@ -28,10 +31,12 @@ def _fit_and_predict(model, sample: Sample, **settings) -> Side:
 
 
 def fits(seed: int) -> Iterator[Job]:
+    naive_bayes = GaussianNB(var_smoothing=0)
     models = {
         "LDA": (mf.LinearDiscriminant(ddof=0), TheirLDA()),
         "QDA": (mf.QuadraticDiscriminant(ddof=0), TheirQDA()),
         "1 neighbour": (mf.NeighborsClassifier(1, metric="identity"), KNeighborsClassifier(1)),
+        "diagonal": (mf.QuadraticDiscriminant(ddof=0, covariance="diagonal"), naive_bayes),
     }
     for shape in (
         (40, 2, 2),
@@ -42,25 +47,36 @@ def fits(seed: int) -> Iterator[Job]:
         (4000, 500, 2),
     ):
         sample = simulated(*shape, seed)
-        for name, (ours, theirs) in models.items():
-            if "neighbour" in name and shape[0] > 10_000:
-                continue
-            job = Job(
-                f"one {name} fit, {sample.name}",
-                {
-                    C: partial(_fit_and_predict, ours, sample, backend="c"),
-                    JAX: partial(_fit_and_predict, ours, sample, backend="jax"),
-                },
-                {"scikit-learn": partial(_fit_and_predict, theirs, sample)},
-                "fit and prediction",
-            )
-            if name == "LDA":
-                job.peers["scikit-learn, lsqr"] = partial(
-                    _fit_and_predict, theirs, sample, solver="lsqr"
-                )
-            if shape[0] <= 10_000 and shape[1] <= 50:
-                job.wanted = {(C, "scikit-learn"): 2}
-            yield job
+        for name, pair in models.items():
+            if "neighbour" not in name or shape[0] <= 10_000:
+                yield _one_fit(name, *pair, sample)
+    yield _one_fit("diagonal", *models["diagonal"], simulated(72, 7000, 2, seed))
+    sample = simulated(3000, 20, 3, seed)
+    for k in (20, 200):
+        pair = mf.NeighborsClassifier(k, metric="identity"), KNeighborsClassifier(k)
+        yield replace(_one_fit(f"{k} neighbour", *pair, sample), tolerance=0.05)  # tied votes
+    frame, labels = (
+        pd.DataFrame(sample.x).add_prefix("x"),
+        pd.Series(sample.y).map("class {}".format),
+    )
+    yield _one_fit("LDA", *models["LDA"], Sample(f"{sample.name}, in pandas", frame, labels))
+
+
+def _one_fit(name: str, ours, theirs, sample: Sample) -> Job:
+    job = Job(
+        f"one {name} fit, {sample.name}",
+        {
+            C: partial(_fit_and_predict, ours, sample, backend="c"),
+            JAX: partial(_fit_and_predict, ours, sample, backend="jax"),
+        },
+        {"scikit-learn": partial(_fit_and_predict, theirs, sample)},
+        "fit and prediction",
+    )
+    if name == "LDA":
+        job.peers["scikit-learn, lsqr"] = partial(_fit_and_predict, theirs, sample, solver="lsqr")
+    if len(sample.x) <= 10_000 and sample.x.shape[1] <= 50:
+        job.wanted = {(C, "scikit-learn"): 2}
+    return job
 
 
 def _kernel(name: str, backend: str, sample: Sample, batch: int) -> Side:
