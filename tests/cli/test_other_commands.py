@@ -97,3 +97,36 @@ def test_dominance_keeps_repeated_subjects_together(manyfit):
         assert "Not learned even alone" in manyfit(f"dominance {tables} -m knn:k=1").out
     leaky = manyfit("dominance both.csv --by site --ignore patient_id -m knn:k=1")
     assert "Not learned" not in leaky.out
+
+
+def two_visits(first, second):
+    """The same 100 subjects in two files, with these further columns. No model can learn them."""
+    rng = np.random.default_rng(0)
+    traits, labels = rng.normal(size=(100, 2)), rng.choice(["x", "y"], 100)
+    for name, extra in {"first": first, "second": second}.items():
+        frame = pd.DataFrame(traits + 0.01 * rng.normal(size=(100, 2)), columns=["a", "b"])
+        frame.assign(**extra, label=labels).to_csv(f"{name}.csv", index=False)
+    return "dominance first.csv second.csv -m knn:k=1 --json"
+
+
+@pytest.mark.parametrize(
+    ("column", "first", "second"),
+    [("mrn", "P{}", "P{}"), ("id", "{}", "{}.0"), ("id", "P{}", "p{}"), ("id", "{:04}", "{}")],
+)
+def test_dominance_knows_a_subject_however_each_file_writes_it(manyfit, column, first, second):
+    line = two_visits(*({column: list(map(form.format, range(100)))} for form in (first, second)))
+    found = manyfit(line).json
+    assert max(abs(row["drop"]) for row in found["table"]) < 0.05
+    assert f"{column!r} recurs in another table" in found["audit"][0]["notes"][0]
+
+
+def test_dominance_asks_which_of_two_identifiers_names_the_subject(manyfit):
+    rows = np.arange(100)
+    line = two_visits({"id": rows, "patient": rows}, {"id": rows[::-1], "patient": rows})
+    assert "both 'id' and 'patient' recur" in manyfit(line).err
+    assert max(abs(row["drop"]) for row in manyfit(f"{line} --groups patient").json["table"]) < 0.05
+
+
+def test_dominance_does_not_group_by_a_code_with_few_values(manyfit):
+    batches = {"batch_id": np.arange(100) % 2}
+    assert manyfit(two_visits(batches, batches)).json["audit"][0]["notes"] == []

@@ -103,7 +103,7 @@ def _sets(tables: "list[Dataset]", layout: LayoutOptions, spellings: str) -> dic
         names = [f"{place}: {name}" for place, name in enumerate(names, 1)]
     frames = encode_alike(tables, layout.layout())
     targets = label_alike(tables, spellings)
-    each = zip(frames, targets, group_alike(tables), strict=True)
+    each = zip(frames, targets, group_alike(tables, spellings), strict=True)
     return dict(zip(names, each, strict=True))
 
 

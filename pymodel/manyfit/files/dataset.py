@@ -18,7 +18,7 @@ from manyfit.files.categories import SPELLINGS, settle_spellings
 from manyfit.files.columns import read_features, read_numeric, typed_frame
 from manyfit.files.encoder import TableEncoder
 from manyfit.files.grid import Grid, blaming, name_key, read_grid
-from manyfit.files.identifiers import DISTINCT, REPEATED
+from manyfit.files.identifiers import REPEATED, may_name_subjects
 from manyfit.files.numbers import (
     NEVER_CATEGORIES,
     check_no_stray,
@@ -45,7 +45,7 @@ class Dataset:
     encoder: TableEncoder  # from `frame` to `X`; not fitted
     audit: Audit
     sets: NDArray[np.str_] | None = None  # each row's data set, if the file holds several
-    # Columns that name each row, by `name_key`.
+    # Columns that may name each row's subject.
     identifiers: dict[str, NDArray[np.object_]] = field(default_factory=dict)
 
     def prepare(self, model: Any) -> Any:
@@ -117,9 +117,9 @@ def read_table(
     notes = grid.notes + _copies_of_target(frame, y)
     audit = Audit(os.fspath(source), len(y), classes, ordered, X.shape[1], notes)
     identifiers = {
-        name_key(column.name): _named_rows(grid, place, features.markers, f"{source}, ")
+        column.name: _named_rows(grid, place, features.markers, f"{source}, ")
         for place, column in columns.items()
-        if column.remark == DISTINCT
+        if column.role == "groups" or may_name_subjects(column.remark, grid.cells[:, place])
     }
     return Dataset(X, y, group_names, grid.lines, frame, encoder, audit, set_names, identifiers)
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 MAX_CATEGORIES = 100
 DISTINCT, REPEATED = "an identifier", "a repeated identifier"
+UNIQUE_TEXT = "text that never repeats"
 
 _WHO = "sample|subject|patient|participant|specimen|case|customer|user|animal"
 _ROW = "record|row|obs|observation|serial|line"
@@ -56,6 +57,11 @@ def numeric_identifier(
     return _by_name(name, distinct, len(present))
 
 
+def may_name_subjects(why: str, cells: NDArray[np.object_]) -> bool:
+    """Whether a column that is unused for this reason could tell one subject from another."""
+    return why in (DISTINCT, UNIQUE_TEXT) and len(set(cells)) >= _LEAST_ROWS
+
+
 def check_leading_column(name: str, values: NDArray[np.float64]) -> str:
     """A remark on a first column of distinct whole numbers. If sorted too, only its owner knows."""
     if len(values) < 2 * _LEAST_ROWS or (values % 1).any() or len(np.unique(values)) < len(values):
@@ -75,7 +81,7 @@ def text_identifier(name: str, levels: list[str], rows: int) -> str | None:
     if all(_DATE.fullmatch(level) for level in levels):
         return "dates"
     if len(levels) == rows:
-        return "text that never repeats"
+        return UNIQUE_TEXT
     if len(levels) > min(MAX_CATEGORIES, max(_LEAST_ROWS, rows // 2)):
         return f"text with {len(levels):,} different values"
     return None

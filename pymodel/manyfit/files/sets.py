@@ -63,19 +63,48 @@ def label_alike(tables: Sequence[Dataset], spellings: str) -> list[NDArray[Any]]
     return targets
 
 
-def group_alike(tables: Sequence[Dataset]) -> list[NDArray[Any] | None]:
+def group_alike(tables: Sequence[Dataset], spellings: str) -> list[NDArray[Any] | None]:
     """Each table's groups; failing those, an identifier whose values recur in another table."""
 
-    def groups(table: Dataset) -> NDArray[Any] | None:
-        if table.groups is not None:
-            return table.groups
-        for key, cells in table.identifiers.items():
-            others = (t.identifiers.get(key, t.groups) for t in tables if t is not table)
-            if any(other is not None and set(cells) & set(other) for other in others):
-                table.audit.notes.append(
-                    "its identifiers recur in another table, and group the rows"
-                )
-                return cells
-        return None
+    def subjects(cells: NDArray[Any]) -> NDArray[Any]:
+        return cells if spellings == "keep" else np.array([_subject_key(text) for text in cells])
 
-    return [groups(table) for table in tables]
+    known = [{name_key(n): subjects(cells) for n, cells in t.identifiers.items()} for t in tables]
+
+    def groups(place: int, table: Dataset) -> NDArray[Any] | None:
+        if table.groups is not None:
+            return subjects(table.groups)
+        others = known[:place] + known[place + 1 :]
+        by_pairing: dict[tuple[int, ...], str] = {}
+        for name in sorted(table.identifiers, key=name_key):
+            pairing = _pairing(
+                known[place][name_key(name)], [o.get(name_key(name)) for o in others]
+            )
+            if max(pairing) >= 0:
+                by_pairing.setdefault(pairing, name)
+        if not by_pairing:
+            return None
+        name, *rivals = by_pairing.values()
+        if rivals:
+            raise ValueError(
+                f"{table.audit.source}: both {name!r} and {rivals[0]!r} recur in another table, "
+                "and pair different rows; name the one that tells subjects apart with --groups"
+            )
+        table.audit.notes.append(
+            f"{name!r} recurs in another table, so it groups the rows; --ignore it if it should not"
+        )
+        return known[place][name_key(name)]
+
+    return [groups(place, table) for place, table in enumerate(tables)]
+
+
+def _subject_key(text: str) -> str:
+    """One file may have been through a spreadsheet, which drops leading zeros."""
+    key = spelling_key(text)
+    return (key.lstrip("0") or "0") if key.isdecimal() else key
+
+
+def _pairing(own: NDArray[Any], others: list[NDArray[Any] | None]) -> tuple[int, ...]:
+    """For each other table in turn, the row there of each of `own`, or -1."""
+    places = [{} if o is None else {text: row for row, text in enumerate(o)} for o in others]
+    return tuple(rows.get(text, -1) for rows in places for text in own)
