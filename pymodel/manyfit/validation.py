@@ -123,7 +123,12 @@ def as_labels(y: Any) -> NDArray[Any]:
 
     if isinstance(getattr(y, "dtype", None), pd.api.extensions.ExtensionDtype):
         y = y.to_numpy(object)  # scikit-learn would turn nullable integers and booleans into floats
+    if isinstance(y, np.ndarray) and y.dtype.kind == "T":
+        y = y.astype(object)
     labels: NDArray[Any] = column_or_1d(y, warn=True)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
+        given = np.array(y, object).ravel()  # NumPy has written any NaN or number as text
+        labels = labels if all(isinstance(label, str) for label in given) else given
     if labels.dtype.kind in "iubU" or pd.api.types.infer_dtype(labels, skipna=False) == "string":
         return labels
     if labels.dtype.kind in "fO" and (missing := np.flatnonzero(pd.isna(labels))).size:

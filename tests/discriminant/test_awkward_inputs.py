@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.dtypes import StringDType
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
@@ -129,6 +130,9 @@ def test_costs_and_rejection(model):
         (X, y * 0, {}, "only one class"),
         (X, y[:-1], {}, "60 rows, but 59"),
         (X, np.where(y, y, np.nan), {}, "missing label at row 0"),
+        (X, ["a", "b", np.nan] * 20, {}, "missing label at row 2"),
+        (X, np.array(["a", np.nan] * 30, StringDType(na_object=np.nan)), {}, "missing label"),
+        (X, ["a", 1] * 30, {}, "mixes text and other labels"),
         (X[:0], y[:0], {}, "0 sample"),
         (X, y, {"backend": "cuda"}, "unknown backend 'cuda'"),
         (X, y, {"shrinkage": "auto"}, "unknown shrinkage 'auto'.*ledoit_wolf"),
