@@ -139,6 +139,12 @@ def test_column_moments_match_numpy_at_any_width(kernels, batch, pooled):
         assert_allclose(np.asarray(found.mean)[b], [own.mean(axis=0) for own in rows], rtol=1e-10)
 
 
+def test_a_table_without_rows_has_a_status(kernels):
+    for moments in (kernels.moments, kernels.column_moments):
+        found = moments(np.zeros((0, 2)), np.zeros(0, np.int32), np.zeros((3, 0)), 2)
+        assert np.asarray(found.status).tolist() == [Status.NO_ROWS | Status.CLASS_ABSENT] * 3
+
+
 def test_a_replicate_far_from_the_centre_keeps_its_digits(kernels):
     x, y, counts = table(101, 6)
     x[:30] += 1e6 * x.std(axis=0)

@@ -61,6 +61,9 @@ def _either(x: Array, y: Array | None, weights: Array, form: _Form) -> Moments:
     batch, n, p = table_shape(x, y, weights, form.n_classes)
     if y is None:
         y, form = jnp.zeros(n, jnp.int32), form._replace(n_classes=1)
+    if n == 0:  # a row of weight 0 gives the reductions something to start from
+        x, y = jnp.zeros((1, p), x.dtype), jnp.zeros(1, jnp.int32)
+        weights = jnp.zeros((batch, 1), weights.dtype)
     by = partial(_moments, x, y, weights, form)
     if x.ndim == 3 or y.ndim == 2 or not _worth_products(batch, n, p, form):
         return Moments(*by(_in_two_passes)[0])

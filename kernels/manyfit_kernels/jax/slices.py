@@ -21,7 +21,7 @@ def by_device(function: Callable[..., T], arrays: tuple[Any, ...], batched: tupl
     own = jax.tree.leaves(jax.tree.map(lambda flag, part: part if flag else None, batched, arrays))
     meshes = (jax.typeof(leaf).sharding.mesh for leaf in own)
     mesh = next((m for m in meshes if m.size > 1 and m.auto_axes == m.axis_names), None)
-    if mesh is None or len(own[0]) % mesh.size:
+    if mesh is None or len(own[0]) % mesh.size or len(own[0]) == 0:
         return function(*arrays)
     split, whole = jax.P(mesh.axis_names), jax.P()  # type: ignore[no-untyped-call]
     specs = jax.tree.map(lambda flag: split if flag else whole, batched)
