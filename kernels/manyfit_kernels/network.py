@@ -284,6 +284,6 @@ def system_order(architecture: Architecture, rows: int, solver: str, system: str
             f"a {'-'.join(map(str, architecture.sizes))} network has {primal:,} weights, and on "
             f"{rows:,} rows solver={solver!r} would factor a matrix of order {order:,} "
             f"({8 * order**2 / 2**30:,.1f} GiB) at every step; the limit is {MAX_ORDER:,}. "
-            'Use solver="scg", or iterative steps, which need no matrix'
+            'Use solver="scg" or step="iterative" (a kernel\'s `system`), which need no matrix'
         )
     return order

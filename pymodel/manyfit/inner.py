@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from manyfit.base import BatchedClassifier, BatchedModel
 from manyfit.batch import Batch, Table
 from manyfit_kernels import Backend, Purpose, Status
-from manyfit_kernels.shapes import Array
 
 _BYTES_AT_ONCE = 128 << 20
 _FEW_LEVELS = 10
@@ -34,14 +33,6 @@ def find_points(table: Table) -> NDArray[np.int32]:
     """A number for each row of a shared x, the same for equal rows."""
     as_bytes = np.ascontiguousarray(table.x + 0.0).view(f"V{8 * table.columns}")[:, 0]
     return np.unique(as_bytes, return_inverse=True)[1].astype(np.int32)
-
-
-def distinct_rows(table: Table, weights: Array) -> NDArray[np.intp]:
-    """How many different points each replicate trains on, (B,), whether weighted or repeated."""
-    replicate, row = np.nonzero(np.asarray(weights))
-    seen = np.zeros(weights.shape, bool)
-    seen[replicate, row if table.x.ndim == 3 else table.derived(find_points)[row]] = True
-    return np.asarray(seen.sum(axis=1))
 
 
 def is_crowded_grid(table: Table) -> bool:

@@ -298,13 +298,22 @@ def test_a_large_network_iterates_to_the_exact_steps_error_and_backends_agree():
     ],
 )
 def test_steps_stay_exact_on_small_tall_wide_and_squared_problems(sizes, output, rows, iterates):
-    assert worth_iterating(Architecture(sizes, output=output), rows, rows) == iterates
+    assert worth_iterating(Architecture(sizes, output=output), rows) == iterates
+
+
+def test_many_copies_of_few_rows_do_not_get_a_large_matrix():
+    x = np.random.default_rng(0).normal(size=(60, 30)).repeat(20, axis=0)
+    auto, asked = (
+        mf.NeuralClassifier(random_state=0, step=step).fit(x, x[:, 0] > 0)
+        for step in ("auto", "iterative")
+    )
+    assert_array_equal(auto.coefs_[0], asked.coefs_[0])
 
 
 def test_each_replicates_own_rows_choose_its_step():
     x, y = load_breast_cancer(return_X_y=True)
     counts = np.zeros((2, len(y)), np.uint8)
-    counts[0, :190], counts[1, :400] = 2, 1 + np.arange(400) % 2
+    counts[0, :95], counts[1, :150] = 2, 2 + np.arange(150) % 2
     model, numbers = mf.NeuralClassifier(random_state=0), np.zeros(2, np.uint32)
     batch = Batch(Table(x, y.astype(np.int32), np.arange(2)), counts, 0, numbers)
     with (kernels := get_backend()).float64():

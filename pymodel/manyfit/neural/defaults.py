@@ -24,20 +24,17 @@ EXACT_ORDER = 200  # up to here, a factorisation costs no more than twice the it
 ITERATIONS = 20  # in a typical step
 
 
-def may_iterate(architecture: Architecture) -> bool:
-    """Not under squared error, where a close fit needs exact steps."""
-    return not architecture.is_squared and architecture.parameters > EXACT_ORDER
+def worth_iterating(architecture: Architecture, rows: Array) -> Array:
+    """For each replicate, from its total weight, so that weighted and repeated rows choose alike.
 
-
-def worth_iterating(architecture: Architecture, distinct: Array, rows: Array) -> Array:
-    """For each replicate, from its distinct training rows and their total weight.
-
-    Not on a tall table, whose weak decay makes the iterations many and their steps short.
+    Not on a tall table, whose weak decay makes the iterations many and their steps short, nor
+    under squared error, where a close fit needs exact steps.
     """
     weights = architecture.parameters
-    order = np.minimum(weights, np.multiply(distinct, float(architecture.residuals)))
-    cheaper = (order == weights) | (order**3 / 3 > ITERATIONS * 4.0 * weights * distinct)
-    return may_iterate(architecture) & (order > EXACT_ORDER) & cheaper & (rows <= weights**2 / 25)
+    order = np.minimum(weights, np.multiply(rows, float(architecture.residuals)))
+    cheaper = (order == weights) | (order**3 / 3 > ITERATIONS * 4.0 * weights * rows)
+    suits = (order > EXACT_ORDER) & cheaper & (rows <= weights**2 / 25)
+    return suits & (not architecture.is_squared)
 
 
 def fixed_decay(architecture: Architecture, rows: Array) -> Array:

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from manyfit.base import BatchedModel
 from manyfit.batch import Batch, Effort, Table
-from manyfit.inner import distinct_rows, inner_losses
+from manyfit.inner import inner_losses
 from manyfit.neural import defaults, stages
 from manyfit.neural.evidence import train_by_evidence
 from manyfit.neural.job import Job, merit, pick, split_roles, training_weights
@@ -153,10 +153,7 @@ class NeuralModel(_LeadingSettings):
         rows, weights = table.rows, architecture.parameters
         flops = 1000.0 * rows * weights if self.solver == "scg" else 6000.0 * rows * weights
         flops *= min(1, self.max_epochs / (100 if self.solver == "scg" else 1000))
-        iterates = self.step == "iterative" and self.solver == "lm"
-        if self._chooses_step(architecture, bool(self.elimination)):
-            iterates = defaults.worth_iterating(architecture, rows, rows)
-        if iterates:
+        if self.solver == "lm" and self._iterates(architecture, rows, bool(self.elimination)):
             flops = min(self.max_epochs, 40) * 150.0 * rows * weights
         elif self.solver in network.MARQUARDT_SOLVERS:
             order = min(weights, rows * architecture.residuals)
@@ -170,9 +167,11 @@ class NeuralModel(_LeadingSettings):
             max(flops * repeats, rows * weights), 8.0 * (values + 6 * weights * self.starts)
         )
 
-    def _chooses_step(self, architecture: Architecture, eliminates: bool) -> bool:
-        automatic = self.step == "auto" and self.solver == "lm" and not eliminates
-        return automatic and defaults.may_iterate(architecture)
+    def _iterates(self, architecture: Architecture, rows: Array, eliminates: bool) -> Array:
+        """Whether each fit of so many rows takes iterative steps."""
+        if self.step == "auto" and self.solver == "lm" and not eliminates:
+            return defaults.worth_iterating(architecture, rows)
+        return np.full(np.shape(rows), self.step == "iterative")
 
     def _training(self) -> Training:
         """The kernel's settings, but for the penalties."""
@@ -251,9 +250,7 @@ class NeuralModel(_LeadingSettings):
         )
         job = replace(job, training=self._penalised(job))
         starts = starting_weights(job, self.init, self.starts)
-        iterates = np.full(batch.size, self.step == "iterative")
-        if self._chooses_step(architecture, self._eliminates(batch)):
-            iterates = defaults.worth_iterating(architecture, distinct_rows(table, weights), rows)
+        iterates = self._iterates(architecture, rows, self._eliminates(batch))
         rivals = [self._train_by_step(job, starts[:, s], iterates) for s in range(self.starts)]
         return NetworkFits(*job.scaling, shift, scale, *self._combine(rivals))
 
