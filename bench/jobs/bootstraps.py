@@ -211,13 +211,13 @@ def rules(seed: int) -> Iterator[Job]:
     yield against_loop("5 neighbours", *nearest, simulated(10_000, 10, 3, seed), near, least=2)
 
 
+def mlp(solver="lbfgs", hidden=(10,), **settings):
+    model = MLPClassifier(hidden, "tanh", solver=solver, alpha=1, random_state=0, **settings)
+    return make_pipeline(StandardScaler(), model)
+
+
 def trainers(seed: int) -> Iterator[Job]:
     """Each trainer to its own convergence, beside the nearest solver of MLPClassifier."""
-
-    def mlp(solver="lbfgs", hidden=(10,), **settings):
-        model = MLPClassifier(hidden, "tanh", solver=solver, alpha=1, random_state=0, **settings)
-        return make_pipeline(StandardScaler(), model)
-
     sample = wine()
     descent = mlp("sgd", batch_size=10**6, learning_rate_init=0.1, max_iter=1000)
     pairs = {

@@ -22,7 +22,7 @@ from manyfit_kernels import get_backend
 
 import curve_fits
 from harness import Job, SelfTimed, Side, once, running_on, two_cores
-from jobs.bootstraps import JAX, C, TheirLDA, TheirQDA
+from jobs.bootstraps import JAX, C, TheirLDA, TheirQDA, mlp
 
 
 def _fit_and_predict(model, sample: Sample, **settings) -> Side:
@@ -55,6 +55,14 @@ def fits(seed: int) -> Iterator[Job]:
     for k in (20, 200):
         pair = mf.NeighborsClassifier(k, metric="identity"), KNeighborsClassifier(k)
         yield replace(_one_fit(f"{k} neighbour", *pair, sample), tolerance=0.05)  # tied votes
+    for hidden, shape in (
+        *((10, shape) for shape in ((200, 13, 3), (3000, 20, 3), (10_000, 50, 2), (10_000, 50, 4))),
+        (100, (3000, 20, 3)),
+    ):
+        pair = mf.NeuralClassifier(hidden, random_state=0), mlp(hidden=(hidden,))
+        # The errors are on the training rows, which the two overfit by different amounts.
+        job = _one_fit(f"{hidden}-unit network", *pair, simulated(*shape, seed))
+        yield replace(job, tolerance=0.25)
     frame, labels = (
         pd.DataFrame(sample.x).add_prefix("x"),
         pd.Series(sample.y).map("class {}".format),
