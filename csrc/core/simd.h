@@ -72,6 +72,15 @@ INLINE vec vec_max(vec a, vec b) { return choose(a > b, a, b); }
 INLINE vec vec_min(vec a, vec b) { return choose(a < b, a, b); }
 #endif
 
+/* On x86, compilers would rather load a value again for each of its uses. */
+INLINE vec load_once(const real *from) {
+    vec value = *(const vec *)from;
+#ifdef X86
+    __asm__("" : "+v"(value));
+#endif
+    return value;
+}
+
 INLINE vec vec_abs(vec a) { return (vec)((mask)a & ~(mask)splat(-0.0f)); }
 
 INLINE real real_sqrt(real a) { return _Generic(a, float: sqrtf, double: sqrt)(a); }
@@ -129,6 +138,18 @@ INLINE void store_transposed(vec *square, real *to, int64_t ld) {
             square[(i + run) % LANES] = alternate(a, b, run, 1);
         }
     UNROLLED for (int i = 0; i < LANES; i++) *(vec *)(to + i * ld) = square[i];
+}
+
+/* Lane i is the sum of square[i]'s lanes. `square` is spoilt. */
+INLINE vec sum_each(vec *square) {
+    UNROLLED for (int round = 0; round < 4; round++)
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            const int run = 1 << round;
+            if (run >= LANES || i % (2 * run)) continue;
+            const vec a = square[i], b = square[(i + run) % LANES];
+            square[i] = alternate(a, b, run, 0) + alternate(a, b, run, 1);
+        }
+    return square[0];
 }
 
 /* A row length that holds whole vectors. */

@@ -9,6 +9,7 @@
 
 #define product MF_SYMBOL(product)
 #define product_upper MF_SYMBOL(product_upper)
+#define add_dot_products MF_SYMBOL(add_dot_products)
 #define cholesky MF_SYMBOL(cholesky)
 #define solve_upper MF_SYMBOL(solve_upper)
 #define solve_upper_transposed MF_SYMBOL(solve_upper_transposed)
@@ -32,6 +33,10 @@ void product(accumulation mode, int64_t m, int64_t n, int64_t k, strided a, cons
 /* The same where only c[i][j] with j >= i is wanted. Entries left of those may change. */
 void product_upper(accumulation mode, int64_t m, int64_t n, int64_t k, strided a, const real *b,
                    int64_t ldb, real *c, int64_t ldc);
+
+/* c[m][n] += a[m][k] b[n][k]', with vectors along k, which must be padded. */
+void add_dot_products(int64_t m, int64_t n, int64_t k, const real *a, int64_t lda, const real *b,
+                      int64_t ldb, real *c, int64_t ldc);
 
 /* Overwrite the upper triangle of a[n][n] with U, where a = U'U, and return its rank. A pivot that
  * is NaN or not above `least_pivot` is skipped: its row of U is zeroed. Columns n .. columns - 1

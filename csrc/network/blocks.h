@@ -89,11 +89,10 @@ struct engine {
     real *data, *part[ROLES]; /* each role's blocks */
     real *weights;            /* [params] */
     real *direction;          /* [params] */
-    real *gradient;           /* each layer's [inputs + 1][padded(units)] */
+    real *gradient;           /* each layer's [units][padded(inputs + 1)] */
     real *activity;           /* each layer's [units + 1][BLOCK]; the last holds sums */
     real *outputs;            /* [outputs][BLOCK] */
     real *signal;             /* [units][BLOCK] derivatives of the loss by the units' sums */
-    real *by_row;             /* [BLOCK][widest] one layer's signal, transposed */
     /* Where `activity` and `outputs` point: a block for any rows, then the first training rows'. */
     real *store, *stored_weights;
     int64_t stored_rows;

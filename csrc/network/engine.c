@@ -20,7 +20,7 @@ static engine *open_engine(arena *scratch, const layout *net, demand most) {
     engine *place = TAKE(scratch, engine, 1, 1), e = {.net = net, .context = scratch->context};
     int64_t gradient_size = 0;
     for (int l = 0; l < net->layers; l++)
-        gradient_size += (net->size[l] + 1) * padded(net->size[l + 1]);
+        gradient_size += net->size[l + 1] * padded(net->size[l] + 1);
     e.data = TAKE(scratch, real, larger(most.rows + ROLES * LANES, BLOCK), block_height(net));
     e.weights = TAKE(scratch, real, 1, net->params);
     e.gradient = TAKE(scratch, real, 1, gradient_size);
@@ -31,7 +31,6 @@ static engine *open_engine(arena *scratch, const layout *net, demand most) {
     }
     e.store = TAKE(scratch, real, store_height(net), BLOCK + e.stored_rows);
     e.signal = TAKE(scratch, real, net->units, BLOCK);
-    e.by_row = TAKE(scratch, real, BLOCK, padded(net->widest));
     open_systems(&e, scratch, most);
     if (place) *place = e;
     return place;

@@ -14,7 +14,7 @@ typedef struct {
     mf_output output;
     int64_t size[MF_MAX_LAYERS + 1];
     int64_t first_param[MF_MAX_LAYERS + 1], first_unit[MF_MAX_LAYERS + 1];
-    int64_t inputs, outputs, params, units, widest;
+    int64_t inputs, outputs, params, units;
     int64_t residuals; /* of a row: the rank of the loss's curvature in the last layer's sums */
 } layout;
 

@@ -80,31 +80,24 @@ void backward(engine *e, const block *b, real *signal, int64_t stride) {
 
 static real *layer_gradient(const engine *e, int l) {
     real *at = e->gradient;
-    for (int m = 0; m < l; m++) at += (e->net->size[m] + 1) * padded(e->net->size[m + 1]);
+    for (int m = 0; m < l; m++) at += e->net->size[m + 1] * padded(e->net->size[m] + 1);
     return at;
 }
 
 void add_to_gradient(engine *e, int l, columns inputs, int64_t rows, bool first) {
-    const int64_t units = e->net->size[l + 1], ld = padded(units);
-    const real *signal = e->signal + e->net->first_unit[l] * BLOCK;
-    for (int64_t u = 0; u < units; u += LANES)
-        for (int64_t n = 0; n < rows; n += LANES) {
-            vec square[LANES];
-            UNROLLED for (int i = 0; i < LANES; i++)
-                square[i] = AT(signal + smaller(u + i, units - 1) * BLOCK + n);
-            store_transposed(square, e->by_row + n * ld + u, ld);
-        }
-    product(first ? SET : ADD, e->net->size[l] + 1, units, rows, by_rows(inputs.at, inputs.stride),
-            e->by_row, ld, layer_gradient(e, l), ld);
+    const int64_t width = e->net->size[l] + 1, units = e->net->size[l + 1], ld = padded(width);
+    real *sums = layer_gradient(e, l);
+    if (first) memset(sums, 0, (size_t)(units * ld) * sizeof *sums);
+    add_dot_products(units, width, padded(rows), e->signal + e->net->first_unit[l] * BLOCK, BLOCK,
+                     inputs.at, inputs.stride, sums, ld);
 }
 
 void take_gradient(const engine *e, double *gradient) {
+    const real *sums = e->gradient;
     for (int l = 0; l < e->net->layers; l++) {
-        const int64_t width = e->net->size[l] + 1, units = e->net->size[l + 1], ld = padded(units);
-        const real *sums = layer_gradient(e, l);
-        double *out = gradient + e->net->first_param[l];
-        for (int64_t i = 0; i < width; i++)
-            for (int64_t u = 0; u < units; u++) out[u * width + i] = sums[i * ld + u];
+        const int64_t width = e->net->size[l] + 1;
+        for (int64_t u = 0; u < e->net->size[l + 1]; u++, sums += padded(width))
+            for (int64_t i = 0; i < width; i++) *gradient++ = sums[i];
     }
 }
 

@@ -16,7 +16,6 @@ static mf_error lay_out(const mf_network *network, int64_t batch, layout *net) {
         if (net->params > INT32_MAX) return MF_TOO_LARGE;
         net->first_param[l + 1] = net->params;
         net->first_unit[l + 1] = net->units = net->first_unit[l] + net->size[l + 1];
-        net->widest = larger(net->widest, net->size[l + 1]);
     }
     net->inputs = net->size[0];
     net->outputs = net->size[net->layers];
