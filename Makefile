@@ -8,8 +8,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 demo: .venv/built
 	manyfit compare wine
 
+# The tests of one file share what JAX compiles, so they go to one worker.
 test: .venv/with-dev
-	pytest -n auto
+	pytest -n auto --dist loadfile
 
 lint: .venv/with-dev
 	ruff check .

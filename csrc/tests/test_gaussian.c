@@ -43,18 +43,24 @@ static void check_scores(const trial *t, const mf_gaussians *g, int64_t b, const
     }
 }
 
-static void test_discriminant(trial *t, int32_t matrices) {
-    const int64_t batch = t->size.batch, n = t->size.rows, p = t->size.columns;
-    const int64_t blocks = batch * matrices;
-    const mf_table table = random_table(t, K);
+static mf_moments new_moments(trial *t, int32_t matrices, int64_t matrix_size) {
+    const int64_t batch = t->size.batch, p = t->size.columns;
     const mf_moments m = {SIZE(batch),
                           SIZE(p),
                           K,
                           matrices,
                           NEEDED(NEW(REAL, double, batch *K)),
                           NEEDED(NEW(LOCAL, double, batch * K * p)),
-                          NEEDED(NEW(LOCAL, double, blocks * p * p)),
+                          NEEDED(NEW(LOCAL, double, batch * matrices * matrix_size)),
                           NEEDED(NEW(EXACT, int32_t, batch))};
+    return m;
+}
+
+static void test_discriminant(trial *t, int32_t matrices) {
+    const int64_t batch = t->size.batch, n = t->size.rows, p = t->size.columns;
+    const int64_t blocks = batch * matrices;
+    const mf_table table = random_table(t, K);
+    const mf_moments m = new_moments(t, matrices, p * p);
     CALL(mf_weighted_moments, TABLE(&table), NEEDED(&m));
     const mf_gaussians g = {SIZE(batch),
                             SIZE(p),
@@ -97,14 +103,7 @@ void test_column_moments(trial *t) {
     const int64_t batch = t->size.batch, p = t->size.columns;
     const int32_t matrices = batch % 2 ? K : 1;
     const mf_table table = random_table(t, K);
-    const mf_moments m = {SIZE(batch),
-                          SIZE(p),
-                          K,
-                          matrices,
-                          NEEDED(NEW(REAL, double, batch *K)),
-                          NEEDED(NEW(LOCAL, double, batch * K * p)),
-                          NEEDED(NEW(LOCAL, double, batch * matrices * p)),
-                          NEEDED(NEW(EXACT, int32_t, batch))};
+    const mf_moments m = new_moments(t, matrices, p);
     CALL(mf_column_moments, TABLE(&table), NEEDED(&m));
     for (int64_t b = 0; b < batch; b++) {
         const bool usable = total_weight(&table, b) > 0;
