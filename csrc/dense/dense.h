@@ -1,6 +1,6 @@
-/* Dense linear algebra on one problem: a matrix product and a Cholesky factorisation over one
- * register tile. Matrices are row-major. Rows are read and written in whole vectors, so every
- * row that is not broadcast needs room for padded(columns) values; padding never affects the rest.
+/* Dense linear algebra on one problem: matrix products and a Cholesky factorisation.
+ * Matrices are row-major. Rows are read and written in whole vectors, so every row that is not
+ * broadcast needs room for padded(columns) values. Only `add_dot_products` sums that padding.
  */
 #ifndef MF_DENSE_H
 #define MF_DENSE_H
@@ -34,7 +34,7 @@ void product(accumulation mode, int64_t m, int64_t n, int64_t k, strided a, cons
 void product_upper(accumulation mode, int64_t m, int64_t n, int64_t k, strided a, const real *b,
                    int64_t ldb, real *c, int64_t ldc);
 
-/* c[m][n] += a[m][k] b[n][k]', with vectors along k, which must be padded. */
+/* c[m][n] += a[m][k] b[n][k]', with vectors along k, which must be a multiple of LANES. */
 void add_dot_products(int64_t m, int64_t n, int64_t k, const real *a, int64_t lda, const real *b,
                       int64_t ldb, real *c, int64_t ldc);
 

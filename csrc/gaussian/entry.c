@@ -1,10 +1,10 @@
 #include "gaussian/kernels.h"
 
-static mf_error check_sizes(int64_t batch, int64_t rows, int64_t columns, int32_t classes,
+static mf_error check_sizes(int64_t batch, int64_t height, int64_t columns, int32_t classes,
                             int32_t matrices) {
     if (classes < 1 || classes > INT16_MAX || (matrices != 1 && matrices != classes))
         return MF_BAD_ARGUMENT;
-    return mf_check_extents(batch, classes, rows, columns);
+    return mf_check_extents(batch, classes, height, columns);
 }
 
 static mf_error check_moments(const mf_moments *m, bool square) {
@@ -32,7 +32,7 @@ static mf_error check_rule(const mf_covariance_rule *rule, int64_t batch, int32_
     return valid ? MF_OK : MF_BAD_ARGUMENT;
 }
 
-static mf_error take_moments(mf_context *context, const mf_table *table, const mf_moments *moments,
+static mf_error fill_moments(mf_context *context, const mf_table *table, const mf_moments *moments,
                              bool square) {
     mf_isa isa;
     MF_TRY(mf_check_context(context, &isa));
@@ -47,11 +47,11 @@ static mf_error take_moments(mf_context *context, const mf_table *table, const m
 
 mf_error mf_weighted_moments(mf_context *context, const mf_table *table,
                              const mf_moments *moments) {
-    return take_moments(context, table, moments, true);
+    return fill_moments(context, table, moments, true);
 }
 
 mf_error mf_column_moments(mf_context *context, const mf_table *table, const mf_moments *moments) {
-    return take_moments(context, table, moments, false);
+    return fill_moments(context, table, moments, false);
 }
 
 mf_error mf_fit_gaussians(mf_context *context, const mf_moments *moments,

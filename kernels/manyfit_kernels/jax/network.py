@@ -210,7 +210,7 @@ def train_network(
     may_adapt = any(isinstance(values, Array) or values.any() for values in adaptive)
     counts = count_parameters and solver == "lm"
     method = Method(architecture, solver, system, mixed, history, counts, may_adapt)
-    data, lanes = _Data(x, y, weights, scaling, roles), max(1, min(lanes, batch))
+    data = _Data(x, y, weights, scaling, roles)
     trained: TrainedNetworks = _train(method, lanes, data, start, settings, is_free)
     return trained if history else trained._replace(history=trained.losses[:, None][:, :0])
 

@@ -153,7 +153,7 @@ class NeuralModel(_LeadingSettings):
         rows, weights = table.rows, architecture.parameters
         flops = 1000.0 * rows * weights if self.solver == "scg" else 6000.0 * rows * weights
         flops *= min(1, self.max_epochs / (100 if self.solver == "scg" else 1000))
-        if self.solver == "lm" and self._iterates(architecture, rows, bool(self.elimination)):
+        if self._iterates(architecture, rows, bool(self.elimination)):
             flops = min(self.max_epochs, 40) * 150.0 * rows * weights
         elif self.solver in network.MARQUARDT_SOLVERS:
             order = min(weights, rows * architecture.residuals)
@@ -171,7 +171,7 @@ class NeuralModel(_LeadingSettings):
         """Whether each fit of so many rows takes iterative steps."""
         if self.step == "auto" and self.solver == "lm" and not eliminates:
             return defaults.worth_iterating(architecture, rows)
-        return np.full(np.shape(rows), self.step == "iterative")
+        return np.full(np.shape(rows), self.step == "iterative" and self.solver == "lm")
 
     def _training(self) -> Training:
         """The kernel's settings, but for the penalties."""

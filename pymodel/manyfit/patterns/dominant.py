@@ -144,7 +144,7 @@ def _find_target(target: str, stack: Stack, model: Any) -> str:
 def _check_sizes(stack: Stack, design: Design) -> None:
     share = design.test_share
     least = int(np.ceil(3 / min(share, 1 - share) - 1e-9)) if share else 2
-    units = stack.membership().sum(axis=0) if share else stack.sizes
+    units = stack.count_units() if share else stack.sizes
     if units.min() < least:
         j = units.argmin()
         few = counted(int(units[j]), "row" if units[j] == stack.sizes[j] else "group")
@@ -180,7 +180,7 @@ def _margin(values: Floats, design: Design, units: Any) -> Floats:
 def _read_repeats(trials: Trials, stack: Stack, design: Design, tolerance: float) -> _Reading:
     drop, gain = _own(trials.scores) - trials.scores, _own(trials.scores)[:, 0] - trials.trivial
     slack = tolerance + 1e-12
-    kept, units = drop.mean(axis=0) <= slack, stack.membership().sum(axis=0)
+    kept, units = drop.mean(axis=0) <= slack, stack.count_units()
     return _Reading(
         (drop <= slack) & (gain > 1e-12)[:, None],
         gain.mean(axis=0) > _margin(gain, design, units),
@@ -199,7 +199,7 @@ def _tabulate(stack: Stack, design: Design, trials: Trials, reading: _Reading) -
     in_all = in_column.sum(axis=1, keepdims=True)
     share = in_column.sum(axis=0) / (in_all.sum() or np.nan)
     share_errors = ratio_or_zero(in_column - share * in_all, in_all.mean())
-    units = stack.membership().sum(axis=0)
+    units = stack.count_units()
     share_margin = _margin(share_errors, design, units.min())
     drops = _own(trials.scores)[:, 0] - trials.scores[:, -1]
     drop, drop_margin = drops.mean(axis=0), _margin(drops, design, units)

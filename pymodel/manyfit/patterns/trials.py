@@ -49,6 +49,10 @@ class Stack(NamedTuple):
         member[self.unit_of_row, self.set_of_row] = True
         return member
 
+    def count_units(self) -> NDArray[np.intp]:
+        """In each set."""
+        return np.asarray(self.membership().sum(axis=0))
+
 
 def stack_sets(sets: Any) -> Stack:
     """From a mapping or a list of (X, y) or (X, y, groups). DataFrames are matched by column."""
