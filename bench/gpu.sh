@@ -16,7 +16,7 @@ step() {
 }
 
 # Compiling dominates the tests, and runs on the processor.
-step tests 210 -m pytest -q -n auto --maxprocesses 12 -k jax tests/kernels tests/discriminant tests/neural
+step tests 210 -m pytest -q -n auto --maxprocesses 12 -k jax tests/kernels tests/models/{discriminant,neural}
 step kernels 110 -c 'from manyfit.cli import main; main()' bench --backend jax --plot "$out/kernels.png"
 step peers 150 -u bench/gpu.py --out "$out"
 exit $status

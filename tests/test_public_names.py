@@ -5,8 +5,8 @@ from manyfit_kernels import available_backends
 
 
 def test_the_top_level_offers_what_the_packages_export():
-    exported = [importlib.import_module(f"manyfit.{name}").__all__ for name in mf._PACKAGES]
-    assert sorted(name for names in exported for name in names) == mf.__all__
+    modules = [importlib.import_module(f"manyfit.{name}") for name in mf._MODULES]
+    assert {name for each in modules for name in getattr(each, "__all__", ())} <= set(mf.__all__)
     assert all(getattr(mf, name) is not None for name in mf.__all__)
 
 

@@ -164,7 +164,7 @@ def _command(*words: str) -> Side:
 
 
 _COMPILING = """
-import sys, time, jax, manyfit.cli, manyfit.evaluation, manyfit.files, manyfit.neural
+import sys, time, jax, manyfit.cli, manyfit.evaluation, manyfit.files, manyfit.models.neural
 def timed():
     start = time.perf_counter()
     assert manyfit.cli.run(sys.argv[1:]) == 0

@@ -4,19 +4,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from manyfit.discriminant import *  # noqa: F403
+    from manyfit.analyses.bootstrap_statistic import *  # noqa: F403
+    from manyfit.analyses.dominance import *  # noqa: F403
+    from manyfit.analyses.error_rates import *  # noqa: F403
+    from manyfit.analyses.network_refits import *  # noqa: F403
     from manyfit.evaluation import *  # noqa: F403
-    from manyfit.neural import *  # noqa: F403
-    from manyfit.nonparametric import *  # noqa: F403
-    from manyfit.patterns import *  # noqa: F403
+    from manyfit.models.discriminant import *  # noqa: F403
+    from manyfit.models.grids import *  # noqa: F403
+    from manyfit.models.hopfield import *  # noqa: F403
+    from manyfit.models.hybrid import *  # noqa: F403
+    from manyfit.models.neural import *  # noqa: F403
+    from manyfit.models.nonparametric import *  # noqa: F403
+    from manyfit.models.tuning import *  # noqa: F403
     from manyfit.storage import *  # noqa: F403
     from manyfit.studies import *  # noqa: F403
 
 __version__ = "0.1.0"
 
 # Loaded on first use, so that the command line can answer --help without scikit-learn.
-_PACKAGES = {
-    "discriminant": (
+_MODULES = {
+    "analyses.bootstrap_statistic": ("bootstrap_statistic",),
+    "analyses.dominance": ("Dominance", "dominance"),
+    "analyses.error_rates": ("error_rates", "leave_one_out_proba"),
+    "analyses.network_refits": ("input_survival", "split_losses"),
+    "models.discriminant": (
         "AbsoluteDiscriminant",
         "CommonMeanDiscriminant",
         "LinearDiscriminant",
@@ -25,19 +36,15 @@ _PACKAGES = {
         "RegularizedDiscriminant",
         "StepwiseSelector",
         "UniformCovarianceDiscriminant",
-        "bootstrap_statistic",
         "box_m",
-        "error_rates",
         "fisher_function",
         "hotelling",
-        "leave_one_out_proba",
         "manova",
     ),
     "evaluation": (
         "Bootstrap",
         "Comparison",
         "Counts",
-        "Grid",
         "Holdout",
         "KFold",
         "LearningCurve",
@@ -47,17 +54,19 @@ _PACKAGES = {
         "Permutation",
         "Result",
         "Simulation",
-        "Tuned",
         "compare",
         "evaluate",
     ),
-    "neural": ("NeuralClassifier", "NeuralRegressor", "input_survival", "split_losses"),
-    "nonparametric": ("KernelDiscriminant", "NeighborsClassifier"),
-    "patterns": ("Dominance", "HopfieldMemory", "HybridClassifier", "dominance"),
+    "models.grids": ("Grid",),
+    "models.hopfield": ("HopfieldMemory",),
+    "models.hybrid": ("HybridClassifier",),
+    "models.neural": ("NeuralClassifier", "NeuralRegressor"),
+    "models.nonparametric": ("KernelDiscriminant", "NeighborsClassifier"),
+    "models.tuning": ("Tuned",),
     "storage": ("load", "save"),
     "studies": ("STUDIES", "run_study"),
 }
-_HOMES = {name: package for package, names in _PACKAGES.items() for name in names}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)

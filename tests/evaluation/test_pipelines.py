@@ -21,8 +21,8 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
 import manyfit as mf
-from manyfit.batch import Batch, Table
-from manyfit.evaluation.steps import batched_form
+from manyfit.base.batch import Batch, Table
+from manyfit.models.steps import batched_form
 from support import three_classes
 
 COUNTS = np.random.default_rng(1).multinomial(60, np.full(60, 1 / 60), 6)

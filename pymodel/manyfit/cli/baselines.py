@@ -7,9 +7,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from manyfit.base import BatchedClassifier
-from manyfit.batch import Batch, Effort, Table, class_totals
-from manyfit.decisions import Decision
+from manyfit.base.batch import Batch, Effort, Table, class_totals
+from manyfit.base.decisions import Decision
+from manyfit.base.estimators import BatchedClassifier
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 

@@ -29,7 +29,7 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Check the kernels against float64 NumPy, and time them on this machine."""
-    from manyfit.atomic import replacing
+    from manyfit.base.atomic import replacing
     from manyfit.benchmark import suite
     from manyfit.benchmark.workloads import WORKLOADS
     from manyfit_kernels import available_backends
@@ -63,7 +63,7 @@ def bench(
 
 
 def _names(kind: str, given: str, options: Collection[str]) -> list[str]:
-    from manyfit.validation import check_option
+    from manyfit.base.validation import check_option
 
     names = list(options) if given == "all" else [name.strip() for name in given.split(",")]
     for name in names:

@@ -72,7 +72,7 @@ def compare(
 
 
 def _print(runs: Runs) -> None:
-    from manyfit import tables
+    from manyfit.display import tables
 
     folds, bootstrap = runs
     beside = f"; .632+ by {bootstrap[bootstrap.best].plan}" if bootstrap else ""

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
+from manyfit.base.text import listed
 from manyfit.cli.options import option
-from manyfit.text import listed
 
 if TYPE_CHECKING:
-    from manyfit.decisions import Decision
+    from manyfit.base.decisions import Decision
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class DecisionOptions:
     def decision(self, labels: list[str], reject: float | None = None) -> "Decision":
         import numpy as np
 
-        from manyfit.decisions import check_decision
+        from manyfit.base.decisions import check_decision
 
         priors = None if self.priors is None else _priors(self.priors, labels)
         costs = _costs(self.cost, labels) if self.cost else None

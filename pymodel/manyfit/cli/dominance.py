@@ -118,7 +118,7 @@ def _model(spec: str, kind: str) -> Any:
 
 
 def _print(result: Any, audit: list[tuple[str, str]]) -> None:
-    from manyfit.tables import dominance_tables
+    from manyfit.display.tables import dominance_tables
 
     print_entries(audit)
     for title, table in dominance_tables(result).items():

@@ -4,6 +4,7 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from manyfit.base.text import listed
 from manyfit.cli.decisions import DecisionOptions, describe
 from manyfit.cli.models import build_model, parse_model
 from manyfit.cli.options import (
@@ -23,7 +24,6 @@ from manyfit.cli.output import (
     print_table,
 )
 from manyfit.cli.progress import waiting
-from manyfit.text import listed
 
 if TYPE_CHECKING:
     import pandas as pd

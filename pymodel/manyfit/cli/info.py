@@ -11,7 +11,7 @@ _PACKAGES = ("numpy", "scipy", "scikit-learn", "pandas", "jax", "jaxlib", "cffi"
 
 def info(as_json: Json = False) -> None:
     """Show the backends, instruction set, devices and versions."""
-    from manyfit.pool import thread_count
+    from manyfit.engine.pool import thread_count
 
     backends, versions, threads = (
         {n: _backend(n) for n in ("c", "jax")},

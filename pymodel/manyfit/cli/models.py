@@ -5,10 +5,10 @@ import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import manyfit as mf
-from manyfit.text import listed
+from manyfit.base.text import listed
 
 if TYPE_CHECKING:
-    from manyfit.decisions import Decision
+    from manyfit.base.decisions import Decision
 
 
 class Choice(NamedTuple):

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from manyfit.text import table_cells, visible
+from manyfit.base.text import table_cells, visible
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from manyfit.base.text import counted
 from manyfit.cli.options import BackendName, Json, LayoutOptions, Source, option
 from manyfit.cli.output import check_outputs, print_json, remark
-from manyfit.text import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +32,7 @@ def predict(
     Columns are matched by name. Each row comes out in its order, with the columns that the model
     does not use (such as identifiers), the predicted class, and each class's posterior.
     """
-    from manyfit.atomic import replacing
+    from manyfit.base.atomic import replacing
     from manyfit.files import csv_text, read_new_rows
     from manyfit.storage import load
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from manyfit.text import visible
+from manyfit.base.text import visible
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import manyfit as mf
 from manyfit.cli.options import BackendName, Jobs, Seed, option
 
 if TYPE_CHECKING:
-    from manyfit.decisions import Decision
+    from manyfit.base.decisions import Decision
     from manyfit.evaluation import Comparison
     from manyfit.files import Dataset
 
@@ -57,8 +57,8 @@ class ResamplingOptions:
         return {"--checkpoint": self.checkpoint, _FOLDS_FILE: Path(f"{self.checkpoint}.folds")}
 
     def check(self, decision: "Decision") -> None:
-        from manyfit.pool import thread_count
-        from manyfit.validation import check_option
+        from manyfit.base.validation import check_option
+        from manyfit.engine.pool import thread_count
         from manyfit_kernels import get_backend
 
         if self.measure is not None:
@@ -109,7 +109,7 @@ class ResamplingOptions:
 def _affordable(models: dict[str, Any], data: "Dataset") -> int:
     """From a count of operations, not a clock, so that a command always gives one result."""
     from manyfit.evaluation.data import check_data
-    from manyfit.evaluation.foreign import foreign_effort
+    from manyfit.evaluation.refit.foreign import foreign_effort
 
     table = check_data(data.X, data.y, None, regression=False).table
     flops = sum(getattr(model, "effort", foreign_effort)(table).flops for model in models.values())

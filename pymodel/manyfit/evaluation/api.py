@@ -8,20 +8,20 @@ from typing import Any, TypeVar
 from sklearn.base import is_regressor
 from sklearn.exceptions import FitFailedWarning
 
-from manyfit.evaluation.checkpoint import Checkpoint
+from manyfit.base.measures import check_scoring
+from manyfit.base.validation import check_option, check_seed
+from manyfit.engine.checkpoint import Checkpoint
+from manyfit.engine.draws import find_units
+from manyfit.engine.executors import check_executor
+from manyfit.engine.pool import one_blas_thread, thread_count
+from manyfit.engine.progress import check_progress, reporting
+from manyfit.engine.runner import run_streams
 from manyfit.evaluation.comparison import Comparison
 from manyfit.evaluation.data import check_data
-from manyfit.evaluation.draws import find_units
-from manyfit.evaluation.executors import check_executor
 from manyfit.evaluation.job import Job
-from manyfit.evaluation.measures import check_scoring
-from manyfit.evaluation.pipelines import flatten
-from manyfit.evaluation.plans import KFold, LeaveOneOut, check_plan
-from manyfit.evaluation.progress import check_progress, reporting
+from manyfit.evaluation.plans.standard import KFold, LeaveOneOut, check_plan
+from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.results import Result
-from manyfit.evaluation.runner import run_streams
-from manyfit.pool import one_blas_thread, thread_count
-from manyfit.validation import check_option, check_seed
 from manyfit_kernels import get_backend
 from manyfit_kernels.cancellation import interruptibly
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manyfit.evaluation.measures import MEASURES
+from manyfit.base.measures import MEASURES
+from manyfit.base.text import listed, visible
 from manyfit.evaluation.results import Result, paragraphs, shown
-from manyfit.text import listed, visible
 
 CANNOT_TELL = "cannot tell"
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
-from manyfit.batch import Table
-from manyfit.validation import as_floats, check_length, encode_labels, numeric_cells
+from manyfit.base.batch import Table
+from manyfit.base.validation import as_floats, check_length, encode_labels, numeric_cells
 
 
 @dataclass(frozen=True, eq=False)

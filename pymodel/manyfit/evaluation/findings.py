@@ -4,14 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from manyfit.batch import Outcome, Table
-from manyfit.evaluation.curves import Scores
-from manyfit.evaluation.estimates import Finding, gather, mean_loss, round_means, row_sums
-from manyfit.evaluation.measures import FROM_VOTES, Scoring, losses
-from manyfit.evaluation.plans import Plan
+from manyfit.base.batch import Outcome, Table
+from manyfit.base.measures import FROM_VOTES, Scoring, losses
+from manyfit.base.text import counted, listed
+from manyfit.evaluation.plans.standard import Plan
 from manyfit.evaluation.results import Fits, Result
-from manyfit.evaluation.tally import Totals
-from manyfit.text import counted, listed
+from manyfit.evaluation.statistics.curves import Scores
+from manyfit.evaluation.statistics.estimates import (
+    Finding,
+    gather,
+    mean_loss,
+    round_means,
+    row_sums,
+)
+from manyfit.evaluation.statistics.tally import Totals
 
 
 def fill_result(

@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from manyfit.base.measures import FROM_POSTERIORS, MEASURES, Scoring
+from manyfit.base.text import counted
+from manyfit.engine.draws import AllRows, Draws
+from manyfit.engine.fingerprint import fingerprint
+from manyfit.engine.runner import Stream
 from manyfit.evaluation.comparison import Comparison, Difference
 from manyfit.evaluation.data import Data
-from manyfit.evaluation.draws import AllRows, Draws
-from manyfit.evaluation.estimates import Finding
 from manyfit.evaluation.findings import fill_result, unlike_the_full_fit
-from manyfit.evaluation.fingerprint import fingerprint
-from manyfit.evaluation.grids import Candidate, batches_of, settings_of
-from manyfit.evaluation.intervals import TAIL
-from manyfit.evaluation.measures import FROM_POSTERIORS, MEASURES, Scoring
-from manyfit.evaluation.pipelines import make_refitter
-from manyfit.evaluation.plans import ALL_ROWS, MAIN, MOST_REPLICATES, Plan
-from manyfit.evaluation.refitters import Refitter, cause_of
+from manyfit.evaluation.plans.standard import ALL_ROWS, MAIN, MOST_REPLICATES, Plan
+from manyfit.evaluation.refit.pipelines import make_refitter
+from manyfit.evaluation.refit.refitters import Refitter, cause_of
 from manyfit.evaluation.results import Fits, Result
-from manyfit.evaluation.runner import Stream
-from manyfit.evaluation.tally import Totals
+from manyfit.evaluation.statistics.estimates import Finding
+from manyfit.evaluation.statistics.intervals import TAIL
+from manyfit.evaluation.statistics.tally import Totals
 from manyfit.evaluation.tasks import Task
-from manyfit.text import counted
+from manyfit.models.grids import Candidate, batches_of, settings_of
 from manyfit_kernels import get_backend
 
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.evaluation.curves import Curve, Roc, Scores, roc_curve, sweep_costs
-from manyfit.evaluation.estimates import Floats, ratio
-from manyfit.evaluation.measures import MEASURES
-from manyfit.text import counted, visible
+from manyfit.base.batch import Floats
+from manyfit.base.measures import MEASURES
+from manyfit.base.text import counted, visible
+from manyfit.evaluation.statistics.curves import Curve, Roc, Scores, roc_curve, sweep_costs
+from manyfit.evaluation.statistics.estimates import ratio
 
 DEFAULT_RATIOS = tuple(2.0 ** (step / 2) for step in range(-8, 9))
 

@@ -8,13 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.batch import Batch, Effort, Outcome, Table
-from manyfit.evaluation.devices import chunk_size, find_devices, spread
-from manyfit.evaluation.draws import Draw, Draws, LeaveOut, Numbers
-from manyfit.evaluation.measures import FROM_POSTERIORS, Scoring
-from manyfit.evaluation.refitters import Refits, Refitter, cause_of, failed_outcome
-from manyfit.evaluation.tally import Recipe, Tally, masked, status_counts, sum_by_round, tally
-from manyfit.inner import take_replicates
+from manyfit.base.batch import Batch, Effort, Outcome, Table
+from manyfit.base.measures import FROM_POSTERIORS, Scoring
+from manyfit.engine.devices import chunk_size, find_devices, spread
+from manyfit.engine.draws import Draw, Draws, LeaveOut, Numbers
+from manyfit.engine.inner import take_replicates
+from manyfit.evaluation.refit.refitters import Refits, Refitter, cause_of, failed_outcome
+from manyfit.evaluation.statistics.tally import (
+    Recipe,
+    Tally,
+    masked,
+    status_counts,
+    sum_by_round,
+    tally,
+)
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.shapes import Array
 

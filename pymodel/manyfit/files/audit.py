@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from manyfit.text import counted, listed
+from manyfit.base.text import counted, listed
 
 
 @dataclass(frozen=True)

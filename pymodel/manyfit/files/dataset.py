@@ -13,6 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
 
+from manyfit.base.text import counted, listed
+from manyfit.base.validation import check_option
 from manyfit.files.audit import Audit, Column
 from manyfit.files.categories import SPELLINGS, settle_spellings
 from manyfit.files.columns import read_features, read_numeric, typed_frame
@@ -27,8 +29,6 @@ from manyfit.files.numbers import (
     read_numbers,
 )
 from manyfit.files.options import Layout
-from manyfit.text import counted, listed
-from manyfit.validation import check_option
 
 BUILT_IN = ("wine", "iris", "breast_cancer", "digits")
 

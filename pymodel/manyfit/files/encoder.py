@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from manyfit.base.text import listed
 from manyfit.files.categories import spelling_key
 from manyfit.files.options import MAX_CELLS, check_size
-from manyfit.text import listed
 
 
 def category_codes(values: Any, categories: Sequence[str]) -> NDArray[np.intp]:

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from manyfit.base.text import counted, listed
 from manyfit.files.numbers import looks_numeric, means_missing
 from manyfit.files.options import Layout
 from manyfit.files.records import HEAD_ROWS, Record, read_records
-from manyfit.text import counted, listed
 
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
 

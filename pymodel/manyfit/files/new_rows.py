@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from manyfit.base.text import counted, listed
 from manyfit.files.columns import decimal_mark, read_numeric, typed_frame
 from manyfit.files.dataset import open_grid
 from manyfit.files.encoder import TableEncoder, category_codes
 from manyfit.files.grid import Grid, blaming
 from manyfit.files.numbers import Reading, check_no_stray, means_missing
 from manyfit.files.options import Layout
-from manyfit.text import counted, listed
 
 
 @dataclass(frozen=True, eq=False)

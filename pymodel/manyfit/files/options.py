@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from manyfit.validation import check_number, check_option
+from manyfit.base.validation import check_number, check_option
 
 MAX_BYTES = 500_000_000  # after unpacking
 MAX_CELLS = 60_000_000

@@ -17,8 +17,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from manyfit.base.text import listed
 from manyfit.files.options import MAX_BYTES, MAX_CELLS, Layout, check_size
-from manyfit.text import listed
 
 HEAD_ROWS = 200  # enough to tell a table from what stands above it
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import pandas as pd
 
-from manyfit.text import visible
+from manyfit.base.text import visible
 
 _NUMBER_OR_SIGN = re.compile(r"[-+]+|[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 

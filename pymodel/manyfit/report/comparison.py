@@ -10,14 +10,15 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from manyfit import __version__, tables
+from manyfit import __version__
+from manyfit.base.measures import MEASURES
+from manyfit.base.text import counted, listed
+from manyfit.display import tables
 from manyfit.evaluation import Comparison
-from manyfit.evaluation.measures import MEASURES
 from manyfit.files import Dataset
 from manyfit.report import models as model_plots
 from manyfit.report import page
 from manyfit.report import results as result_plots
-from manyfit.text import counted, listed
 
 
 def write_report(

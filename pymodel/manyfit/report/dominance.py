@@ -8,10 +8,10 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from manyfit import __version__
+from manyfit.base.text import counted
+from manyfit.display.tables import dominance_tables
 from manyfit.report import page
 from manyfit.report.style import prepared, shaded_matrix
-from manyfit.tables import dominance_tables
-from manyfit.text import counted
 
 
 def plot_dominance(result: Any, *, ax: Axes | None = None) -> Axes:

@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 import manyfit as mf
+from manyfit.base.text import counted
 from manyfit.report.style import (
     BLUE,
     GREY,
@@ -20,7 +21,6 @@ from manyfit.report.style import (
     marker,
     prepared,
 )
-from manyfit.text import counted
 
 _MOST_POINTS = 3000
 _MOST_CLASSES = 12

@@ -12,8 +12,8 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from manyfit.atomic import replacing
-from manyfit.text import table_cells, visible
+from manyfit.base.atomic import replacing
+from manyfit.base.text import table_cells, visible
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff;

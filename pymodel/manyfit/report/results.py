@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import PercentFormatter
 
+from manyfit.base.measures import MEASURES
+from manyfit.display.tables import Scale, ranked_pairs
 from manyfit.evaluation import Comparison, Result
-from manyfit.evaluation.measures import MEASURES
 from manyfit.report.style import GREY, colour, legend, line_style, literal, prepared, shaded_matrix
-from manyfit.tables import Scale, ranked_pairs
 
 Results = Comparison | Result
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from manyfit import __version__
-from manyfit.atomic import replacing
+from manyfit.base.atomic import replacing
 from manyfit.storage.values import Decoder, Encoder
 from manyfit_kernels import get_backend
 

@@ -33,8 +33,8 @@ def run_study(
     `effort` multiplies the number of resamples. No study goes online.
     """
     # Imported here, so that the command line can list the studies without scikit-learn.
+    from manyfit.base.validation import check_number, check_option, check_seed
     from manyfit.studies.findings import Findings, Setting
-    from manyfit.validation import check_number, check_option, check_seed
 
     check_option("study", name, STUDIES)
     check_number("effort", effort, 0.001, 1000)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from manyfit.base.text import visible
 from manyfit.files import Dataset, read_table
-from manyfit.text import visible
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import manyfit as mf
+from manyfit.base.text import listed
 from manyfit.files import read_table
-from manyfit.patterns.schemes import SCHEMES
+from manyfit.models.schemes import SCHEMES
 from manyfit.studies.findings import Report, Setting, table_of
-from manyfit.text import listed
 
 FILES = {
     "Ripley": "ripley_train.csv",

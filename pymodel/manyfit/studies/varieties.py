@@ -8,9 +8,9 @@ import pandas as pd
 from scipy.stats import binomtest
 
 import manyfit as mf
+from manyfit.base.text import listed
 from manyfit.files import Dataset, read_table
 from manyfit.studies.findings import Report, Setting, table_of
-from manyfit.text import listed
 
 FILES = {
     "wheat": ("seeds.csv", "varieties of wheat"),

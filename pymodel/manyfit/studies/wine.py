@@ -5,9 +5,9 @@ from typing import Any
 import pandas as pd
 
 import manyfit as mf
+from manyfit.base.text import listed
 from manyfit.files import Dataset, read_table
 from manyfit.studies.findings import Report, Setting, table_of
-from manyfit.text import listed
 
 NETWORKS = {"LM-10": ("lm", 10), "LM-20": ("lm", 20), "SCG-10": ("scg", 10), "SCG-20": ("scg", 20)}
 PAPER = pd.DataFrame(

@@ -1,0 +1,1 @@
+"""Questions that are answered by refitting, other than how well a model predicts."""

@@ -1,0 +1,176 @@
+"""Bootstrap distributions of statistics of the moments, with percentile and BCa intervals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
+
+from manyfit.analyses import moment_statistics as statistics
+from manyfit.base.batch import Batch, Floats, Table
+from manyfit.base.validation import check_number, check_option, check_seed, check_table
+from manyfit.engine.pool import map_chunks, thread_count
+from manyfit.models.discriminant.scatter import ratio_or_zero
+from manyfit_kernels import Backend, Purpose, get_backend
+from manyfit_kernels.gaussian import Moments
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_VALUES = 1 << 28  # kept for the intervals: replicates times the size of the statistic
+_JACKKNIFE_GROUPS = 2000  # past this many rows, random groups of them are left out in turn
+_CHUNK_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, repr=False)
+class Distribution:
+    """A statistic's bootstrap distribution. A replicate is NaN where its value is undefined."""
+
+    estimate: Floats  # on the table itself
+    replicates: Floats  # (B, *estimate.shape)
+    acceleration: Floats  # from the jackknife
+    labels: statistics.Labels
+    seed: int
+
+    @property
+    def undefined(self) -> NDArray[np.intp]:
+        """How many replicates each entry's summaries leave out."""
+        return np.asarray(np.isnan(self.replicates).sum(axis=0))
+
+    @property
+    def bias(self) -> Floats:
+        return np.asarray(_mean(self.replicates) - self.estimate)
+
+    @property
+    def standard_error(self) -> Floats:
+        return np.sqrt(_mean((self.replicates - _mean(self.replicates)) ** 2, ddof=1))
+
+    def interval(self, method: str = "bca", level: float = 0.95) -> tuple[Floats, Floats]:
+        """(low, high) by "bca" or "percentile". Where BCa is undefined, it is the percentile."""
+        check_option("method", method, ("bca", "percentile"))
+        check_number("level", level, 0.01, 0.9999)
+        defined = len(self.replicates) - self.undefined
+        below = (self.replicates < self.estimate).sum(0) + (self.replicates <= self.estimate).sum(0)
+        z0 = ndtri(ratio_or_zero(below, 2 * defined))
+        ordered, bounds = np.sort(self.replicates, axis=0), []
+        for tail in ((1 - level) / 2, (1 + level) / 2):
+            share = np.full(self.estimate.shape, tail)
+            if method == "bca":
+                with np.errstate(invalid="ignore", divide="ignore"):
+                    z = z0 + ndtri(tail)
+                    stretch = 1 - self.acceleration * z
+                    share = np.where(np.isfinite(z0) & (stretch > 0), ndtr(z0 + z / stretch), tail)
+            place = share * np.maximum(defined - 1, 0)
+            lower, upper = (
+                np.take_along_axis(ordered, np.asarray(near(place), np.intp)[None], axis=0)[0]
+                for near in (np.floor, np.ceil)
+            )
+            bounds.append(lower + (upper - lower) * (place % 1))
+        return bounds[0], bounds[1]
+
+    def table(self, method: str = "bca", level: float = 0.95) -> "pd.DataFrame":
+        """One row for each entry of the statistic."""
+        import pandas as pd
+
+        low, high = self.interval(method, level)
+        columns: dict[str, Any] = {"estimate": self.estimate, "low": low, "high": high}
+        columns |= {name: getattr(self, name) for name in ("bias", "standard_error", "undefined")}
+        axes = self.labels or {"value": [0]}
+        index = pd.MultiIndex.from_product(list(axes.values()), names=list(axes))
+        return pd.DataFrame({name: np.ravel(values) for name, values in columns.items()}, index)
+
+    def __repr__(self) -> str:
+        return f"{len(self.replicates)} replicates, 95% BCa intervals\n{self.table()}"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"
+
+
+def _mean(values: Floats, ddof: int = 0) -> Floats:
+    """Over the first axis, of the values that are not NaN."""
+    count = (~np.isnan(values)).sum(axis=0) - ddof
+    return np.asarray(np.nansum(values, axis=0) / np.where(count > 0, count, np.nan))
+
+
+def bootstrap_statistic(
+    statistic: str | Callable[[Moments], Any],
+    X: Any,
+    y: Any = None,
+    *,
+    against: Any = None,
+    replicates: int = 2000,
+    stratified: bool = False,
+    random_state: Any = 0,
+    backend: str = "auto",
+    n_jobs: int = -1,
+) -> Distribution:
+    """Resample the rows of X, and take a statistic of each resample's moments.
+
+    `statistic` is "mean", "covariance" or "correlation" (for each class, given labels y),
+    "pooled_covariance", "discriminant_coefficients", "canonical_correlation" (with the classes, or
+    with a second table `against`), or a function from batched `Moments` to an array (B, ...).
+    """
+    check_number("replicates", replicates, 2, 2**32, whole=True)
+    table, chosen = _choose(statistic, X, y, against)
+    seed, n = check_seed(random_state), table.rows
+    square = table.columns ** (1 if statistic == "mean" else 2) * table.n_classes
+    if square * 2 > MOST_VALUES:
+        raise ValueError(f"the moments of {table.columns} columns are too large; select fewer")
+    kernels = get_backend(backend)
+    size = int(np.clip(_CHUNK_BYTES // (8 * (4 * square + n)), 1, 256))
+
+    def run(total: int, draw: Callable[[NDArray[np.uint32]], Any]) -> Floats:
+        def chunk(first: int) -> Floats:
+            numbers = np.arange(first, min(first + size, total), dtype=np.uint32)
+            with kernels.float64():
+                return chosen.compute(kernels, Batch(table, draw(numbers), seed, numbers))
+
+        return np.concatenate(list(map_chunks(chunk, range(0, total, size), thread_count(n_jobs))))
+
+    estimate = np.asarray(run(1, lambda _: np.ones((1, n), np.uint8))[0])
+    if np.isnan(estimate).all():
+        raise ValueError("the statistic is undefined on this table: a covariance is singular")
+    if estimate.size * replicates > MOST_VALUES:
+        raise ValueError(
+            f"{replicates} replicates of {estimate.size} values pass the limit of {MOST_VALUES}; "
+            "take fewer replicates or columns"
+        )
+    strata = table.y if stratified else None
+    values = run(replicates, lambda numbers: kernels.bootstrap_counts(seed, numbers, n, strata))
+    group = _jackknife_groups(kernels, seed, n)
+    left_out = run(group.max() + 1, lambda numbers: (group != numbers[:, None]).view(np.uint8))
+    if chosen.align:
+        values, left_out = chosen.align(values, estimate), chosen.align(left_out, estimate)
+    influence = _mean(left_out) - left_out
+    skew = ratio_or_zero(
+        np.nansum(influence**3, axis=0), 6 * np.nansum(influence**2, axis=0) ** 1.5
+    )
+    labels = chosen.labels or {
+        f"axis {i}": range(length) for i, length in enumerate(estimate.shape)
+    }
+    return Distribution(estimate, values, skew, {k: list(v) for k, v in labels.items()}, seed)
+
+
+def _jackknife_groups(kernels: Backend, seed: int, rows: int) -> NDArray[np.int32]:
+    ranks = kernels.shuffled_ranks(seed, np.zeros(1, np.uint32), rows, None, Purpose.SPLIT)
+    return np.asarray(np.asarray(ranks)[0] % _JACKKNIFE_GROUPS)
+
+
+def _choose(statistic: Any, X: Any, y: Any, against: Any) -> tuple[Table, statistics.Statistic]:
+    if not callable(statistic):
+        check_option("statistic", statistic, statistics.NAMED)
+    table = check_table(X, y, labelled=y is not None)
+    if against is not None:
+        if statistic != "canonical_correlation" or y is not None:
+            raise ValueError("against= goes with 'canonical_correlation', and without y")
+        other = check_table(against, None, labelled=False)
+        if other.rows != table.rows:
+            raise ValueError(f"X has {table.rows} rows, but against has {other.rows}")
+        both = replace(table, x=np.hstack([table.x, other.x]), feature_names=None)
+        return both, statistics.canonical_correlation_of_blocks(both, table.columns)
+    if callable(statistic):
+        return table, statistics.of_moments(statistic)
+    return table, statistics.NAMED[statistic](table)

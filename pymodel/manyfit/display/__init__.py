@@ -1,0 +1,1 @@
+"""Findings as tables of text, for a terminal or a page."""

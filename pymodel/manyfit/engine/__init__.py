@@ -1,0 +1,1 @@
+"""The one replicate loop: units, draws, inner splits, chunks, executors and checkpoints."""

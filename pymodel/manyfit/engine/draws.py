@@ -1,0 +1,254 @@
+"""Streams of replicates: which rows each one is fitted on, and which it is scored on."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from manyfit.base.batch import Table
+from manyfit.engine.devices import spread
+from manyfit_kernels import Backend, Purpose
+from manyfit_kernels.shapes import Array
+
+Numbers = NDArray[np.uint32]
+# What is kept of a stream. held_out: sums by row. bootstrap: those, and the same on the training
+# rows. totals: a few sums for each round. outcome: the predictions themselves.
+Keeps = Literal["held_out", "bootstrap", "totals", "outcome"]
+
+
+class Draw(NamedTuple):
+    weights: Array  # (B, n)
+    tested: Array | None = None  # (B, n) bool; None for every row of weight 0
+    table: Table | None = None  # if these replicates have a table of their own
+    tested_apart: Array | None = None  # (B, n) further rows, which get totals of their own
+
+
+class Draws(ABC):
+    """Replicate b is a pure function of the seed and b.
+
+    Consecutive replicates form rounds. A round scores a row at most once: it is one bootstrap
+    sample, or one repeat of all the folds.
+    """
+
+    keeps: ClassVar[Keeps] = "held_out"
+    own_tables: ClassVar[bool] = False  # each replicate has its own x
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """The number of replicates."""
+
+    @property
+    def per_round(self) -> int:
+        return 1
+
+    @abstractmethod
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        """`numbers` are consecutive, except that the last may be repeated as padding."""
+
+    def round_of(self, numbers: Numbers) -> NDArray[Any]:
+        return numbers // np.uint32(self.per_round)
+
+
+class Units(NamedTuple):
+    """What a plan resamples: the rows, or whole groups of them."""
+
+    size: int
+    of_row: NDArray[np.int32] | None  # (n,); None if each row is a unit
+    strata: NDArray[np.int32] | None  # (size,)
+
+    @property
+    def noun(self) -> str:
+        return "rows" if self.of_row is None else "groups"
+
+
+def find_units(table: Table, stratify: bool) -> Units:
+    """A group's stratum is its most frequent class."""
+    stratify = stratify and table.classes is not None
+    if table.groups is None:
+        return Units(table.rows, None, table.y if stratify else None)
+    size = int(table.groups.max()) + 1
+    if not stratify:
+        return Units(size, table.groups, None)
+    members = np.zeros((size, table.n_classes), np.int32)
+    np.add.at(members, (table.groups, table.y), 1)
+    strata = np.unique(members.argmax(axis=1), return_inverse=True)[1]
+    return Units(size, table.groups, strata.astype(np.int32))
+
+
+def by_row(values: Array, of_row: Array | None) -> Array:
+    return values if of_row is None else values.__array_namespace__().take(values, of_row, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class AllRows(Draws):
+    rows: int
+    keeps = "outcome"
+
+    @property
+    def count(self) -> int:
+        return 1
+
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        return Draw(np.ones((len(numbers), self.rows), np.uint8))
+
+
+@dataclass(frozen=True, eq=False)
+class Resamples(Draws):
+    units: Units
+    replicates: int
+    keeps = "bootstrap"
+
+    @property
+    def count(self) -> int:
+        return self.replicates
+
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        size, of_row, strata = self.units
+        counts = kernels.bootstrap_counts(seed, spread(kernels, numbers), size, strata)
+        return Draw(by_row(counts, of_row))
+
+
+@dataclass(frozen=True, eq=False)
+class GivenCounts(Draws):
+    counts: NDArray[Any]
+    keeps = "bootstrap"
+
+    @property
+    def count(self) -> int:
+        return len(self.counts)
+
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        return Draw(self.counts[numbers])
+
+
+@dataclass(frozen=True, eq=False)
+class Folds(Draws):
+    units: Units
+    folds: int
+    repeats: int
+
+    @property
+    def count(self) -> int:
+        return self.per_round * self.repeats
+
+    @property
+    def per_round(self) -> int:
+        return self.folds
+
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        fold_of_row = self.fold_of_row(kernels, seed, numbers, self.per_round)
+        held = (numbers % self.folds).astype(fold_of_row.dtype)
+        return Draw(kernels.compile(_all_but)(fold_of_row, spread(kernels, held)))
+
+    def fold_of_row(self, kernels: Backend, seed: int, numbers: Numbers, per_repeat: int) -> Array:
+        """Each row's fold, (B, n). The replicates of one repeat share one shuffle."""
+        size, of_row, strata = self.units
+        repeats, which = shared_rounds(numbers, per_repeat)
+        ranks = kernels.shuffled_ranks(seed, repeats, size, strata)
+        return kernels.compile(_deal, "folds")(ranks, spread(kernels, which), of_row, self.folds)
+
+
+def shared_rounds(numbers: Numbers, per_round: int) -> tuple[Numbers, Numbers]:
+    """The rounds that `numbers` may touch, as many for every chunk, and each number's place."""
+    first = numbers[0] // per_round
+    span = (len(numbers) + per_round - 2) // per_round + 1
+    return first + np.arange(span, dtype=np.uint32), numbers // per_round - first
+
+
+def _deal(ranks: Array, which: Array, of_row: Array | None, folds: int) -> Array:
+    # Ranks run through one class after another, so dealing them out keeps the class shares.
+    return by_row((ranks % folds).astype(np.min_scalar_type(folds)), of_row)[which]
+
+
+def _all_but(fold_of_row: Array, held: Array) -> Array:
+    return (fold_of_row != held[:, None]).view(np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class LeaveOut(Draws):
+    unit_of_row: NDArray[np.int32]
+    left_out: NDArray[np.int32]
+
+    @property
+    def count(self) -> int:
+        return len(self.left_out)
+
+    @property
+    def per_round(self) -> int:
+        return max(1, self.count)
+
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        held = spread(kernels, self.left_out[numbers % self.per_round])
+        return Draw(kernels.compile(_all_but)(self.unit_of_row, held))
+
+
+@dataclass(frozen=True, eq=False)
+class Splits(Draws):
+    units: Units
+    test: int
+    unused: int
+    repeats: int
+
+    @property
+    def count(self) -> int:
+        return self.repeats
+
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        size, of_row, strata = self.units
+        placed = spread(kernels, numbers)
+        ranks = kernels.shuffled_ranks(seed, placed, size, strata)
+        offsets = kernels.random_bits(seed, placed, 2, Purpose.RESAMPLE)
+        split = kernels.compile(_split, "test", "unused")
+        return Draw(*split(ranks, offsets, of_row, self.test, self.unused))
+
+
+def _split(
+    ranks: Array, offsets: Array, of_row: Array | None, test: int, unused: int
+) -> tuple[Array, Array]:
+    """Systematic samples from a random start: exact sizes, class shares kept, equal chances."""
+    size = ranks.shape[1]
+    kind = np.int32 if size < 46_000 else np.int64  # must hold size squared
+    ranks, start = ranks.astype(kind), (offsets[:, :1] % size).astype(kind)
+    position = ranks * test + start
+    tested_before = position // size
+    tested = position - tested_before * size >= size - test
+    trained = ~tested
+    if unused:
+        rest = size - test
+        start = (offsets[:, 1:] % rest).astype(kind)
+        trained &= ((ranks - tested_before) * unused + start) % rest >= unused
+    return by_row(trained, of_row).view(np.uint8), by_row(tested, of_row)
+
+
+@dataclass(frozen=True, eq=False)
+class GivenSplits(Draws):
+    rows: int
+    tests: list[NDArray[np.intp]]
+    trains: list[NDArray[np.intp] | None]  # None for all rows but the tested
+    rounds: NDArray[np.intp]
+
+    @property
+    def count(self) -> int:
+        return len(self.tests)
+
+    def round_of(self, numbers: Numbers) -> NDArray[Any]:
+        return self.rounds[numbers]
+
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        tested = np.zeros((len(numbers), self.rows), bool)
+        weights = np.empty(tested.shape, np.intp)
+        for place, number in enumerate(numbers.tolist()):
+            tested[place, self.tests[number]] = True
+            train = self.trains[number]
+            weights[place] = (
+                ~tested[place] if train is None else np.bincount(train, None, self.rows)
+            )
+        return Draw(as_weights(weights), tested)
+
+
+def as_weights(counts: NDArray[Any]) -> NDArray[Any]:
+    """Whole counts in the type that the kernels read fastest."""
+    return counts.astype(np.uint8 if counts.max() <= 255 else np.float64)

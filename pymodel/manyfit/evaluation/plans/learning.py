@@ -1,0 +1,75 @@
+"""Learning curves: repeated holdout at several sizes of the training set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import numpy as np
+
+from manyfit.base.batch import Table
+from manyfit.base.measures import Scoring
+from manyfit.base.validation import check_number, check_option
+from manyfit.engine.draws import Draws, Splits, find_units
+from manyfit.evaluation.data import Data
+from manyfit.evaluation.plans.standard import MAIN, Plan, check_count
+from manyfit.evaluation.statistics.curves import Curve
+from manyfit.evaluation.statistics.estimates import Finding, held_out_finding
+from manyfit.evaluation.statistics.tally import Totals
+
+
+@dataclass(frozen=True)
+class LearningCurve(Plan):
+    """Fits on subsets of each size, and scores all the other rows. Fills `result.curve`.
+
+    A size is a share of the rows (or groups), or their number. The largest gives the headline.
+    """
+
+    sizes: Sequence[float] = (0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
+    repeats: int = 100
+    stratify: bool = True
+    extent = "repeats"
+    is_about_all_rows = False
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.sizes) != 1 or not len(self.sizes):
+            raise ValueError(f"sizes must be a list of shares or numbers of rows: {self.sizes!r}")
+        for size in self.sizes:
+            whole = isinstance(size, Integral)
+            check_number("each of sizes", size, int(whole), np.inf if whole else 1)
+        check_count("repeats", self.repeats)
+        check_option("stratify", self.stratify, (False, True))
+
+    def _named_sizes(self, table: Table) -> dict[str, int]:
+        units = find_units(table, stratify=False)
+        *smaller, largest = sorted(
+            {
+                int(s) if isinstance(s, Integral) else max(1, round(s * units.size))
+                for s in self.sizes
+            }
+        )
+        if largest >= units.size:
+            raise ValueError(
+                f"training on {largest} of {units.size} {units.noun} leaves none to test"
+            )
+        return {f"size {size}": size for size in smaller} | {MAIN: largest}
+
+    def streams(self, data: Data, seed: int) -> dict[str, Draws]:
+        units = find_units(data.table, self.stratify)
+        return {
+            name: Splits(units, units.size - size, 0, int(self.repeats))
+            for name, size in self._named_sizes(data.table).items()
+        }
+
+    def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
+        rows_in_unit = table.rows / find_units(table, stratify=False).size
+        headline, points = held_out_finding("holdout", totals[MAIN], table, scoring), []
+        for name, size in self._named_sizes(table).items():
+            values = (np.nan, np.nan, np.nan)
+            if not totals[name].all_failed:
+                found = held_out_finding("holdout", totals[name], table, scoring)
+                values = (scoring.shown(found.loss), *scoring.shown_interval(*self.interval(found)))
+            points.append((size * rows_in_unit, *values))
+        return replace(headline, extras={**headline.extras, "curve": Curve(*np.transpose(points))})
+
+    def __str__(self) -> str:
+        return f"learning curve of {len(self.sizes)} sizes x {self.repeats:,} splits"

@@ -1,0 +1,106 @@
+"""Nested cross-validation (Bates, Hastie and Tibshirani 2023), which measures its own variance."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from manyfit.base.batch import Floats, Table
+from manyfit.base.measures import Scoring
+from manyfit.engine.devices import spread
+from manyfit.engine.draws import Draw, Draws, Folds, Numbers
+from manyfit.evaluation.data import Data
+from manyfit.evaluation.plans.standard import MAIN, KFold, check_count
+from manyfit.evaluation.statistics.estimates import Finding, ratio, strata_of
+from manyfit.evaluation.statistics.tally import Totals
+from manyfit_kernels import Backend
+from manyfit_kernels.shapes import Array
+
+
+@dataclass(frozen=True)
+class NestedKFold(KFold):
+    """Cross-validation inside each fold shows how far cross-validation misses, on this table.
+
+    The interval widens accordingly, and the estimate is corrected for training on fewer rows.
+    A repeat costs folds x (folds + 1) / 2 fits. To choose settings inside a plan, use `Tuned`.
+    """
+
+    repeats: int = 50
+    needs_replicates = True
+
+    def __post_init__(self) -> None:
+        check_count("folds", self.folds, 3)
+        super().__post_init__()
+
+    def streams(self, data: Data, seed: int) -> dict[str, Draws]:
+        outer = self.split(data.table)
+        if 2 * self.folds > data.table.rows:
+            raise ValueError(f"{self!r} needs two rows in every fold; use fewer folds")
+        return {MAIN: outer, "inner": _AllButTwoFolds(outer)}
+
+    def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
+        found, k = super().conclude(totals, table, scoring), self.folds
+        if totals["inner"].all_failed:
+            raise ValueError("every inner fit failed")
+        outer = _row_weighted(totals[MAIN]["totals"], table, scoring).reshape(self.repeats, k, 3)
+        pairs = _row_weighted(totals["inner"]["totals"], table, scoring)
+        inner = np.zeros((self.repeats, k, k, 3))  # [repeat, outer fold, tested fold]
+        first, second = np.triu_indices(k, 1)
+        inner[:, second, first] = pairs[:, 0].reshape(self.repeats, -1, 3)
+        inner[:, first, second] = pairs[:, 1].reshape(self.repeats, -1, 3)
+        inner = inner.sum(axis=2)
+        nested, variance = _mean_and_variance(inner.sum(axis=(0, 1)))
+        inflation = ratio(_mean_squared_miss(inner, outer) * (k - 1) / k, variance / table.rows)
+        centre = max(0.0, float(nested - (1 + ((k - 2) / k) ** 1.5) * (nested - found.loss)))
+        plain = replace(found.evidence[0], inflation=float(np.clip(inflation, 1, k)))
+        estimates = {**found.estimates, "nested": centre}
+        return replace(
+            found, loss=centre, estimates=estimates, evidence=(plain, plain.scaled_to(centre))
+        )
+
+    def __str__(self) -> str:
+        return f"{self.repeats:,} x nested {self.folds}-fold cross-validation"
+
+
+def _row_weighted(totals: Floats, table: Table, scoring: Scoring) -> Floats:
+    """Rows, loss and squared loss, (..., 3), with each stratum's losses scaled to its share."""
+    shares = 1.0 if scoring.shares is None else scoring.shares
+    scale = shares / strata_of(table, scoring).mean(axis=0)
+    return np.asarray((totals * scale ** np.arange(3)[:, None]).sum(axis=-1))
+
+
+def _mean_and_variance(sums: Floats) -> tuple[Floats, Floats]:
+    rows, loss, squares = np.moveaxis(sums, -1, 0)
+    mean = ratio(loss, rows)
+    return mean, ratio(squares - loss * mean, rows - 1)
+
+
+def _mean_squared_miss(inner: Floats, outer: Floats) -> float:
+    """Of the inner estimate from the outer fold's loss, less that fold's own sampling noise."""
+    usable = (inner[..., 0] > 0) & (outer[..., 0] > 1)
+    inside, (outside, variance) = _mean_and_variance(inner)[0], _mean_and_variance(outer)
+    misses = (inside - outside) ** 2 - ratio(variance, outer[..., 0])
+    return float(ratio(misses[usable].sum(), usable.sum()))
+
+
+@dataclass(frozen=True, eq=False)
+class _AllButTwoFolds(Draws):
+    """A fit without two folds serves twice: either is the outer fold, and the other is tested."""
+
+    outer: Folds
+    keeps = "totals"
+
+    @property
+    def count(self) -> int:
+        return self.outer.repeats * self.outer.folds * (self.outer.folds - 1) // 2
+
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        pairs = np.transpose(np.triu_indices(self.outer.folds, 1))
+        fold_of_row = self.outer.fold_of_row(kernels, seed, numbers, len(pairs))
+        held = spread(kernels, pairs.astype(fold_of_row.dtype)[numbers % len(pairs)])
+        weights, first, second = kernels.compile(_without_two)(fold_of_row, held)
+        return Draw(weights, first, tested_apart=second)
+
+
+def _without_two(fold_of_row: Array, held: Array) -> tuple[Array, Array, Array]:
+    first, second = fold_of_row == held[:, :1], fold_of_row == held[:, 1:]
+    return (~(first | second)).view(np.uint8), first, second

@@ -1,0 +1,158 @@
+"""Simulation studies: every replicate draws a new table from a stated population."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri, stdtrit
+
+from manyfit.base.batch import Floats, Table
+from manyfit.base.measures import Scoring
+from manyfit.base.text import counted
+from manyfit.engine.draws import Draw, Draws, Numbers
+from manyfit.evaluation.data import Data
+from manyfit.evaluation.plans.standard import MAIN, Plan, check_count
+from manyfit.evaluation.statistics.estimates import Finding, held_out_finding, ratio, round_means
+from manyfit.evaluation.statistics.intervals import TAIL
+from manyfit.evaluation.statistics.tally import Totals
+from manyfit_kernels import Backend, Purpose, get_backend
+
+Labels = NDArray[np.int32]
+
+
+class Normal:
+    """Normal classes with `means` (K, p), and one covariance (p, p) or one for each (K, p, p)."""
+
+    def __init__(self, means: Any, covariances: Any = None) -> None:
+        self.means = np.array(means, np.float64)
+        if self.means.ndim != 2 or not self.means.size or not np.isfinite(self.means).all():
+            raise ValueError("means must be finite numbers of shape (classes, columns)")
+        classes, columns = self.means.shape
+        given = np.eye(columns) if covariances is None else np.array(covariances, np.float64)
+        if given.shape not in ((columns, columns), shape := (classes, columns, columns)):
+            raise ValueError(
+                f"covariances has shape {given.shape}; expected {shape[1:]} or {shape}"
+            )
+        if not (np.isfinite(given).all() and np.allclose(given, given.mT, atol=0)):
+            raise ValueError("covariances must be finite and symmetric")
+        try:
+            self.roots = np.broadcast_to(np.linalg.cholesky(given), shape)
+        except np.linalg.LinAlgError:
+            raise ValueError("covariances must be positive definite") from None
+
+    def tables(self, kernels: Backend, seed: int, numbers: Numbers, y: Labels) -> Floats:
+        words = len(y) * self.means.shape[1]
+        bits = np.asarray(kernels.random_bits(seed, numbers, words, Purpose.RESAMPLE))
+        x = np.asarray(ndtri((bits + 0.5) / 2**32)).reshape(len(numbers), len(y), -1)
+        starts = np.flatnonzero(np.diff(y, prepend=-1))
+        for k, run in zip(y[starts], np.split(x, starts[1:], axis=1), strict=True):
+            run[:] = run @ self.roots[k].T + self.means[k]
+        return x
+
+    def __repr__(self) -> str:
+        return "Normal(<{} classes, {} columns>)".format(*self.means.shape)
+
+
+Population = Normal | Callable[[np.random.Generator, Labels], Any]
+
+
+@dataclass(frozen=True)
+class Simulation(Plan):
+    """Fits on new tables with `rows[k]` rows of class k, and scores each on `test_rows` new rows.
+
+    `population` is a `Normal`, or a function of (generator, class numbers) that gives their rows.
+    The test rows have the same class shares. The interval is for the mean over all such tables.
+    """
+
+    population: Population
+    rows: Sequence[int]
+    replicates: int = 1000
+    test_rows: int = 500
+    extent = "replicates"
+    needs_replicates = True
+    keeps_rows = False
+    is_about_all_rows = False
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.rows) != 1 or len(self.rows) < 2:
+            raise ValueError(f"rows must give a size for each class, not {self.rows!r}")
+        for size in self.rows:
+            check_count("each of rows", size)
+        check_count("replicates", self.replicates, 2)
+        check_count("test_rows", self.test_rows, len(self.rows))
+        if not isinstance(self.population, Normal) and not callable(self.population):
+            raise ValueError(f"population must be a Normal or a function, not {self.population!r}")
+        if isinstance(self.population, Normal) and len(self.population.means) != len(self.rows):
+            raise ValueError(f"rows gives {len(self.rows)} sizes for {self.population!r}")
+
+    def data(self, X: Any, y: Any, groups: Any, regression: bool, seed: int) -> Data:
+        if X is not None or y is not None or groups is not None or regression:
+            raise ValueError("a Simulation draws its own tables for classifiers; give no X or y")
+        sizes, classes = np.array(self.rows), np.arange(len(self.rows), dtype=np.int32)
+        tested = np.maximum(1, np.rint(sizes * self.test_rows / sizes.sum())).astype(np.intp)
+        labels = np.append(np.repeat(classes, sizes), np.repeat(classes, tested))
+        x = _tables(self.population, get_backend(), seed, np.zeros(1, np.uint32), labels)[0]
+        return Data(x, Table(x, labels, classes))
+
+    def streams(self, data: Data, seed: int) -> dict[str, Draws]:
+        return {MAIN: _NewTables(self, replace(data.table))}
+
+    def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
+        found = held_out_finding("simulation", totals[MAIN], table, scoring)
+        return replace(found, independent=round_means(totals[MAIN]["totals"], scoring))
+
+    def interval(self, finding: Finding) -> tuple[float, float]:
+        low, high = self._around(finding.loss, finding.independent, TAIL)
+        return max(0.0, low), high
+
+    def difference(self, first: Finding, second: Finding, tail: float) -> tuple[float, float]:
+        assert first.independent is not None
+        assert second.independent is not None
+        return self._around(first.loss - second.loss, first.independent - second.independent, tail)
+
+    def _around(self, centre: float, values: Any, tail: float) -> tuple[float, float]:
+        values = values[~np.isnan(values)]
+        if len(values) < 2:
+            return -np.inf, np.inf
+        count, spread = len(values), values.std(ddof=1)
+        t = stdtrit(count - 1, 1 - tail)
+        # Edgeworth's term allows for skewness, and two test rows for errors too rare to see.
+        skewness = ratio(abs(np.mean((values - values.mean()) ** 3)), spread**3)
+        error = np.hypot(spread / count**0.5, 2 / (count * self.test_rows))
+        half = float((t + skewness * (2 * t**2 + 1) / (6 * count**0.5)) * error)
+        return centre - half, centre + half
+
+    def __str__(self) -> str:
+        sizes = " + ".join(f"{size:,}" for size in self.rows)
+        return f"{counted(self.replicates, 'simulated table')} of {sizes} rows"
+
+
+def _tables(
+    population: Population, kernels: Backend, seed: int, numbers: Numbers, y: Labels
+) -> Floats:
+    if isinstance(population, Normal):
+        return population.tables(kernels, seed, numbers, y)
+    generators = (np.random.default_rng([seed, number]) for number in numbers.tolist())
+    x = np.array([population(generator, y.copy()) for generator in generators], np.float64)
+    if x.ndim != 3 or x.shape[1] != len(y) or not x.size:
+        raise ValueError(f"the population gave shape {x.shape[1:]} for {len(y)} rows")
+    return x
+
+
+@dataclass(frozen=True, eq=False)
+class _NewTables(Draws):
+    plan: Simulation
+    table: Table  # the training rows, then the test rows
+    own_tables = True
+
+    @property
+    def count(self) -> int:
+        return int(self.plan.replicates)
+
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        x = _tables(self.plan.population, kernels, seed, numbers, self.table.y)
+        weights = np.zeros(x.shape[:2], np.uint8)
+        weights[:, : sum(self.plan.rows)] = 1
+        return Draw(weights, table=replace(self.table, x=x))

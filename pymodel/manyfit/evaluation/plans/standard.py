@@ -1,0 +1,314 @@
+"""Plans: how a table is resampled, and what is estimated from the refits."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone
+
+from manyfit.base.batch import Table
+from manyfit.base.estimators import BatchedModel
+from manyfit.base.measures import Scoring
+from manyfit.base.text import counted
+from manyfit.base.validation import check_number, check_option
+from manyfit.engine import draws
+from manyfit.engine.draws import Draws, find_units
+from manyfit.evaluation.data import Data, check_data
+from manyfit.evaluation.refit.pipelines import flatten
+from manyfit.evaluation.statistics.estimates import Finding, bootstrap_finding, held_out_finding
+from manyfit.evaluation.statistics.intervals import difference_interval, loss_interval
+from manyfit.evaluation.statistics.tally import Totals
+
+MAIN = "main"  # the stream whose held-out rows give a result's confusion matrix and row losses
+ALL_ROWS = "all_rows"
+MOST_REPLICATES = 2**31  # replicate numbers are 32-bit counters
+
+
+class Plan(ABC):
+    # The field that may grow between a checkpoint and its resumption.
+    extent: ClassVar[str | None] = None
+    is_about_all_rows: ClassVar[bool] = True  # it estimates the loss of the fit on all rows
+    keeps_rows: ClassVar[bool] = True  # a row is the same row in every replicate
+    needs_replicates: ClassVar[bool] = False  # totals for each replicate of the main stream
+
+    @abstractmethod
+    def streams(self, data: Data, seed: int) -> dict[str, Draws]:
+        """The streams of replicates that this plan needs, by name."""
+
+    @abstractmethod
+    def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
+        """One model's estimates, from its totals for each stream."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """The plan in words."""
+
+    def data(self, X: Any, y: Any, groups: Any, regression: bool, seed: int) -> Data:
+        return check_data(X, y, groups, regression=regression)
+
+    def adapt(self, model: Any) -> tuple[Any, "Plan"]:
+        """The model and the plan to run it on, if this plan treats some models differently."""
+        return model, self
+
+    def interval(self, finding: Finding) -> tuple[float, float]:
+        lows, highs = zip(*map(loss_interval, finding.evidence), strict=True)
+        return min(*lows, finding.loss), max(*highs, finding.loss)
+
+    def difference(self, first: Finding, second: Finding, tail: float) -> tuple[float, float]:
+        """An interval for the first loss minus the second that leaves out `tail` on each side."""
+        gap = first.loss - second.loss
+        pairs = zip(first.evidence, second.evidence, strict=False)
+        lows, highs = zip(*(difference_interval(*pair, tail) for pair in pairs), strict=True)
+        return min(*lows, gap), max(*highs, gap)
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    check_number(name, value, least, MOST_REPLICATES, whole=True)
+
+
+class _AnyBootstrap(Plan):
+    def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
+        return bootstrap_finding(totals[MAIN], totals[ALL_ROWS], table, scoring)
+
+    def difference(self, first: Finding, second: Finding, tail: float) -> tuple[float, float]:
+        # A sample lacks a third of the rows, which hurts some models far more than others.
+        first = replace(first, evidence=tuple(replace(e, inflation=1.7) for e in first.evidence))
+        return super().difference(first, second, tail)
+
+
+@dataclass(frozen=True)
+class Bootstrap(_AnyBootstrap):
+    """Samples with replacement, of whole groups if there are any. The headline is .632+.
+
+    With `stratify`, every class keeps its size.
+    """
+
+    replicates: int = 2000
+    stratify: bool = False
+    extent = "replicates"
+
+    def __post_init__(self) -> None:
+        check_count("replicates", self.replicates)
+        check_option("stratify", self.stratify, (False, True))
+
+    def streams(self, data: Data, seed: int) -> dict[str, Draws]:
+        samples = draws.Resamples(find_units(data.table, self.stratify), int(self.replicates))
+        return {MAIN: samples, ALL_ROWS: draws.AllRows(data.table.rows)}
+
+    def __str__(self) -> str:
+        return counted(self.replicates, f"{'stratified ' * self.stratify}bootstrap sample")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Counts(_AnyBootstrap):
+    """A bootstrap on your own samples: `matrix[b, i]` is how often sample b holds row i."""
+
+    matrix: Any
+
+    def __post_init__(self) -> None:
+        try:
+            counts = np.asarray(self.matrix)
+        except ValueError:
+            raise ValueError("the rows of the counts have unequal lengths") from None
+        if counts.ndim != 2 or counts.size == 0 or counts.dtype.kind not in "biuf":
+            raise ValueError(
+                f"counts must be numbers of shape (replicates, rows), not {counts.dtype} "
+                f"of shape {counts.shape}"
+            )
+        whole = counts.dtype.kind != "f" or (np.isfinite(counts) & (counts == counts.round())).all()
+        if not whole or counts.min() < 0:
+            raise ValueError("counts must be whole numbers, and not negative")
+        if not (drawn := counts.any(axis=1)).all():
+            raise ValueError(f"replicate {drawn.argmin()} of the counts holds no rows")
+        if counts.all():
+            raise ValueError("the counts leave no row out, so there is nothing to test on")
+        object.__setattr__(self, "matrix", draws.as_weights(counts))
+
+    def streams(self, data: Data, seed: int) -> dict[str, Draws]:
+        table = data.table
+        if self.matrix.shape[1] != table.rows:
+            raise ValueError(
+                f"the counts have {self.matrix.shape[1]} columns, but X has {table.rows} rows"
+            )
+        if table.groups is not None:
+            first_row = np.unique(table.groups, return_index=True)[1][table.groups]
+            left_out = self.matrix == 0
+            if (left_out != left_out[:, first_row]).any():
+                raise ValueError("the counts split a group: some of its rows are in and some out")
+        return {MAIN: draws.GivenCounts(self.matrix), ALL_ROWS: draws.AllRows(table.rows)}
+
+    def __repr__(self) -> str:
+        return f"Counts(<{len(self.matrix)} x {self.matrix.shape[1]}>)"
+
+    def __str__(self) -> str:
+        return counted(len(self.matrix), "given bootstrap sample")
+
+
+@dataclass(frozen=True)
+class KFold(Plan):
+    """Repeated cross-validation, stratified by class, that keeps any groups whole."""
+
+    folds: int = 10
+    repeats: int = 10
+    stratify: bool = True
+    extent = "repeats"
+
+    def __post_init__(self) -> None:
+        check_count("folds", self.folds, 2)
+        check_count("repeats", self.repeats)
+        check_option("stratify", self.stratify, (False, True))
+
+    def split(self, table: Table) -> draws.Folds:
+        units = find_units(table, self.stratify)
+        if self.folds > units.size:
+            raise ValueError(
+                f"cannot make {self.folds} folds of {units.size} {units.noun}; "
+                "use fewer folds or LeaveOneOut()"
+            )
+        return draws.Folds(units, int(self.folds), int(self.repeats))
+
+    def streams(self, data: Data, seed: int) -> dict[str, Draws]:
+        return {MAIN: self.split(data.table)}
+
+    def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
+        return held_out_finding("cross_validation", totals[MAIN], table, scoring)
+
+    def __str__(self) -> str:
+        return f"{self.repeats:,} x {self.folds}-fold cross-validation"
+
+
+@dataclass(frozen=True)
+class LeaveOneOut(Plan):
+    """Each row, or group, is predicted from all the others: in closed form where that is exact."""
+
+    def streams(self, data: Data, seed: int) -> dict[str, Draws]:
+        units = find_units(data.table, stratify=False)
+        each = np.arange(units.size, dtype=np.int32)
+        return {MAIN: draws.LeaveOut(each if units.of_row is None else units.of_row, each)}
+
+    def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
+        found = held_out_finding("leave_one_out", totals[MAIN], table, scoring)
+        return replace(found, monte_carlo_error=0.0)
+
+    def __str__(self) -> str:
+        return "leave-one-out"
+
+
+@dataclass(frozen=True)
+class Holdout(Plan):
+    """Repeated splits that score a share `test` of the rows, or of the groups.
+
+    A share `validation` is kept out of training too. A model that can stop early is given that
+    many rows to stop on, so `Holdout(test=0.15, validation=0.15)` is the 70/15/15 split.
+    """
+
+    test: float = 0.15
+    repeats: int = 100
+    validation: float = 0.0
+    stratify: bool = True
+    extent = "repeats"
+
+    def __post_init__(self) -> None:
+        check_number("test", self.test, 0, 1)
+        check_number("validation", self.validation, 0, 1)
+        check_count("repeats", self.repeats)
+        check_option("stratify", self.stratify, (False, True))
+        if self.test == 0 or self.test + self.validation >= 1:
+            raise ValueError("test must be above 0, and test + validation must be under 1")
+
+    def adapt(self, model: Any) -> tuple[Any, Plan]:
+        last = flatten(model)[-1]
+        if not (self.validation and isinstance(last, BatchedModel) and hasattr(last, "validation")):
+            return model, self
+        model = clone(model)
+        flatten(model)[-1].set_params(validation=self.validation / (1 - self.test))
+        return model, replace(self, validation=0.0)
+
+    def streams(self, data: Data, seed: int) -> dict[str, Draws]:
+        units = find_units(data.table, self.stratify)
+        test = max(1, math.floor(self.test * units.size + 0.5))
+        unused = math.floor(self.validation * units.size + 0.5)
+        if test + unused >= units.size:
+            raise ValueError(f"{self!r} leaves none of the {units.size} {units.noun} to train on")
+        return {MAIN: draws.Splits(units, test, unused, int(self.repeats))}
+
+    def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
+        return held_out_finding("holdout", totals[MAIN], table, scoring)
+
+    def __str__(self) -> str:
+        shares = [1 - self.test - self.validation, self.validation, self.test]
+        split = "/".join(f"{100 * share:.3g}" for share in shares if share)
+        return counted(self.repeats, f"{split} holdout split")
+
+
+@dataclass(frozen=True, eq=False)
+class Splitter(Plan):
+    """A scikit-learn splitter, or a list of (training rows, test rows)."""
+
+    cv: Any
+
+    def streams(self, data: Data, seed: int) -> dict[str, Draws]:
+        table, splits = data.table, self.cv
+        if hasattr(splits, "split"):
+            if getattr(splits, "random_state", 0) is None:
+                splits = clone(splits, safe=False)
+                splits.random_state = seed
+            y = table.y if table.classes is None else table.classes[table.y]
+            splits = clone(splits, safe=False).split(data.given, y, table.groups)
+        tests, trains, rounds = [], [], []
+        this_round, in_round = 0, np.zeros(table.rows, bool)
+        for split in splits:
+            train, test = _check_split(split, table)
+            if in_round[test].any():
+                this_round, in_round[:] = this_round + 1, False
+            in_round[test] = True
+            rounds.append(this_round)
+            tests.append(test)
+            trains.append(train)
+        if not tests:
+            raise ValueError("the splitter gave no splits")
+        return {MAIN: draws.GivenSplits(table.rows, tests, trains, np.array(rounds))}
+
+    def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
+        return held_out_finding("cross_validation", totals[MAIN], table, scoring)
+
+    def __str__(self) -> str:
+        name = type(self.cv).__name__
+        return f"splits by {name}" if hasattr(self.cv, "split") else "given splits"
+
+
+def _check_split(split: Any, table: Table) -> tuple[NDArray[np.intp] | None, NDArray[np.intp]]:
+    """The training rows, or None if they are all the others, and the test rows."""
+    try:
+        train, test = (np.arange(table.rows)[np.asarray(side)] for side in split)
+    except (TypeError, ValueError, IndexError):
+        raise ValueError(
+            f"a split must be (training rows, test rows), each some of the {table.rows} rows"
+        ) from None
+    counts = np.bincount(train, minlength=table.rows)
+    if counts[test].any():
+        raise ValueError("a split tests on rows that it also trains on")
+    if table.groups is not None and np.isin(table.groups[test], table.groups[train]).any():
+        raise ValueError("a split has one group on both sides; use a splitter that honours groups")
+    counts[test] = 1
+    return None if (counts == 1).all() else train, test
+
+
+def check_plan(plan: Any) -> Plan:
+    if isinstance(plan, Plan):
+        return plan
+    if isinstance(plan, type):
+        raise ValueError(f"plan must be an instance; write {plan.__name__}() with its brackets")
+    if hasattr(plan, "get_n_splits"):
+        from sklearn import model_selection
+
+        return LeaveOneOut() if type(plan) is model_selection.LeaveOneOut else Splitter(plan)
+    if hasattr(plan, "__iter__") and not isinstance(plan, str):
+        return Splitter(list(plan))
+    raise ValueError(
+        f"unknown plan {plan!r}; use one such as KFold(10, 10) or Bootstrap(2000), "
+        "or a scikit-learn splitter"
+    )

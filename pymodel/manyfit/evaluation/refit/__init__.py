@@ -1,0 +1,1 @@
+"""Refitting any estimator: manyfit's own, a Pipeline, or another library's."""

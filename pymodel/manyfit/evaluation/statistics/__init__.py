@@ -1,0 +1,1 @@
+"""From held-out answers to tallies, estimates and intervals."""

@@ -1,0 +1,1 @@
+"""scikit-learn estimators and Pipeline steps that fit many replicates at once."""

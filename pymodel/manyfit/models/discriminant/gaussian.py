@@ -1,0 +1,187 @@
+"""The family of Gaussian rules from LDA to QDA, as batches of fits."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table
+from manyfit.base.estimators import to_host
+from manyfit.base.validation import check_option
+from manyfit.models.discriminant import predictive
+from manyfit.models.discriminant.base import CovarianceClassifier
+from manyfit.models.discriminant.diagonal import DiagonalFits, fit_diagonal
+from manyfit.models.discriminant.fits import GaussianFits, matrix_effort
+from manyfit.models.discriminant.leave_one_out import closed_form
+from manyfit.models.discriminant.scatter import batch_moments, column_moments, ratio_or_zero
+from manyfit.models.discriminant.shrinkage import ESTIMATORS, estimate_shrinkage
+from manyfit.models.discriminant.span import Reduced, is_wide, reduce_to_span
+from manyfit.models.discriminant.summary import Summary, summarise
+from manyfit_kernels import Backend
+from manyfit_kernels.gaussian import CovarianceRule, Gaussians
+from manyfit_kernels.shapes import Array
+
+_DENSITIES = {"predictive": predictive.predictive_density, "debiased": predictive.debiased_density}
+
+
+class GaussianClassifier(CovarianceClassifier):
+    _pooled: ClassVar[bool]
+
+    def __init__(
+        self,
+        priors: Any = None,
+        costs: Any = None,
+        shrinkage: float | str = "if_singular",
+        ddof: int = 1,
+        backend: str = "auto",
+        *,
+        reject: float | None = None,
+        covariance: str = "full",
+        method: str = "plug_in",
+        standardize: bool = True,
+    ) -> None:
+        self.priors = priors
+        self.costs = costs
+        self.shrinkage = shrinkage
+        self.ddof = ddof
+        self.backend = backend
+        self.reject = reject
+        self.covariance = covariance
+        self.method = method
+        self.standardize = standardize
+
+    def check_settings(self, table: Table) -> None:
+        check_option("covariance", self.covariance, ("full", "diagonal"))
+        check_option("method", self.method, ("plug_in", *_DENSITIES))
+        if self.ddof not in (0, 1):
+            raise ValueError(f"ddof must be 0 or 1, not {self.ddof!r}")
+        if self.standardize not in (True, False):
+            raise ValueError(f"standardize must be True or False, not {self.standardize!r}")
+        super().check_settings(table)
+        if self.method != "plug_in" and not (self._is_textbook() and self.ddof == 1):
+            raise ValueError(f"method={self.method!r} needs a full, unshrunk covariance and ddof=1")
+        if self.covariance == "diagonal" and self.shrinkage in ESTIMATORS:
+            raise ValueError(f"shrinkage={self.shrinkage!r} needs covariance='full'")
+
+    def _is_textbook(self) -> bool:
+        return self.covariance == "full" and self.shrinkage in ("if_singular", 0)
+
+    def _is_fused(self, table: Table) -> bool:
+        """Whether one kernel call goes from weights to scores."""
+        plain = self.covariance == "full" and self.method == "plug_in"
+        return plain and self.shrinkage not in ESTIMATORS and not is_wide(table)
+
+    def effort(self, table: Table) -> Effort:
+        n, p, classes = table.rows, table.columns, table.n_classes
+        on_host = Effort(400.0 * n * classes, 48.0 * n * classes)
+        if self.covariance == "diagonal":
+            return Effort(on_host.flops + 30.0 * n * p, on_host.bytes + 8.0 * p * (20 * classes))
+        effort = matrix_effort(table, 1 if self._pooled else classes)
+        if self._is_fused(table) and self.costs is None and self.reject is None:
+            return effort
+        residuals = 8.0 * n * min(n, p) * (self.shrinkage == "ledoit_wolf")
+        return Effort(effort.flops + on_host.flops, effort.bytes + on_host.bytes + residuals)
+
+    def _rule(self, batch: Batch) -> CovarianceRule:
+        rule = super()._rule(batch)
+        return rule._replace(ddof=float(self.ddof), standardize=bool(self.standardize))
+
+    def _fit_gaussians(
+        self, kernels: Backend, batch: Batch, dimensions: Floats | None
+    ) -> Gaussians:
+        moments = batch_moments(kernels, batch, self._pooled)
+        rule = self._rule(batch)._replace(dimensions=dimensions)
+        if isinstance(name := self.setting(batch, "shrinkage"), str) and name in ESTIMATORS:
+            rule = rule._replace(shrinkage=estimate_shrinkage(name, batch, to_host(moments), rule))
+        gaussians: Gaussians = kernels.fit_gaussians(moments, rule)
+        return gaussians
+
+    def _fit_in_span(
+        self, kernels: Backend, batch: Batch, keep_basis: bool
+    ) -> tuple[GaussianFits, Reduced]:
+        shrunk = not self._is_textbook() or "shrinkage" in batch.settings
+        reduced = reduce_to_span(batch, self.ddof, self.standardize or not shrunk, keep_basis)
+        span = reduced.span
+        gaussians = self._fit_gaussians(kernels, reduced.batch, span.dimensions)
+        mean = None
+        if keep_basis:
+            moved = np.asarray(gaussians.mean) @ span.basis
+            mean = span.centre[:, None] + ratio_or_zero(moved, span.scale[:, None])
+        return GaussianFits(gaussians, mean, span.scale > 0, span), reduced
+
+    def fit_batch(self, kernels: Backend, batch: Batch) -> GaussianFits | DiagonalFits:
+        if self.covariance == "diagonal":
+            return fit_diagonal(column_moments(kernels, batch, self._pooled), self._rule(batch))
+        if is_wide(batch.table):
+            return self._fit_in_span(kernels, batch, keep_basis=True)[0]
+        return GaussianFits.of(self._fit_gaussians(kernels, batch, None))
+
+    def log_density(self, kernels: Backend, fits: GaussianFits | DiagonalFits, x: Array) -> Array:
+        if isinstance(fits, DiagonalFits):
+            return fits.log_density(x)
+        inside, outside = (x, None) if fits.span is None else fits.span.project(x)
+        return self._density(kernels, fits, inside, outside)
+
+    def _density(
+        self, kernels: Backend, fits: GaussianFits, inside: Array, outside: Floats | None
+    ) -> Array:
+        if self.method == "plug_in" and (self._pooled or outside is None):
+            return kernels.discriminant_scores(fits.gaussians, inside)
+        found = fits.distances(kernels, inside, outside)
+        if self.method == "plug_in":
+            return (found.squared + found.log_det[:, None]) / -2
+        count = np.asarray(fits.count)
+        freedom = predictive.freedom(count, np.asarray(fits.status), found)
+        return _DENSITIES[self.method](count, freedom, found)
+
+    def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
+        table = batch.table
+        if self.covariance == "full" and is_wide(table):
+            fits, reduced = self._fit_in_span(kernels, batch, keep_basis=False)
+            density = self._density(kernels, fits, reduced.batch.table.x, reduced.outside)
+            return self.outcome(kernels, batch, density, fits.status, posteriors)
+        if not self._is_fused(table):
+            return super().refit(kernels, batch, posteriors)
+        decision = self.decision(table)
+        scores = posteriors or decision.costs is not None or decision.reject is not None
+        refits = kernels.refit_discriminants(
+            *(table.x, table.y, batch.weights, table.n_classes, self._pooled, self._rule(batch)),
+            priors=decision.priors,
+            held_out_only=batch.held_out_only,
+            scores=scores,
+        )
+        if scores:
+            return self.outcome(kernels, batch, refits.scores, refits.status, posteriors)
+        return Outcome(refits.predicted, refits.status)
+
+    def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Array, Array] | None:
+        if not (self._is_fused(table) and self._is_textbook()):
+            return None
+        rule = CovarianceRule(ddof=float(self.ddof))
+        return closed_form(kernels, table, self._pooled, rule, self.decision(table).priors)
+
+    def decision_function(self, X: Any) -> Floats:
+        """Log posteriors, (rows, K); for two classes the log odds of the second, (rows,)."""
+        scores = self.predict_log_proba(X)
+        return np.diff(scores)[:, 0] if len(self.classes_) == 2 else scores
+
+    @property
+    def covariance_(self) -> Floats:
+        """The covariance that the rule uses: (p, p) if pooled, else (K, p, p).
+
+        Unused columns have zeros. A diagonal covariance has no last axis.
+        """
+        fits = self._fitted()
+        if isinstance(fits, DiagonalFits):
+            covariance = ratio_or_zero(1, fits.precision[0])
+        elif fits.span is not None:
+            raise AttributeError("with more columns than rows, no p x p covariance is formed")
+        else:
+            whitener = fits.gaussians.whitener[0]
+            unused = np.diagonal(whitener, axis1=1, axis2=2)[..., None] == 0
+            root = np.linalg.inv(whitener + unused * np.eye(self.n_features_in_)) * ~unused
+            covariance = root @ root.mT
+        return np.asarray(covariance[0] if self._pooled else covariance)
+
+    def summary(self, X: Any = None, y: Any = None) -> Summary:
+        """Tables to print. Given the training rows again, it adds tests and error rates."""
+        return summarise(self, X, y)

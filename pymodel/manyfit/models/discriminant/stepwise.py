@@ -1,0 +1,200 @@
+"""Stepwise selection of columns by Wilks' lambda, for every replicate at once."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import fdtrc
+from sklearn.base import BaseEstimator
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from manyfit.base.batch import Batch, Floats, Table
+from manyfit.base.validation import (
+    check_features,
+    check_number,
+    check_option,
+    check_weights,
+    encode_labels,
+)
+from manyfit.models.discriminant.scatter import column_moments, ratio_or_zero, times_rows
+from manyfit_kernels import Backend, get_backend
+from manyfit_kernels.gaussian import LEAST_PIVOT
+
+Indices = NDArray[np.intp]
+
+_RIDGE = 1e-14  # columns that separate the classes perfectly leave no scatter within them
+
+
+class _Search:
+    """Only the selected columns' rows of the within and total scatter are formed: never p x p.
+
+    Arrays with a leading 2 hold within, then total, in units of each column's total scatter.
+    """
+
+    def __init__(self, kernels: Backend, batch: Batch, most: int) -> None:
+        self.table, self.weights = batch.table, np.asarray(batch.weights, np.float64)
+        moments = column_moments(kernels, batch, pooled=True)
+        self.centre, variance = moments.total(ddof=0)
+        self.means, rows = moments.mean, moments.count.sum(axis=1)
+        self.classes = np.count_nonzero(moments.count, axis=1)
+        self.freedom = rows - self.classes
+        self.scale = ratio_or_zero(1, np.sqrt(variance * rows[:, None]))
+        self.diagonal = np.stack([moments.scatter[:, 0] * self.scale**2, 1.0 * (variance > 0)])
+        self.centred = self.table.x - np.median(self.table.x, axis=-2, keepdims=True)
+        self.most = most
+        self.size = np.zeros(batch.size, np.intp)
+        self.chosen = np.zeros((batch.size, 0), np.intp)  # the first `size` of each row count
+        self.cross = np.zeros((2, batch.size, 0, self.table.columns))
+        self.steps: list[tuple[str, int, float, float]] = []  # those of replicate 0
+
+    def _selected(self, live: Indices) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+        filled = np.arange(self.chosen.shape[1]) < self.size[live, None]
+        cross = self.cross[:, live] * filled[..., None]
+        square = np.take_along_axis(cross, self.chosen[None, live, None], axis=3) * filled[:, None]
+        square += np.eye(filled.shape[1]) * np.where(filled, _RIDGE, 1)[..., None]
+        return square, cross, filled
+
+    def _test(self, live: Indices, ratio: Floats, others: Indices) -> tuple[Floats, Floats]:
+        """The partial F of a column whose total scatter, given the others, is `ratio` x within."""
+        df1, df2 = np.maximum(self.classes[live] - 1, 1), self.freedom[live] - others
+        f = np.maximum(ratio - 1, 0) * df2 / df1
+        return f, np.where(df2 > 0, fdtrc(df1, np.maximum(df2, 1e-9), np.maximum(f, 0)), np.inf)
+
+    def enter(self, live: Indices, level: float) -> Indices:
+        """Add the best column where it is significant, or is the first. Returns where to go on."""
+        square, cross, _ = self._selected(live)
+        explained = (cross * np.linalg.solve(square, cross)).sum(axis=2)
+        within, total = self.diagonal[:, live] - explained
+        ratio = (total > LEAST_PIVOT) / np.maximum(ratio_or_zero(within, total), LEAST_PIVOT)
+        best = ratio.argmax(axis=1)
+        top, size = ratio.max(axis=1), self.size[live]
+        f, p_value = self._test(live, top, size)
+        enters = (size == 0) | ((top > 0) & (p_value <= level) & (size < self.most))
+        self._record("enter", live, enters, best, f, p_value)
+        self._append(live[enters], best[enters])
+        # Once the classes are separated perfectly, any further test would judge only rounding.
+        return np.compress(enters & ((top < 1 / LEAST_PIVOT) | (level == 1)), live)
+
+    def remove(self, live: Indices, level: float) -> Indices:
+        """Drop the weakest column where it is not significant, or is one too many."""
+        square, _, filled = self._selected(live)
+        within, total = np.diagonal(np.linalg.inv(square), axis1=2, axis2=3)
+        ratio = np.where(filled, within / total, np.inf)
+        slot, size = ratio.argmin(axis=1), self.size[live]
+        f, p_value = self._test(live, ratio.min(axis=1), size - 1)
+        leaves = (size > 1) & ((p_value > level) | (size > self.most))
+        self._record("remove", live, leaves, self.chosen[live, slot], f, p_value)
+        live, slot = live[leaves], slot[leaves]
+        self.size[live] -= 1
+        self.chosen[live, slot] = self.chosen[live, self.size[live]]
+        self.cross[:, live, slot] = self.cross[:, live, self.size[live]]
+        return live
+
+    def _record(self, action: str, live: Indices, taken: Any, *values: NDArray[Any]) -> None:
+        if len(live) and live[0] == 0 and taken[0]:
+            self.steps.append((action, int(values[0][0]), float(values[1][0]), float(values[2][0])))
+
+    def _append(self, live: Indices, column: Indices) -> None:
+        if self.size[live].max(initial=-1) == self.chosen.shape[1]:
+            self.chosen = np.pad(self.chosen, ((0, 0), (0, 1)))
+            self.cross = np.pad(self.cross, ((0, 0), (0, 0), (0, 1), (0, 0)))
+        x, y = self.table.x, self.table.y if self.table.y.ndim == 1 else self.table.y[live]
+        values = x[:, column].T if x.ndim == 2 else x[live, :, column]
+        class_mean = self.means[live[:, None], y, column[:, None]]
+        residual = np.stack([values - class_mean, values - self.centre[live, column, None]], axis=1)
+        centred = self.centred if x.ndim == 2 else self.centred[live]
+        cross = times_rows(residual * self.weights[live, None], centred.mT).swapaxes(0, 1)
+        self.cross[:, live, self.size[live]] = (
+            cross * self.scale[live] * self.scale[live, column, None]
+        )
+        self.chosen[live, self.size[live]] = column
+        self.size[live] += 1
+
+
+class StepwiseSelector(SelectorMixin, BaseEstimator):
+    """Selects columns by their partial F, the change that they make to Wilks' lambda.
+
+    A column enters at a p-value of at most `enter`, and leaves above `stay`. `direction` is
+    "stepwise", "forward" or "backward". At least one column is kept, and at most `max_features`.
+    `steps_` lists each move as (action, column, F, p-value). The p-values are thresholds, not
+    tests: judge the selection inside `evaluate`, as a step of a Pipeline.
+    """
+
+    def __init__(
+        self,
+        direction: str = "stepwise",
+        *,
+        enter: float = 0.15,
+        stay: float = 0.15,
+        max_features: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        self.direction = direction
+        self.enter = enter
+        self.stay = stay
+        self.max_features = max_features
+        self.backend = backend
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _most(self, table: Table) -> int:
+        return min(table.columns, table.rows, self.max_features or table.columns)
+
+    def check_settings(self, table: Table) -> None:
+        check_option("direction", self.direction, ("stepwise", "forward", "backward"))
+        check_number("enter", self.enter, 0, 1)
+        check_number("stay", self.stay, self.enter if self.direction == "stepwise" else 0, 1)
+        if self.max_features is not None:
+            check_number("max_features", self.max_features, 1, whole=True)
+        if self.direction == "backward" and table.columns > table.rows - table.n_classes:
+            raise ValueError("backward selection needs more rows than columns and classes together")
+
+    def _search(self, kernels: Backend, batch: Batch) -> _Search:
+        self.check_settings(batch.table)
+        backward, most = self.direction == "backward", self._most(batch.table)
+        search = _Search(kernels, batch, batch.table.columns if backward else most)
+        live = np.arange(batch.size)
+        # With stay >= enter the search cannot cycle; the bound only guards against rounding.
+        for _ in range(10 * search.most):
+            if not len(live := search.enter(live, 1 if backward else self.enter)):
+                break
+            leaving = live if self.direction == "stepwise" else live[:0]
+            while len(leaving):
+                leaving = search.remove(leaving, self.stay)
+        if backward:
+            search.most, search.steps, live = most, [], np.arange(batch.size)
+            while len(live):
+                live = search.remove(live, self.stay)
+        return search
+
+    def transform_batch(self, kernels: Backend, batch: Batch) -> Floats:
+        """Each replicate's selected columns in their own order, then zeros: (B, n, q)."""
+        table, search = batch.table, self._search(kernels, batch)
+        filled = np.arange(search.chosen.shape[1]) < search.size[:, None]
+        order = np.sort(np.where(filled, search.chosen, table.columns - 1), axis=1)
+        x = table.x if table.x.ndim == 3 else table.x[None]
+        picked = np.take_along_axis(x, order[:, None], axis=2) * filled[:, None]
+        return np.pad(picked, ((0, 0), (0, 0), (0, self._most(table))))[..., : self._most(table)]
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        x = check_features(self, X, reset=True)
+        classes, codes = encode_labels(y, len(x))
+        weights = check_weights(sample_weight, len(x))[None]
+        batch = Batch(Table(x, codes, classes), weights, 0, np.zeros(1, np.uint32))
+        kernels = get_backend(self.backend)
+        with kernels.float64():
+            search = self._search(kernels, batch)
+        names = getattr(self, "feature_names_in_", range(x.shape[1]))
+        self.steps_ = [(action, names[column], f, p) for action, column, f, p in search.steps]
+        self.support_ = np.isin(np.arange(x.shape[1]), search.chosen[0, : search.size[0]])
+        return self
+
+    def _get_support_mask(self) -> NDArray[np.bool_]:
+        check_is_fitted(self)
+        return self.support_

@@ -1,0 +1,77 @@
+"""Grids of settings. Candidates that differ only in a model's batched settings are one batch."""
+
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from manyfit.base.batch import Floats
+from manyfit.engine.fingerprint import fingerprint
+
+
+class Candidate(NamedTuple):
+    name: str
+    model: Any
+    params: dict[str, Any]
+    batched: dict[str, float]  # those of `params` that the final step takes for each replicate
+
+
+def settings_of(candidates: list[Candidate]) -> dict[str, Floats]:
+    """One batch's settings, each (candidates,)."""
+    return {name: np.array([c.batched[name] for c in candidates]) for name in candidates[0].batched}
+
+
+class Grid(Mapping[str, Any]):
+    """A model at every combination of settings, by names such as "k=3", for `compare`.
+
+    `grid` maps parameters to lists of values, as for GridSearchCV.
+    """
+
+    def __init__(self, model: Any, grid: Any) -> None:
+        from sklearn.model_selection import ParameterGrid
+
+        prefix, last = "", model
+        while type(last) is Pipeline:
+            step, last = last.steps[-1]
+            prefix += f"{step}__"
+        batchable = {prefix + name: name for name in getattr(last, "batched_settings", ())}
+        try:
+            combinations = list(ParameterGrid(grid))
+        except TypeError as error:
+            raise ValueError(f"grid must map parameters to lists of values: {error}") from None
+        if not any(combinations):
+            raise ValueError("grid must name at least one parameter")
+        self._models: dict[str, Any] = {}
+        batches: dict[str, list[Candidate]] = {}
+        for params in combinations:
+            name = " ".join(f"{key}={value}" for key, value in params.items())
+            if name in self._models:
+                raise ValueError(f"grid holds {name} twice")
+            self._models[name] = clone(model).set_params(**clone(params, safe=False))
+            batched = {
+                batchable[key]: float(value)
+                for key, value in params.items()
+                if key in batchable and isinstance(value, Real)
+            }
+            shape = {k: () if batchable.get(k) in batched else v for k, v in params.items()}
+            candidate = Candidate(name, self._models[name], params, batched)
+            batches.setdefault(fingerprint(shape) if batched else name, []).append(candidate)
+        self.batches = list(batches.values())
+
+    def __getitem__(self, name: str) -> Any:
+        return self._models[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._models)
+
+    def __len__(self) -> int:
+        return len(self._models)
+
+
+def batches_of(models: Mapping[str, Any]) -> list[list[Candidate]]:
+    if isinstance(models, Grid):
+        return models.batches
+    return [[Candidate(name, model, {}, {})] for name, model in models.items()]

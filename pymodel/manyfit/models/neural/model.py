@@ -1,0 +1,353 @@
+"""What the network classifier and regressor share: their settings, and fitting a batch."""
+
+import math
+import warnings
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from manyfit.base.batch import Batch, Effort, Table
+from manyfit.base.estimators import BatchedModel
+from manyfit.base.validation import check_number, check_option
+from manyfit.engine.inner import inner_losses
+from manyfit.models.neural import defaults, stages
+from manyfit.models.neural.evidence import train_by_evidence
+from manyfit.models.neural.job import Job, merit, pick, split_roles, training_weights
+from manyfit.models.neural.starts import INITS, starting_weights
+from manyfit.models.neural.weights import in_user_units, merge_networks
+from manyfit_kernels import Backend, Status, network
+from manyfit_kernels.network import Architecture, Role, Scaling, Stop, TrainedNetworks, Training
+from manyfit_kernels.shapes import Array
+
+MAX_EPOCHS = 1_000_000
+MAX_WEIGHTS = 50_000_000  # over all the starts: training keeps a dozen copies of each
+MAX_WEIGHTS_IF_ITERATIVE = 8_000_000
+
+
+class NetworkFits(NamedTuple):
+    """B fitted networks. The fields after `params` are those of `TrainedNetworks`."""
+
+    centre: Array  # (B, p) the inputs are (x - centre) * gain
+    gain: Array  # (B, p)
+    output_shift: Array  # (B, K) log training class shares, or the targets' means
+    output_scale: Array  # (B, K) ones, or the targets' standard deviations
+    params: Array  # (B, networks averaged, P)
+    status: Array
+    stop: Array
+    epochs: Array
+    best_epoch: Array
+    losses: Array
+    objective: Array
+    decay: Array
+    elimination: Array
+    elimination_scale: Array
+    effective_parameters: Array
+    history: Array  # recorded only in a batch of one
+
+
+class _LeadingSettings(BatchedModel):
+    """Each estimator declares these again as fields, in the order of its own signature."""
+
+    hidden: Any
+    solver: str
+    decay: float | str
+    validation: float
+    max_epochs: int
+    elimination: float | str | None
+
+
+@dataclass(eq=False, repr=False)
+class NeuralModel(_LeadingSettings):
+    """Holds the keyword-only settings, which `NeuralClassifier` describes."""
+
+    batched_settings = ("decay", "elimination")
+
+    _: KW_ONLY
+    activation: str = "tanh"
+    starts: int = 1
+    combine: str = "best"
+    init: str = "nguyen_widrow"
+    grow: bool = False
+    scaling: str = "standard"
+    test: float = 0.0
+    stratify: bool = True
+    max_failures: int = 6
+    tolerance: float | str = "auto"
+    damping: tuple[float, float, float] | str = "auto"
+    learning_rate: float = 0.5
+    momentum: float = 0.9
+    elimination_scale: float = 0.1
+    adaptation: float = 10.0
+    precision: str = "float64"
+    step: str = "auto"
+
+    @abstractmethod
+    def read_table(self, X: Any, y: Any) -> Table:
+        """Check the data as `fit` does, and record its columns."""
+
+    @abstractmethod
+    def last_layer(self, targets: int) -> tuple[int, str]:
+        """The number and kind of the outputs for so many classes or target columns."""
+
+    @abstractmethod
+    def target_count(self, table: Table) -> int:
+        """The table's classes or target columns."""
+
+    @abstractmethod
+    def targets(self, kernels: Backend, batch: Batch, weights: Array) -> tuple[Array, Array, Array]:
+        """What the kernel trains on, and the fits' `output_shift` and `output_scale`."""
+
+    def architecture(self, columns: int, targets: int) -> Architecture:
+        outputs, kind = self.last_layer(targets)
+        return Architecture((columns, *_hidden_sizes(self.hidden), outputs), self.activation, kind)
+
+    def check_settings(self, table: Table) -> None:
+        self._check_options()
+        architecture = self.architecture(table.columns, self.target_count(table))
+        network.check_architecture(architecture)
+        iterative = self.step == "iterative"
+        if not iterative:
+            network.system_order(architecture, table.rows, self.solver)
+        most = MAX_WEIGHTS_IF_ITERATIVE if iterative else MAX_WEIGHTS
+        if (count := architecture.parameters * self.starts) > most:
+            raise ValueError(f"the networks have {count:,} weights; the limit is {most:,}")
+        network.check_training(self._training(), 1)
+
+    def _check_options(self) -> None:
+        check_option("solver", self.solver, network.SOLVERS)
+        check_option("combine", self.combine, ("best", "average"))
+        check_option("init", self.init, INITS)
+        check_option("scaling", self.scaling, network.SCALINGS)
+        check_option("precision", self.precision, ("float64", "mixed", "float32"))
+        check_option("step", self.step, ("auto", "exact", "iterative"))
+        for name in ("grow", "stratify"):
+            check_option(name, getattr(self, name), (False, True, np.False_, np.True_))
+        for name in ("validation", "test", "momentum"):
+            check_number(name, getattr(self, name), 0, 1)
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test together leave no rows to train on")
+        for name in ("learning_rate", "elimination_scale", "adaptation"):
+            check_number(name, getattr(self, name), 0)
+        check_number("starts", self.starts, 1, 1000, whole=True)
+        check_number("max_epochs", self.max_epochs, 0, MAX_EPOCHS, whole=True)
+        check_number("max_failures", self.max_failures, 0, MAX_EPOCHS, whole=True)
+        _check_strength("decay", self.decay, ("auto",))
+        _check_strength("tolerance", self.tolerance, ("auto",))
+        _check_strength("elimination", self.elimination, (None, "auto", "adaptive"))
+        if self.elimination and self.solver == "bayes":
+            raise ValueError('solver="bayes" sets its own penalty; for elimination use solver="lm"')
+        if self.step == "iterative" and self.solver == "bayes":
+            raise ValueError('solver="bayes" needs exact steps; for step="iterative" use "lm"')
+        if not (isinstance(self.damping, str) and self.damping == "auto"):
+            if np.shape(self.damping) != (3,):
+                raise ValueError('damping must be "auto" or (start, decrease, increase)')
+            for value in self.damping:
+                check_number("damping", value, 0)
+
+    def effort(self, table: Table) -> Effort:
+        architecture = self.architecture(table.columns, self.target_count(table))
+        rows, weights = table.rows, architecture.parameters
+        flops = 1000.0 * rows * weights if self.solver == "scg" else 6000.0 * rows * weights
+        flops *= min(1, self.max_epochs / (100 if self.solver == "scg" else 1000))
+        if self._iterates(architecture, rows, bool(self.elimination)):
+            flops = min(self.max_epochs, 40) * 150.0 * rows * weights
+        elif self.solver in network.MARQUARDT_SOLVERS:
+            order = min(weights, rows * architecture.residuals)
+            forming = rows * weights**2 / 2 if order == weights else 30.0 * order**2
+            flops = min(self.max_epochs, 30) * (forming + order**3 / 2 + 20.0 * rows * weights)
+        repeats = self.starts * (4 if self.grow else 1) * (3 if self.elimination else 1)
+        if self.elimination == "auto":
+            repeats *= 1 + len(defaults.weight_prices(architecture)) * defaults.INNER_FOLDS
+        values = rows * (sum(architecture.sizes) + 4 * architecture.sizes[-1])
+        return Effort(
+            max(flops * repeats, rows * weights), 8.0 * (values + 6 * weights * self.starts)
+        )
+
+    def _iterates(self, architecture: Architecture, rows: Array, eliminates: bool) -> Array:
+        """Whether each fit of so many rows takes iterative steps."""
+        if self.step == "auto" and self.solver == "lm" and not eliminates:
+            return defaults.worth_iterating(architecture, rows)
+        return np.full(np.shape(rows), self.step == "iterative" and self.solver == "lm")
+
+    def _training(self) -> Training:
+        """The kernel's settings, but for the penalties."""
+        training = defaults.SOLVER_SETTINGS[self.solver]._replace(
+            max_epochs=self.max_epochs,
+            max_failures=self.max_failures,
+            learning_rate=self.learning_rate,
+            momentum=self.momentum,
+            elimination_scale=self.elimination_scale,
+        )
+        if not isinstance(self.damping, str):
+            names = ("damping", "damping_decrease", "damping_increase")
+            training = training._replace(**dict(zip(names, self.damping, strict=True)))
+        if not isinstance(self.tolerance, str):
+            return training._replace(tolerance=self.tolerance)
+        return training
+
+    def _penalised(self, job: Job) -> Training:
+        """The job's settings with each replicate's decay and elimination."""
+        training, decay = job.training, self.setting(job.batch, "decay")
+        if not self._eliminates(job.batch):
+            automatic = isinstance(decay, str)
+            return training._replace(
+                decay=defaults.fixed_decay(job.architecture, job.rows) if automatic else decay
+            )
+        strength = self.setting(job.batch, "elimination")
+        if isinstance(strength, str) and strength == "adaptive":
+            training = training._replace(adaptation=self.adaptation, adaptive_scale=1)
+            strength = 1 / job.rows
+        elif isinstance(strength, str):
+            strength = self._weight_price(job) / job.rows
+        if isinstance(self.tolerance, str):
+            training = training._replace(
+                tolerance=defaults.ELIMINATION_TOLERANCE * training.tolerance
+            )
+        decay = defaults.ridge(job.architecture, job.rows, decay)
+        return training._replace(decay=decay, elimination=strength)
+
+    def _eliminates(self, batch: Batch) -> bool:
+        return "elimination" in batch.settings or bool(self.elimination)
+
+    def _weight_price(self, job: Job) -> Array:
+        """Each replicate's elimination strength times its rows, chosen on its own inner folds."""
+        batch = job.batch
+        if "weight_price" in batch.settings:  # this is one of those inner fits
+            return batch.settings["weight_price"]
+        if job.roles is not None:
+            batch = replace(batch, weights=batch.weights * (job.roles != Role.TEST))
+        prices = defaults.weight_prices(job.architecture)
+        inner = type(self)(**{**self.get_params(), "test": 0.0, "starts": 1})
+        losses = inner_losses(
+            inner, job.kernels, batch, {"weight_price": prices}, defaults.INNER_FOLDS
+        )
+        return prices[defaults.strongest_good(losses.brier, job.rows, batch.table.n_classes > 0)]
+
+    def fit_batch(self, kernels: Backend, batch: Batch) -> NetworkFits:
+        table, roles = batch.table, None
+        if self.validation or self.test:
+            roles = split_roles(kernels, batch, self.validation, self.test, stratify=self.stratify)
+        weights = training_weights(batch, roles)
+        targets, shift, scale = self.targets(kernels, batch, weights)
+        rows = np.asarray(weights.sum(axis=1, dtype=np.float64))
+        architecture = self.architecture(table.columns, self.target_count(table))
+        job = Job(
+            kernels,
+            batch,
+            architecture,
+            targets,
+            roles,
+            np.where(rows > 0, rows, 1.0),
+            kernels.column_scaling(table.x, weights, self.scaling),
+            self.solver,
+            self.precision,
+            self._training(),
+            history=self.max_epochs + 1 if batch.size == 1 else 0,
+        )
+        job = replace(job, training=self._penalised(job))
+        starts = starting_weights(job, self.init, self.starts)
+        iterates = self._iterates(architecture, rows, self._eliminates(batch))
+        rivals = [self._train_by_step(job, starts[:, s], iterates) for s in range(self.starts)]
+        return NetworkFits(*job.scaling, shift, scale, *self._combine(rivals))
+
+    def _train_by_step(self, job: Job, start: Array, iterates: Array) -> TrainedNetworks:
+        """No fit may depend on its neighbours, so a batch that is divided trains both ways."""
+        kinds, choice = np.unique(iterates, return_inverse=True)
+        ways = [self._train(replace(job, iterative=bool(kind)), start) for kind in kinds]
+        xp = start.__array_namespace__()
+        return ways[0] if len(ways) == 1 else pick(ways, xp.asarray(choice))
+
+    def _train(self, job: Job, start: Array) -> TrainedNetworks:
+        mask, eliminating = None, self._eliminates(job.batch)
+        if self.grow:
+            plain = job.training._replace(elimination=0.0, adaptation=0.0, adaptive_scale=0)
+            grown, mask = stages.grow(replace(job, training=plain), start)
+            if not eliminating:
+                return grown
+            start = grown.params
+        if not eliminating:
+            estimates = self.solver == "lm" and isinstance(self.setting(job.batch, "decay"), str)
+            stops_early = self.validation and self.max_failures
+            # An estimated count of parameters is too rough to divide a small sample's residuals by.
+            countable = job.architecture.output != "tanh" and not (
+                job.iterative and job.architecture.is_squared
+            )
+            if estimates and not stops_early and countable:
+                return train_by_evidence(job, start)
+            return job.train(start)
+        if job.training.adaptive_scale:
+            job = job.with_validation(stages.HELD_OUT_SHARE)
+        return stages.eliminate(job, start, mask)
+
+    def _combine(self, rivals: list[TrainedNetworks]) -> TrainedNetworks:
+        """The best start's record, with the parameters of every network that is to be averaged."""
+        best = rivals[0]
+        xp = best.params.__array_namespace__()
+        if len(rivals) > 1:
+            best = pick(rivals, xp.argmin(xp.stack([merit(one) for one in rivals]), axis=0))
+        members = rivals if self.combine == "average" else [best]
+        status = best.status
+        for member in members:
+            status = status | member.status
+        params = xp.stack([member.params for member in members], axis=1)
+        return best._replace(params=params.astype(np.float64), status=status)
+
+    def last_sums(self, kernels: Backend, fits: NetworkFits, x: Array) -> Array:
+        """The last layer's sums at x, (B, m, outputs), averaged over each fit's networks."""
+        architecture = self.architecture(fits.centre.shape[1], fits.output_shift.shape[1])
+        scaling, members = Scaling(fits.centre, fits.gain), fits.params.shape[1]
+        total = kernels.network_outputs(architecture, fits.params[:, 0], x, scaling, raw=True)
+        for s in range(1, members):
+            total += kernels.network_outputs(architecture, fits.params[:, s], x, scaling, raw=True)
+        return total / members if members > 1 else total
+
+    def surviving_inputs(self, fits: NetworkFits) -> Array:
+        """Whether any weight leaves each input, (B, p)."""
+        architecture = self.architecture(fits.centre.shape[1], fits.output_shift.shape[1])
+        weights = architecture.layers(fits.params)[0][..., :-1]
+        return (weights != 0).any(axis=(1, 2)) & (fits.gain != 0)
+
+    def failure_cause(self, status: int, batch: Batch) -> str:
+        if self.solver == "momentum" and status & Status.NONFINITE:
+            return f"back-propagation diverged; lower learning_rate from {self.learning_rate}"
+        return super().failure_cause(status, batch)
+
+    def _describe(self, kernels: Backend, batch: Batch) -> None:
+        fits: NetworkFits = self.fits_
+        architecture = self.architecture(batch.table.columns, self.target_count(batch.table))
+        layers = merge_networks(architecture.layers(fits.params[0]))
+        self.coefs_, self.intercepts_ = in_user_units(layers, fits.centre[0], fits.gain[0])
+        self.surviving_inputs_ = self.surviving_inputs(fits)[0]
+        self.surviving_units_ = tuple(int(w.any(axis=1).sum()) for w in self.coefs_[1:])
+        self.sparsity_ = float(np.mean(fits.params[0][:, architecture.is_weight()] == 0))
+        self.n_epochs_, self.best_epoch_ = int(fits.epochs[0]), int(fits.best_epoch[0])
+        self.stop_reason_ = Stop(fits.stop[0]).name.lower()
+        seen = [role for role in Role if not math.isnan(fits.losses[0, role])]
+        self.losses_ = {role.name.lower(): float(fits.losses[0, role]) for role in seen}
+        self.curves_ = {role.name.lower(): fits.history[0, :, role] for role in seen}
+        self.decay_, self.elimination_ = float(fits.decay[0]), float(fits.elimination[0])
+        self.effective_parameters_ = float(fits.effective_parameters[0])
+        if fits.status[0] & Status.UNCONVERGED:
+            message = f"training stopped at max_epochs={self.max_epochs}, before it converged"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+
+def _hidden_sizes(hidden: Any) -> tuple[int, ...]:
+    sizes = tuple(hidden) if isinstance(hidden, tuple | list | np.ndarray) else (hidden,)
+    whole = all(isinstance(size, Integral) and not isinstance(size, bool) for size in sizes)
+    if not (sizes and whole and min(sizes) >= 1):
+        raise ValueError(
+            f"hidden must be a positive number of units, or one for each layer, not {hidden!r}"
+        )
+    return tuple(map(int, sizes))
+
+
+def _check_strength(name: str, value: Any, options: tuple[str | None, ...]) -> None:
+    if value is None or isinstance(value, str):
+        check_option(name, value, options)
+    else:
+        check_number(name, value, 0)

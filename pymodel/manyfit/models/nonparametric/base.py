@@ -1,0 +1,193 @@
+"""What the kernel and nearest-neighbour rules share: a metric, a smoothing setting, and rows."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table, class_totals
+from manyfit.base.estimators import BatchedClassifier, to_host
+from manyfit.base.validation import check_option
+from manyfit.engine.pool import thread_count
+from manyfit.models.discriminant.fits import MOST_MATRIX_BYTES
+from manyfit.models.nonparametric.left_out import LeftOut, find_units
+from manyfit.models.nonparametric.metric import (
+    METRICS,
+    Metric,
+    fit_metric,
+    metric_effort,
+    searched_columns,
+)
+from manyfit.models.nonparametric.threads import sums_on_threads
+from manyfit_kernels import Backend, Status
+from manyfit_kernels.neighbours import ClassSums, Search
+from manyfit_kernels.shapes import Array
+
+
+class NeighbourFits(NamedTuple):
+    x: Floats  # (n, p) or (B, n, p), as the metric takes them
+    y: NDArray[np.int32]  # (n,) or (B, n)
+    weights: Array  # (B, n)
+    totals: Floats  # (B, K)
+    metric: Metric
+    smoothing: Floats  # (B,) the radius, or k
+    status: NDArray[np.int32]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class NonparametricClassifier(BatchedClassifier):
+    """A class's density at a point is a sum over the class's rows, divided by their weight."""
+
+    metric: str = "pooled"
+    priors: Any = None
+    costs: Any = None
+    reject: float | None = None
+    backend: str = "auto"
+    n_jobs: int | None = -1
+
+    _smoothing: ClassVar[str]  # the name of the parameter
+
+    @abstractmethod
+    def _count_candidates(self) -> int:
+        """How many values of the smoothing parameter compete."""
+
+    @abstractmethod
+    def _candidates(self, kernels: Backend, batch: Batch, fits: NeighbourFits) -> Floats:
+        """Those values, (B, C), the smoothest first."""
+
+    @abstractmethod
+    def _sums(
+        self, kernels: Backend, fits: NeighbourFits, search: Search, candidates: Floats
+    ) -> ClassSums:
+        """Call the rule's kernel."""
+
+    def _is_local(self) -> bool:
+        return True
+
+    def check_settings(self, table: Table) -> None:
+        super().check_settings(table)
+        check_option("metric", self.metric, METRICS)
+        thread_count(self.n_jobs)
+        if (size := metric_effort(self.metric, table).bytes) > MOST_MATRIX_BYTES:
+            raise ValueError(
+                f"the {self.metric} metric on {table.rows} rows and {table.columns} columns needs "
+                f"{size / 2**30:.0f} GiB, and the limit is {MOST_MATRIX_BYTES >> 30} GiB; "
+                "use metric='diagonal'"
+            )
+
+    def effort(self, table: Table) -> Effort:
+        metric, candidates = metric_effort(self.metric, table), self._count_candidates()
+        each_pair = 3 * searched_columns(self.metric, table) + 20 + 8 * candidates
+        cells = table.rows * (table.n_classes + 1) * candidates
+        flops = table.rows**2 * each_pair * min(candidates, 2) + 400 * cells
+        return Effort(metric.flops + flops, metric.bytes + 56 * cells)
+
+    def _search(
+        self, kernels: Backend, fits: NeighbourFits, search: Search, candidates: Floats
+    ) -> ClassSums:
+        sums = partial(self._sums, kernels, fits, candidates=candidates)
+        if kernels.name != "c" or len(candidates) > 1:
+            return sums(search)
+        threads = thread_count(self.n_jobs)
+        return sums_on_threads(sums, search, fits.x.shape[-2], threads, self._is_local())
+
+    def _fit_metric(self, kernels: Backend, batch: Batch, for_new_rows: bool) -> NeighbourFits:
+        table = batch.table
+        metric, x = fit_metric(kernels, batch, self.metric, for_new_rows)
+        totals = np.asarray(class_totals(table.y, batch.weights, table.n_classes))
+        unset = np.zeros(batch.size)
+        return NeighbourFits(x, table.y, batch.weights, totals, metric, unset, metric.status)
+
+    def _fit_smoothing(self, kernels: Backend, batch: Batch, fits: NeighbourFits) -> NeighbourFits:
+        if self._smoothing in batch.settings:
+            return fits._replace(smoothing=batch.settings[self._smoothing])
+        candidates = self._candidates(kernels, batch, fits)
+        if candidates.shape[1] == 1:
+            return fits._replace(smoothing=candidates[:, 0])
+        priors, units = self.decision(batch.table).priors, batch.table.derived(find_units)
+        left_out, log_posterior, status = self._left_out(kernels, fits, units, candidates, priors)
+        chosen = candidates[np.arange(batch.size), left_out.best(log_posterior, priors)]
+        return fits._replace(smoothing=chosen, status=fits.status | status)
+
+    def _left_out(
+        self,
+        kernels: Backend,
+        fits: NeighbourFits,
+        units: NDArray[np.int32],
+        candidates: Floats,
+        priors: Floats | None,
+    ) -> tuple[LeftOut, Floats, NDArray[np.int32]]:
+        """The training rows, their log posteriors without their units, and a status."""
+        weights = np.asarray(fits.weights)
+        search = Search(fits.x, fits.metric.whitener, weights > 0, units)
+        sums: ClassSums = to_host(self._search(kernels, fits, search, candidates))
+        rows = LeftOut(fits.y, weights, units, fits.totals.shape[1])
+        return rows, rows.log_posteriors(sums.log_sum, fits.metric.log_det, priors), sums.status
+
+    def _densities(
+        self, kernels: Backend, fits: NeighbourFits, x: Array, wanted: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Log densities (B, m, K) at rows in the metric's coordinates, and a status."""
+        search = Search(x, fits.metric.whitener, wanted)
+        sums = self._search(kernels, fits, search, fits.smoothing[:, None])
+        log_size = np.log(np.where(fits.totals > 0, fits.totals, 1)) + fits.metric.log_det / 2
+        return sums.log_sum[:, :, 0] - log_size[:, None], sums.status | fits.status
+
+    def fit_batch(self, kernels: Backend, batch: Batch) -> NeighbourFits:
+        fits = self._fit_metric(kernels, batch, for_new_rows=True)
+        fits = self._fit_smoothing(kernels, batch, fits)
+        # The rows are the model, so it keeps its own. Scoring one shows whether they can be used.
+        status = np.asarray(self._densities(kernels, fits, fits.x[..., :1, :])[1])
+        return fits._replace(x=fits.x.copy(), status=status)
+
+    def log_density(self, kernels: Backend, fits: NeighbourFits, x: Array) -> Array:
+        return self._densities(kernels, fits, fits.metric.coordinates(x))[0]
+
+    def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
+        fits = self._fit_metric(kernels, batch, for_new_rows=False)
+        fits = self._fit_smoothing(kernels, batch, fits)
+        wanted = batch.weights == 0 if batch.held_out_only else None
+        log_density, status = self._densities(kernels, fits, fits.x, wanted)
+        return self.outcome(kernels, batch, log_density, status, posteriors)
+
+    def _without_each_row(
+        self, kernels: Backend, fits: NeighbourFits, priors: Floats | None
+    ) -> Floats:
+        each_row = np.arange(len(fits.y), dtype=np.int32)
+        rows, found, _ = self._left_out(kernels, fits, each_row, fits.smoothing[:, None], priors)
+        log_posterior = np.full((len(each_row), found.shape[2]), np.nan)
+        log_posterior[rows.row] = found[:, 0]
+        return log_posterior
+
+    def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Array, Array] | None:
+        # Any other metric, and any setting that is taken from the rows, changes with each of them.
+        if self.metric != "identity" or not _is_number(getattr(self, self._smoothing)):
+            return None
+        batch = Batch(table, np.ones((1, table.rows), np.uint8), 0, np.zeros(1, np.uint32))
+        fits = self._fit_smoothing(kernels, batch, self._fit_metric(kernels, batch, False))
+        log_posterior = self._without_each_row(kernels, fits, self.decision(table).priors)
+        return log_posterior, (fits.totals[0, table.y] > 1) & ~np.isnan(log_posterior).any(axis=1)
+
+    def left_out_proba(self) -> Floats:
+        """Each training row's posteriors without it, (rows, classes); NaN for a weight of 0.
+
+        As in SAS's cross-validation, the metric and the radius or k remain those of all rows, so
+        this flatters the rule a little. `evaluate` with `LeaveOneOut` refits them.
+        """
+        check_is_fitted(self)
+        priors = None if self.priors is None else self.priors_
+        return np.exp(self._run(lambda use: self._without_each_row(use, self.fits_, priors)))
+
+    @property
+    def regularised_(self) -> bool:
+        """Whether the metric's covariance was singular, and was regularised."""
+        check_is_fitted(self)
+        return bool(self.fits_.status[0] & Status.REGULARISED)
+
+
+def _is_number(setting: Any) -> bool:
+    return not isinstance(setting, str) and np.size(setting) == 1
