@@ -6,5 +6,6 @@ Importing this package loads NumPy and nothing else.
 
 from manyfit_kernels.backends import Backend, available_backends, get_backend
 from manyfit_kernels.codes import Purpose, Status
+from manyfit_kernels.runtime import Devices
 
-__all__ = ["Backend", "Purpose", "Status", "available_backends", "get_backend"]
+__all__ = ["Backend", "Devices", "Purpose", "Status", "available_backends", "get_backend"]

@@ -1,13 +1,11 @@
 """The seam: one object through which callers reach either set of kernels."""
 
-import importlib
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, TypeVar, cast
+from typing import Protocol, cast
 
-F = TypeVar("F", bound=Callable[..., Any])
+from manyfit_kernels.runtime import Runtime
+from manyfit_kernels.signatures import Kernels
 
 BACKEND_NAMES = ("auto", "c", "jax")
 
@@ -15,59 +13,57 @@ BACKEND_NAMES = ("auto", "c", "jax")
 GPU_WORTHY_FLOPS = 1e12
 
 
-class Backend:
+class Backend(Kernels, Runtime, Protocol):
     """The kernels of one backend, as attributes, and what code around them needs to run there."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._kernels = importlib.import_module(f"manyfit_kernels.{name}")
 
-    def __getattr__(self, kernel: str) -> Any:
-        return getattr(self._kernels, kernel)
+class _Joined:
+    """The public members of a runtime and of its kernels on one object, which pickles by name.
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    Passing them here is what makes the type checker compare each backend with the protocols.
+    """
+
+    def __init__(self, runtime: Runtime, kernels: Kernels, kernel_names: list[str]) -> None:
+        self.name = runtime.name
+        vars(self).update({name: getattr(kernels, name) for name in kernel_names})
+        vars(self).update({name: getattr(runtime, name) for name in dir(runtime) if name[0] != "_"})
+
+    def __reduce__(self) -> tuple[object, tuple[str]]:
         return get_backend, (self.name,)
 
     def __repr__(self) -> str:
         return f"Backend({self.name!r})"
 
-    def float64(self) -> AbstractContextManager[Any]:
-        """A scope in which this thread's kernels keep float64. Convert to NumPy inside it."""
-        if self.name == "c":
-            return nullcontext()
-        import jax
 
-        return cast(AbstractContextManager[Any], jax.enable_x64(True))
+def _import_backend(name: str) -> _Joined:
+    if name == "c":
+        import manyfit_kernels.c as c
+        from manyfit_kernels.c.runtime import CRuntime
 
-    def compile(self, function: F, *static: str) -> F:
-        """Fuse a module-level function, written against its inputs' array namespace, on JAX."""
-        return function if self.name == "c" else cast(F, _jit(function, static))
+        return _Joined(CRuntime(), c, c.__all__)
+    import manyfit_kernels.jax as jax
+    from manyfit_kernels.jax.runtime import JaxRuntime
 
-
-@cache
-def _jit(function: Callable[..., Any], static: tuple[str, ...]) -> Callable[..., Any]:
-    import jax
-
-    return jax.jit(function, static_argnames=static)
+    return _Joined(JaxRuntime(), jax, jax.__all__)
 
 
 @cache
 def _load(name: str) -> Backend | ImportError:
     try:
-        return Backend(name)
+        return cast(Backend, _import_backend(name))
     except ImportError as error:
         return error
 
 
 def available_backends() -> list[str]:
     """The backends that load on this machine. Imports JAX if it is installed."""
-    return [name for name in BACKEND_NAMES[1:] if isinstance(_load(name), Backend)]
+    return [name for name in BACKEND_NAMES[1:] if not isinstance(_load(name), ImportError)]
 
 
 @cache
 def _has_gpu() -> bool:
     # Importing JAX takes most of a second, so look for an accelerator plug-in first.
-    if find_spec("jax_plugins") is None or not isinstance(_load("jax"), Backend):
+    if find_spec("jax_plugins") is None or isinstance(_load("jax"), ImportError):
         return False
     import jax
 
@@ -84,7 +80,7 @@ def get_backend(name: str = "auto", flops: float = 0) -> Backend:
     reasons = []
     for candidate in candidates:
         loaded = _load(candidate)
-        if isinstance(loaded, Backend):
+        if not isinstance(loaded, ImportError):
             return loaded
         reasons.append(f"the {candidate} backend is not available: {loaded}")
     raise ImportError("; ".join(reasons))

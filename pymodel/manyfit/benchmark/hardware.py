@@ -17,7 +17,9 @@ def processor() -> str:
 def device(backend: str) -> str:
     kernels = get_backend(backend)
     if kernels.name == "c":
-        return f"{processor()}, {kernels.supported_isas()[-1]}"
+        from manyfit_kernels.c import supported_isas
+
+        return f"{processor()}, {supported_isas()[-1]}"
     import jax
 
     first = jax.local_devices()[0]

@@ -35,11 +35,13 @@ def _backend(name: str) -> dict[str, Any]:
     from manyfit_kernels import get_backend
 
     try:
-        kernels = get_backend(name)
+        get_backend(name)
     except ImportError as error:
         return {"available": False, "reason": str(error)}
     if name == "c":
-        supported = kernels.supported_isas()
+        from manyfit_kernels.c import supported_isas
+
+        supported = supported_isas()
         return {"available": True, "instruction_set": supported[-1], "supported": supported}
     import jax
 

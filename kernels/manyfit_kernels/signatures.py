@@ -1,0 +1,162 @@
+"""The signature of every kernel. The type checker holds both backends and their callers to it.
+
+The JAX twins' docstrings give the shapes and the meaning of each argument.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from manyfit_kernels.gaussian import CovarianceRule, Gaussians, Moments, Refits
+from manyfit_kernels.neighbours import ClassSums, Search
+from manyfit_kernels.network import (
+    Architecture,
+    NormalEquations,
+    Penalty,
+    Pruned,
+    Scaling,
+    TrainedNetworks,
+    Training,
+)
+from manyfit_kernels.nonlinear import DampedUpdate, LeastSquaresFit
+from manyfit_kernels.shapes import Array
+
+
+class Kernels(Protocol):
+    """What `manyfit_kernels.c` and `manyfit_kernels.jax` both offer."""
+
+    def random_bits(self, seed: int, replicates: Array, words: int, purpose: int) -> Array: ...
+
+    def bootstrap_counts(
+        self,
+        seed: int,
+        replicates: Array,
+        rows: int,
+        strata: Array | None = ...,
+        purpose: int = ...,
+    ) -> Array: ...
+
+    def shuffled_ranks(
+        self,
+        seed: int,
+        replicates: Array,
+        rows: int,
+        strata: Array | None = ...,
+        purpose: int = ...,
+    ) -> Array: ...
+
+    def moments(
+        self, x: Array, y: Array | None, weights: Array, n_classes: int = ..., pooled: bool = ...
+    ) -> Moments: ...
+
+    def column_moments(
+        self, x: Array, y: Array | None, weights: Array, n_classes: int = ..., pooled: bool = ...
+    ) -> Moments: ...
+
+    def fit_gaussians(self, moments: Moments, rule: CovarianceRule = ...) -> Gaussians: ...
+
+    def discriminant_scores(self, gaussians: Gaussians, x: Array) -> Array: ...
+
+    def squared_distances(self, gaussians: Gaussians, x: Array) -> Array: ...
+
+    def refit_discriminants(
+        self,
+        x: Array,
+        y: Array,
+        weights: Array,
+        n_classes: int,
+        pooled: bool = ...,
+        rule: CovarianceRule = ...,
+        priors: Array | None = ...,
+        held_out_only: bool = ...,
+        scores: bool = ...,
+    ) -> Refits: ...
+
+    def neighbour_votes(
+        self, x: Array, y: Array, weights: Array, n_classes: int, search: Search, k: Array
+    ) -> ClassSums: ...
+
+    def kernel_sums(
+        self,
+        x: Array,
+        y: Array,
+        weights: Array,
+        n_classes: int,
+        search: Search,
+        radius: Array,
+        kernel: str,
+    ) -> ClassSums: ...
+
+    def column_scaling(self, x: Array, weights: Array, kind: str = ...) -> Scaling: ...
+
+    def network_start(
+        self, architecture: Architecture, seed: int, replicates: Array, starts: int = ...
+    ) -> Array: ...
+
+    def train_network(
+        self,
+        architecture: Architecture,
+        x: Array,
+        y: Array,
+        weights: Array,
+        start: Array,
+        training: Training = ...,
+        *,
+        solver: str = ...,
+        scaling: Scaling | None = ...,
+        roles: Array | None = ...,
+        mask: Array | None = ...,
+        history: int = ...,
+        system: str = ...,
+        mixed: bool = ...,
+        count_parameters: bool = ...,
+        lanes: int | None = ...,
+    ) -> TrainedNetworks: ...
+
+    def network_outputs(
+        self,
+        architecture: Architecture,
+        params: Array,
+        x: Array,
+        scaling: Scaling | None = ...,
+        raw: bool = ...,
+    ) -> Array: ...
+
+    def network_normal_equations(
+        self,
+        architecture: Architecture,
+        x: Array,
+        y: Array,
+        weights: Array,
+        params: Array,
+        scaling: Scaling | None = ...,
+    ) -> NormalEquations: ...
+
+    def elimination_penalty(self, weights: Array, strength: Array, scale: Array) -> Penalty: ...
+
+    def prune_network(
+        self, architecture: Architecture, params: Array, threshold: Array
+    ) -> Pruned: ...
+
+    def damped_update(
+        self,
+        jacobian: Array,
+        residuals: Array,
+        damping: Array,
+        weights: Array | None = ...,
+        scale: Array | None = ...,
+    ) -> DampedUpdate: ...
+
+    def least_squares(
+        self,
+        residual: Callable[..., Array],
+        start: Array,
+        args: Any = ...,
+        *,
+        weights: Array | None = ...,
+        bounds: tuple[Array, Array] | None = ...,
+        elimination: Array | None = ...,
+        elimination_scale: Array = ...,
+        max_iterations: int = ...,
+        tolerance: float | None = ...,
+    ) -> LeastSquaresFit:
+        """These are the arguments that the twins share. The C twin also needs a Jacobian."""

@@ -1,0 +1,45 @@
+"""The seam: both backends offer what its protocols promise."""
+
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+
+from manyfit_kernels import Devices, get_backend
+from manyfit_kernels.signatures import Kernels
+
+DECLARED = {name: member for name, member in vars(Kernels).items() if name[0] != "_"}
+
+
+def test_every_kernel_is_declared_with_its_own_arguments(backend):
+    exported = pytest.importorskip(f"manyfit_kernels.{backend}").__all__
+    assert set(exported) - {"supported_isas", "use_isa"} == set(DECLARED)
+    for name, declared in DECLARED.items():
+        actual = list(inspect.signature(getattr(get_backend(backend), name)).parameters)
+        if name == "least_squares":
+            actual = [one for one in actual if one not in ("jacobian", "batched_args", "rows")]
+        assert actual == list(inspect.signature(declared).parameters)[1:], name
+
+
+def test_a_backend_pickles_as_itself(backend):
+    kernels = get_backend(backend)
+    assert pickle.loads(pickle.dumps(kernels)) is kernels
+    assert repr(kernels) == f"Backend({backend!r})"
+
+
+def test_a_backend_describes_its_arrays_and_chunks(backend):
+    kernels = get_backend(backend)
+    numbers = kernels.spread(np.arange(3))
+    assert kernels.bootstrap_counts(0, numbers, 5).__array_namespace__() is kernels.xp
+    assert kernels.compiles == (backend == "jax")
+    assert kernels.padded_size(3, 8) == (8 if backend == "jax" else 3)
+    assert isinstance(kernels.devices(), Devices)
+
+
+def test_a_shortage_of_memory_is_told_from_other_errors(backend):
+    kernels = get_backend(backend)
+    with kernels.float64(), pytest.raises((MemoryError, RuntimeError, ValueError)) as shortage:
+        np.asarray(kernels.xp.ones(1 << 55))
+    assert kernels.is_out_of_memory(shortage.value)
+    assert not kernels.is_out_of_memory(ValueError("x has shape (3,)"))
