@@ -9,11 +9,13 @@ import pytest
 from manyfit_kernels.network import Architecture
 
 SOFTMAX = Architecture((4, 5, 3))
+RECTIFIED = Architecture((4, 5, 4, 3), "relu")
 ARCHITECTURES = [
     SOFTMAX,
     Architecture((4, 3, 2, 3), "logistic", "tanh"),
     Architecture((4, 3, 3, 2, 1), "tanh", "logistic"),
     Architecture((4, 2), output="linear"),
+    RECTIFIED,
 ]
 
 
@@ -39,12 +41,17 @@ def autodiff(architecture):
     """A function of (params, x, y, weights) that gives the loss, its gradient and J' M J."""
     jax = pytest.importorskip("jax")
     jnp, outputs = jax.numpy, architecture.sizes[-1]
+    units = {
+        "tanh": jnp.tanh,
+        "logistic": lambda z: 1 / (1 + jnp.exp(-z)),
+        "relu": lambda z: jnp.where(z > 0, z, 0),
+    }
 
     def sums(params, row):
         *hidden, last = architecture.layers(params)
         for layer in hidden:
             z = layer[:, :-1] @ row + layer[:, -1]
-            row = jnp.tanh(z) if architecture.activation == "tanh" else 1 / (1 + jnp.exp(-z))
+            row = units[architecture.activation](z)
         z = last[:, :-1] @ row + last[:, -1]
         return (jnp.tanh(z) + 1) / 2 if architecture.output == "tanh" else z
 

@@ -222,7 +222,8 @@ mf_error mf_kernel_sums(mf_context *context, const mf_table *table, const mf_sea
 
 enum { MF_MAX_LAYERS = 64 };
 
-typedef enum { MF_UNITS_TANH = 0, MF_UNITS_LOGISTIC = 1 } mf_activation;
+/* A rectified linear unit gives max(z, 0), and its slope at z = 0 is taken as 0. */
+typedef enum { MF_UNITS_TANH = 0, MF_UNITS_LOGISTIC = 1, MF_UNITS_RELU = 2 } mf_activation;
 
 /* What the last layer does with its sums z, and the loss that goes with it. */
 typedef enum {

@@ -12,12 +12,18 @@ static void use_store(engine *e, int64_t first) {
     e->outputs = layer_activity(e, e->net->layers);
 }
 
+/* A NaN sum stays NaN, so that a fit that has failed is seen to. */
+INLINE vec rectify(vec sums) { return choose(sums < 0, splat(0), sums); }
+
 static void activate_hidden(mf_activation activation, real *activity, int64_t units, int64_t rows) {
-    const bool logistic = activation == MF_UNITS_LOGISTIC;
+    const bool logistic = activation == MF_UNITS_LOGISTIC, rectified = activation == MF_UNITS_RELU;
     const real half = logistic ? (real)0.5 : 1, shift = logistic ? (real)0.5 : 0;
     for (int64_t u = 0; u < units; u++, activity += BLOCK)
-        for (int64_t n = 0; n < rows; n += LANES)
-            AT(activity + n) = half * vec_tanh(half * AT(activity + n)) + shift;
+        for (int64_t n = 0; n < rows; n += LANES) {
+            const vec z = AT(activity + n);
+            if (rectified) AT(activity + n) = rectify(z);
+            else AT(activity + n) = half * vec_tanh(half * z) + shift;
+        }
     for (int64_t n = 0; n < rows; n += LANES) AT(activity + n) = splat(1);
 }
 
@@ -57,13 +63,15 @@ void revisit(engine *e, const block *b) {
 
 /* Multiply hidden layer l's signal by its units' slopes. */
 static void times_slopes(const engine *e, const block *b, int l, real *signal, int64_t stride) {
+    const bool rectified = e->net->activation == MF_UNITS_RELU;
     const real lowest = e->net->activation == MF_UNITS_LOGISTIC ? 0 : -1;
     const real *activity = layer_activity(e, l);
     const int64_t units = e->net->size[l + 1], rows = b->stride;
     for (int64_t u = 0; u < units; u++)
         for (int64_t n = 0; n < rows; n += LANES) {
             const vec a = AT(activity + u * BLOCK + n);
-            AT(signal + u * stride + n) *= (1 - a) * (a - lowest);
+            if (rectified) AT(signal + u * stride + n) *= choose(a > 0, splat(1), splat(0));
+            else AT(signal + u * stride + n) *= (1 - a) * (a - lowest);
         }
 }
 

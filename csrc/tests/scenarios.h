@@ -16,10 +16,12 @@
     X(scaled_neighbours, 1e-9)      \
     X(whitened_neighbours, 1e-9)    \
     X(network_outputs, 1e-12)       \
+    X(relu_outputs, 1e-12)          \
     X(primal_training, 1e-7)        \
     X(dual_training, 1e-7)          \
     X(iterative_training, 1e-7)     \
     X(deep_training, 1e-7)          \
+    X(relu_training, 1e-7)          \
     X(float32_training, 1e-7)       \
     X(scg_training, 1e-7)           \
     X(momentum_training, 1e-7)      \

@@ -10,11 +10,11 @@ typedef struct {
 } design;
 
 /* The hidden layer's width follows the shape, so that it is ragged too. */
-static void lay_out(const trial *t, int32_t layers, mf_output output, design *d) {
+static void lay_out(const trial *t, int32_t layers, mf_activation units, mf_output output,
+                    design *d) {
     const int32_t hidden =
         (int32_t)(1 + (t->size.batch + t->size.rows) % (t->size.columns > 9 ? 2 : 9));
-    *d = (design){
-        {(int32_t)t->size.columns, hidden, 2}, {layers, d->sizes, MF_UNITS_TANH, output}, 0};
+    *d = (design){{(int32_t)t->size.columns, hidden, 2}, {layers, d->sizes, units, output}, 0};
     d->sizes[layers] = K;
     for (int l = 0; l < layers; l++) d->parameters += (d->sizes[l] + 1) * d->sizes[l + 1];
 }
@@ -27,17 +27,18 @@ static void forward(const design *d, const double *params, const double *x, doub
     for (int h = 0; h < hidden; h++, params += p + 1) {
         double sum = params[p];
         for (int j = 0; j < p; j++) sum += params[j] * x[j];
-        for (int k = 0; k < K; k++) outputs[k] += second[k * (hidden + 1) + h] * tanh(sum);
+        const double activity = d->network.activation == MF_UNITS_RELU ? fmax(sum, 0) : tanh(sum);
+        for (int k = 0; k < K; k++) outputs[k] += second[k * (hidden + 1) + h] * activity;
     }
     const double total = exp(outputs[0]) + exp(outputs[1]) + exp(outputs[2]);
     for (int k = 0; k < K; k++) outputs[k] = exp(outputs[k]) / total;
 }
 
-void test_network_outputs(trial *t) {
+static void check_outputs(trial *t, mf_activation units) {
     const int64_t batch = t->size.batch, n = t->size.rows, p = t->size.columns;
     if (p == 0) return;
     design d;
-    lay_out(t, 2, MF_OUTPUT_SOFTMAX, &d);
+    lay_out(t, 2, units, MF_OUTPUT_SOFTMAX, &d);
     const int64_t count = d.parameters;
     const mf_table table = random_table(t, K);
     double *params = NEW(REAL, double, batch *count), *outputs = NEW(REAL, double, batch * n * K);
@@ -70,11 +71,15 @@ void test_network_outputs(trial *t) {
     }
 }
 
-static void train(trial *t, int32_t layers, mf_output output, mf_trainer trainer) {
+void test_network_outputs(trial *t) { check_outputs(t, MF_UNITS_TANH); }
+void test_relu_outputs(trial *t) { check_outputs(t, MF_UNITS_RELU); }
+
+static void train_units(trial *t, int32_t layers, mf_activation units, mf_output output,
+                        mf_trainer trainer) {
     const int64_t batch = t->size.batch, n = t->size.rows, p = t->size.columns;
     if (p == 0) return;
     design d;
-    lay_out(t, layers, output, &d);
+    lay_out(t, layers, units, output, &d);
     const mf_table table = random_table(t, K);
     double *centre = NEW(LOCAL, double, batch *p), *gain = NEW(LOCAL, double, batch *p);
     CALL(mf_column_scaling, TABLE(&table), layers % 2 ? MF_SCALE_RANGE : MF_SCALE_STANDARD,
@@ -109,6 +114,10 @@ static void train(trial *t, int32_t layers, mf_output output, mf_trainer trainer
     }
 }
 
+static void train(trial *t, int32_t layers, mf_output output, mf_trainer trainer) {
+    train_units(t, layers, MF_UNITS_TANH, output, trainer);
+}
+
 void test_primal_training(trial *t) {
     train(t, 2, MF_OUTPUT_SOFTMAX, (mf_trainer){.system = MF_SYSTEM_PRIMAL});
 }
@@ -121,6 +130,9 @@ void test_dual_training(trial *t) {
 }
 void test_deep_training(trial *t) {
     train(t, 3, MF_OUTPUT_LOGISTIC, (mf_trainer){.precision = MF_MIXED});
+}
+void test_relu_training(trial *t) {
+    train_units(t, 3, MF_UNITS_RELU, MF_OUTPUT_SOFTMAX, (mf_trainer){.system = MF_SYSTEM_PRIMAL});
 }
 void test_float32_training(trial *t) {
     train(t, 2, MF_OUTPUT_LINEAR, (mf_trainer){.precision = MF_FLOAT32});
@@ -159,7 +171,7 @@ void test_pruning(trial *t) {
     const int64_t batch = t->size.batch;
     if (t->size.columns == 0) return;
     design d;
-    lay_out(t, 3, MF_OUTPUT_LINEAR, &d);
+    lay_out(t, 3, MF_UNITS_TANH, MF_OUTPUT_LINEAR, &d);
     const int64_t count = batch * d.parameters;
     const double *threshold = filled(t, batch, 0.5), *before = random_reals(t, count);
     double *params = memcpy(NEW(REAL, double, count), before, (size_t)count * sizeof *before);

@@ -19,6 +19,7 @@ double MF_SYMBOL(elimination_penalty)(int64_t count, const double *weights, doub
 }
 
 static double unit_output(mf_activation activation, double sum) {
+    if (activation == MF_UNITS_RELU) return sum < 0 ? 0 : sum;
     return activation == MF_UNITS_TANH ? tanh(sum) : (tanh(sum / 2) + 1) / 2;
 }
 

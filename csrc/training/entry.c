@@ -4,7 +4,7 @@
 
 static mf_error lay_out(const mf_network *network, int64_t batch, layout *net) {
     if (!network || !network->sizes || network->layers < 1 || network->layers > MF_MAX_LAYERS ||
-        (unsigned)network->activation > MF_UNITS_LOGISTIC ||
+        (unsigned)network->activation > MF_UNITS_RELU ||
         (unsigned)network->output > MF_OUTPUT_SOFTMAX)
         return MF_BAD_ARGUMENT;
     *net = (layout){

@@ -16,7 +16,7 @@ import numpy as np
 from manyfit_kernels.shapes import Array, TableShape, check_integer, check_shape, table_shape
 
 # The place of a name in each of these is its code in the C header.
-ACTIVATIONS = ("tanh", "logistic")
+ACTIVATIONS = ("tanh", "logistic", "relu")
 OUTPUTS = ("linear", "tanh", "logistic", "softmax")
 SOLVERS = ("lm", "scg", "momentum", "bayes")
 SYSTEMS = ("auto", "primal", "dual", "iterative")

@@ -34,6 +34,8 @@ class Activity(NamedTuple):
 
 
 def activate(activation: str, sums: Array) -> Array:
+    if activation == "relu":
+        return jax.nn.relu(sums)
     return jnp.tanh(sums) if activation == "tanh" else jax.nn.sigmoid(sums)
 
 
@@ -82,6 +84,8 @@ def backward(
 def _slopes(architecture: Architecture, extended: Array) -> Array:
     """Of the hidden units whose activity, extended by a 1, is given."""
     activity, lowest = extended[:, :-1], -1 if architecture.activation == "tanh" else 0
+    if architecture.activation == "relu":
+        return (activity > 0).astype(activity.dtype)
     return (1 - activity) * (activity - lowest)
 
 

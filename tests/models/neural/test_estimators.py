@@ -241,7 +241,7 @@ def test_running_out_of_epochs_warns():
         ({"hidden": (3, 2.5)}, "hidden must be"),
         ({"solver": "adam"}, "unknown solver 'adam'"),
         ({"loss": "hinge"}, "unknown loss 'hinge'"),
-        ({"activation": "relu"}, "unknown activation 'relu'"),
+        ({"activation": "step"}, "unknown activation 'step'"),
         ({"decay": -1}, "decay must be"),
         ({"decay": None}, "unknown decay"),
         ({"elimination": "all"}, "unknown elimination 'all'"),

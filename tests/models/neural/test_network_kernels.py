@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from network_cases import ARCHITECTURES, SOFTMAX, autodiff, make_case
+from network_cases import ARCHITECTURES, RECTIFIED, SOFTMAX, autodiff, make_case
 from numpy.testing import assert_allclose, assert_array_equal
 
 from manyfit_kernels import available_backends, get_backend
@@ -37,7 +37,8 @@ def test_normal_equations_over_several_blocks_of_rows_and_pairs(kernels):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "system"), list(zip(ARCHITECTURES, ["dual", "primal", "dual"], strict=False))
+    ("architecture", "system"),
+    [*zip(ARCHITECTURES, ["dual", "primal", "dual"], strict=False), (RECTIFIED, "dual")],
 )
 def test_a_step_solves_the_damped_system_under_each_penalty(kernels, architecture, system):
     x, y, weights, params = make_case(architecture)
@@ -73,7 +74,7 @@ def least_on_krylov_space(matrix, right, least_gain, most=np.inf):
         basis = np.linalg.qr(np.c_[basis, matrix @ basis[:, -1]])[0]
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES[:3])
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES[:3], RECTIFIED])
 def test_an_iterative_step_and_count_are_the_best_on_their_krylov_spaces(kernels, architecture):
     x, y, weights, params = make_case(architecture, rows=400)
     mask = np.ones(params.shape, bool)
@@ -164,6 +165,14 @@ def test_outputs_follow_the_scaling_and_each_replicates_rows(kernels):
         assert_allclose(found[b], odds / odds.sum(axis=1, keepdims=True), rtol=1e-12)
 
 
+def test_rectified_units_pass_nan_on(kernels):
+    x, _, _, params = make_case(RECTIFIED)
+    x[4, 0] = np.nan
+    unknown = np.isnan(kernels.network_outputs(RECTIFIED, params, x))
+    assert_array_equal(np.flatnonzero(unknown.any(axis=(0, 2))), [4])
+    assert unknown[:, 4].all()
+
+
 def test_scaling_ignores_unused_rows_units_and_rounding(kernels):
     column = np.array([1.0, 2.0, 4.0, 99.0])
     x = np.c_[column, column * 1e200, column + 1e12, [0.3, 0.1 + 0.2, 0.3, 7], [1, 2, 4, np.nan]]
@@ -215,12 +224,16 @@ def test_elimination_penalty_matches_autodiff(kernels):
         assert_allclose(found.curvature, 2 * jax.grad(by_squares)(weights**2))
 
 
-def test_pruning_folds_constant_units_and_clears_dead_ones(kernels):
-    architecture = Architecture((2, 3, 1), output="linear")
-    first = np.array([[1.0, 0.01, 0.02], [0.02, -0.03, 0.5], [2.0, 2.0, 1.0]])
+@pytest.mark.parametrize(
+    ("activation", "bias", "constant"),
+    [("tanh", 0.5, np.tanh(0.5)), ("relu", 0.5, 0.5), ("relu", -0.5, 0)],
+)
+def test_pruning_folds_constant_units_and_clears_dead_ones(kernels, activation, bias, constant):
+    architecture = Architecture((2, 3, 1), activation, "linear")
+    first = np.array([[1.0, 0.01, 0.02], [0.02, -0.03, bias], [2.0, 2.0, 1.0]])
     params = flatten([first, np.array([[3.0, 2.0, 0.04, 1.0]])])[None]
     pruned, mask = kernels.prune_network(architecture, params, 0.05)
-    expected = [1, 0, 0.02, 0, 0, 0, 0, 0, 0, 3, 0, 0, 1 + 2 * np.tanh(0.5)]
+    expected = [1, 0, 0.02, 0, 0, 0, 0, 0, 0, 3, 0, 0, 1 + 2 * constant]
     assert_allclose(pruned[0], expected, rtol=1e-15)
     assert_array_equal(mask[0], np.not_equal(expected, 0))
 

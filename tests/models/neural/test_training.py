@@ -21,21 +21,24 @@ ROLES = np.tile([0, 0, 0, 1, 2], (24, 12))
 TARGETS = np.tile(np.eye(3)[Y], (24, 1, 1))
 
 
-def train(backend, training, targets=TARGETS, weights=WEIGHTS, start=START, **options):
+def train(
+    backend, training, targets=TARGETS, weights=WEIGHTS, start=START, units="tanh", **options
+):
     kernels = get_backend(backend)
     options = {"roles": ROLES, "history": 9, "count_parameters": True, **options}
     with kernels.float64():
-        trained = kernels.train_network(SOFTMAX, X, targets, weights, start, training, **options)
+        network = SOFTMAX._replace(activation=units)
+        trained = kernels.train_network(network, X, targets, weights, start, training, **options)
         return type(trained)(*map(np.asarray, trained))
 
 
 @both
-@pytest.mark.parametrize("solver", SOLVERS)
-def test_backends_take_the_same_first_steps(solver):
+@pytest.mark.parametrize(("solver", "units"), [*((s, "tanh") for s in SOLVERS), ("lm", "relu")])
+def test_backends_take_the_same_first_steps(solver, units):
     training = Training(1e-3, 1e-3, 0.05, max_epochs=8, max_failures=3, damping=0.1)
     adaptive = np.arange(24) % 2
     training = training._replace(adaptation=5.0 * adaptive, adaptive_scale=adaptive)
-    in_c, in_jax = (train(backend, training, solver=solver) for backend in ("c", "jax"))
+    in_c, in_jax = (train(name, training, units=units, solver=solver) for name in ("c", "jax"))
     for name, found in in_c._asdict().items():
         # Conjugate gradient divides a difference of gradients by 5e-5, and their rounding with it.
         tolerance = 1e-6 if solver == "scg" else 1e-9
