@@ -47,19 +47,6 @@ static void clear_whiteners(const tile *t) {
     memset(t->whitener, 0, (size_t)values * sizeof(double));
 }
 
-void whiten_one(int64_t p, double *matrix, double *dense) {
-    const int64_t ld = leading_dimension(p);
-    double *inverse = dense + p * ld;
-    for (int64_t i = 0; i < p; i++) {
-        memset(dense + i * ld, 0, (size_t)ld * sizeof(double));
-        for (int64_t j = 0; j <= i; j++) dense[j * ld + i] = matrix[i * p + j];
-    }
-    cholesky(p, p, dense, ld, LEAST_PIVOT);
-    invert_upper_transposed(p, dense, ld, inverse, ld);
-    for (int64_t i = 0; i < p; i++)
-        memcpy(matrix + i * p, inverse + i * ld, (size_t)(i + 1) * sizeof(double));
-}
-
 static void run_rule(const mf_covariance_rule *rule, const rule_work *work, tile *t) {
     (t->width == 1 ? apply_rule_to_one : apply_rule_in_lanes)(rule, work, t);
 }

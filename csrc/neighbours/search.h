@@ -7,14 +7,11 @@
 #include "core/simd.h"
 #include "neighbours/neighbours.h"
 #include "neighbours/sieve.h"
+#include "neighbours/tree.h"
 
 #define take_searcher MF_SYMBOL(take_searcher)
 #define search_replicate MF_SYMBOL(search_replicate)
 #define walk_set MF_SYMBOL(walk_set)
-#define spatial_order MF_SYMBOL(spatial_order)
-#define bound_boxes MF_SYMBOL(bound_boxes)
-
-enum { VECTORS = 2, PACKET = VECTORS * LANES, LEAF = 64 };
 
 /* As in manyfit_kernels/neighbours.py. */
 static const double TIE_TOLERANCE = 1e-9, TIE_BREAK = 1e-10, CLASS_TILT = 2e-14;
@@ -22,26 +19,12 @@ static const double LARGEST_SQUARE = 1e300;
 /* Beyond every true distance, yet short of the infinite distance of a row that is left out. */
 static const double EVERYWHERE = 1e301;
 
-/* Points lie in blocks of PACKET: [block][dimension][PACKET]. */
-INLINE double coordinate(const double *points, int64_t dimensions, int64_t point, int64_t j) {
-    return points[(point / PACKET * dimensions + j) * PACKET + point % PACKET];
-}
-
-/* A k-d tree is implicit in the order of its points: node i has children 2i + 1 and 2i + 2, and
- * gives this many of its points to the first. */
-INLINE int64_t first_half(int64_t count) { return round_up(count / 2, PACKET); }
-
 /* Training rows that are searched together, under one metric. */
 typedef struct {
     int64_t start, count; /* among the searcher's training rows; start is a multiple of PACKET */
     double *boxes;        /* [node][dimension][low, high], or null where there is no tree */
     const double *whitener, *origin;
 } row_set;
-
-typedef struct {
-    double key;
-    int32_t row;
-} keyed_row;
 
 typedef struct {
     const mf_context *context;
@@ -85,12 +68,5 @@ void take_searcher(arena *scratch, const search_request *request, bool by_class,
 mf_error search_replicate(searcher *s, int64_t b, int32_t status, rule *r);
 /* Visit every leaf of a set that is within the rule's reach of the packet, nearer leaves first. */
 void walk_set(searcher *s, const row_set *set, rule *r);
-
-/* Put rows[count], whose coordinates are `points`, in the order of a tree with the given leaves. */
-void spatial_order(const double *points, int64_t dimensions, int64_t count, int64_t leaf,
-                   keyed_row *keys, int32_t *rows);
-/* Fill the boxes of `node` and of all below it, for points that are in that order. */
-void bound_boxes(const double *points, int64_t dimensions, int64_t count, int64_t node,
-                 double *boxes);
 
 #endif

@@ -1,5 +1,5 @@
 /* Builds the k-d trees with which large tables skip their distant rows. */
-#include "neighbours/search.h"
+#include "neighbours/tree.h"
 
 enum { SAMPLE = 16 }; /* points from which a node's widest dimension is judged */
 

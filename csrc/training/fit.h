@@ -6,6 +6,7 @@
 #include "training/training.h"
 
 #define penalise MF_SYMBOL(fit_penalise)
+#define measure_point MF_SYMBOL(fit_measure_point)
 #define evaluate MF_SYMBOL(fit_evaluate)
 #define accept_trial MF_SYMBOL(fit_accept_trial)
 #define run_fit MF_SYMBOL(fit_run)
@@ -63,12 +64,16 @@ INLINE double dot(const fit *f, const double *a, const double *b) {
     return vec_sum(sum);
 }
 
+INLINE score measure(const fit *f, mf_role role, const double *params, double *gradient) {
+    return f->passes.methods.measure(f->passes.state, role, params, gradient);
+}
+
 /* fit.c. `penalise` brings a point's objective up to date with the penalty in force, and
  * `evaluate` sets f->trial to current + length * direction. */
 void penalise(const fit *f, point *at);
+void measure_point(const fit *f, point *at);
 void evaluate(fit *f, double length);
 void accept_trial(fit *f);
-void run_fit(fit *f, double *history, int64_t history_length);
 
 /* system.c. `solve_system` sets f->direction, and `count_effective` may spoil it. */
 iteration_work take_iteration_work(arena *scratch, int64_t length);
@@ -79,5 +84,8 @@ double count_effective(fit *f, const damped_system *system);
 /* solvers.c. `take_step` returns whether the trial counts as an epoch. */
 void begin_steps(fit *f);
 bool take_step(fit *f);
+
+/* epochs.c. Takes steps until the stopping rule holds, and fills f->outcome. */
+void run_fit(fit *f, double *history, int64_t history_length);
 
 #endif
