@@ -61,6 +61,23 @@ def test_nested_vmap_over_starts_and_data():
     assert_allclose(grid, np.stack([fit_each(Y).params] * 2), rtol=1e-7)
 
 
+def test_nested_vmaps_share_one_pool_of_lanes(monkeypatch):
+    # A GPU would otherwise have a lane for every problem, and no queue.
+    monkeypatch.setattr("manyfit_kernels.jax.nonlinear._GPU_ELEMENTS", 2**15)
+
+    def fit(weights, y):
+        return least_squares(decay, START, (y,), weights=weights).params
+
+    weights = np.random.default_rng(2).poisson(1, (7, 400))
+    nested = jax.jit(jax.vmap(jax.vmap(fit, (0, None)), (None, 0))).trace(weights, Y)
+    # The 150 x 7 problems wait in one queue, and neither array is repeated for the other's axis.
+    assert "i32[1050]" in str(nested.jaxpr)
+    assert "[1050,400]" not in str(nested.jaxpr)
+    grid = nested.lower().compile()(weights, Y)
+    for curve, sample in ((0, 6), (80, 3), (149, 0)):
+        assert_allclose(grid[curve, sample], fit(weights[sample], Y[curve]), rtol=1e-7)
+
+
 def test_pytrees_of_parameters_residuals_bounds_and_arguments():
     def residual(p, data, link):
         bend = getattr(jnp, link)(p["layer"][0] @ data["x"].T + p["layer"][1])

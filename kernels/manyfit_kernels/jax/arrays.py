@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,16 @@ def ratio_or_zero(numerator: Array | float, denominator: Array) -> Array:
 
 def rsqrt_where(where: Array, value: Array) -> Array:
     return jnp.where(where, lax.rsqrt(jnp.where(where, value, 1)), 0)
+
+
+def computed_once(arrays: T) -> T:
+    """`arrays`, behind a barrier that XLA neither fuses across nor folds constants through."""
+    return cast(T, lax.optimization_barrier(arrays))  # type: ignore[no-untyped-call]
+
+
+def select(condition: Array, yes: T, no: T) -> T:
+    chosen: T = jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+    return chosen
 
 
 def repaired(flawed: Array, result: T, repair: Callable[[], T]) -> T:

@@ -16,6 +16,7 @@ from manyfit_kernels.gaussian import (
     Refits,
     gaussians_shape,
 )
+from manyfit_kernels.jax.accelerator import on_accelerator
 from manyfit_kernels.jax.arrays import as_real, einsum
 from manyfit_kernels.jax.covariance_rule import fit_gaussians
 from manyfit_kernels.jax.scatter import moments
@@ -79,7 +80,12 @@ def _classify(gaussians: Gaussians, x: Array, priors: Array | None, scores: bool
 
 def _best_class(joint: Array) -> Array:
     """The first of the best of (B, K, m); NO_CLASS where none is possible."""
+    if on_accelerator():
+        possible = joint > -jnp.inf  # false for NaN
+        best = lax.argmax(jnp.where(possible, joint, -jnp.inf), 1, jnp.int16)
+        return jnp.where(possible.any(axis=1), best, NO_CLASS)
 
+    # On a CPU, a loop over the classes is quicker than XLA's argmax.
     def challenge(k: Array, lead: tuple[Array, Array]) -> tuple[Array, Array]:
         best, choice = lead
         better = joint[:, k] > best

@@ -1,18 +1,16 @@
 """One network fit: its objective, its record of epochs, and the stopping rule of every solver."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from manyfit_kernels.jax import layers
+from manyfit_kernels.jax.arrays import select
 from manyfit_kernels.jax.elimination import eliminate
 from manyfit_kernels.jax.layers import Rows
 from manyfit_kernels.jax.slices import sum_over_blocks
 from manyfit_kernels.network import Architecture, Role, Stop, Training
-
-T = TypeVar("T")
 
 
 class Method(NamedTuple):
@@ -25,6 +23,7 @@ class Method(NamedTuple):
     history: int
     count_parameters: bool
     may_adapt: bool  # false if no replicate's penalty follows its accuracy or its weights
+    even_diagonal: bool | None  # as in `gauss_newton.Dual`
 
 
 class Problem(NamedTuple):
@@ -71,11 +70,6 @@ class Fit(NamedTuple):
     moved: Array  # since the curvature was last worked out
     damping: Array
     memory: Any  # what the solver keeps between steps
-
-
-def select(condition: Array, yes: T, no: T) -> T:
-    chosen: T = jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
-    return chosen
 
 
 def penalise(method: Method, problem: Problem, penalties: Penalties, point: Point) -> Point:

@@ -29,6 +29,9 @@ class System(NamedTuple):
 class Dual(NamedTuple):
     linearised: Linearised
     table_gram: Array  # (n, n) of the first layer's inputs, without the 1
+    # Whether the system's diagonal adds one value to all of a layer's weights and one to all its
+    # biases, so that its units share a Gram matrix. None tests for that at each step.
+    even_diagonal: bool | None
 
 
 def _pair_products(first: Array, second: Array, ordered: bool) -> Array:
@@ -139,10 +142,13 @@ def _dual_matrix(architecture: Architecture, dual: Dual, inverse: Array) -> Arra
         def add_unit(u: Array, sums: Array) -> Array:
             return sums + term(roots[:, u, None], dot(inputs * own[u], inputs.T))
 
+        def unit_by_unit() -> Array:
+            return jnp.asarray(lax.fori_loop(0, len(own), add_unit, total))
+
+        if dual.even_diagonal is not None:
+            return all_units() if dual.even_diagonal else unit_by_unit()
         even = (own[:, :-1] == own[0, 0]).all() & (own[:, -1] == own[0, -1]).all()
-        summed: Array = lax.cond(
-            even, all_units, lambda: lax.fori_loop(0, len(own), add_unit, total)
-        )
+        summed: Array = lax.cond(even, all_units, unit_by_unit)
         return summed
 
     total = jnp.diag(jnp.ones_like(inverse, shape=rows * residuals))

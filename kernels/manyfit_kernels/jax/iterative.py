@@ -11,6 +11,7 @@ from manyfit_kernels.jax.arrays import dot
 from manyfit_kernels.jax.draws import random_bits
 from manyfit_kernels.jax.gauss_newton import System
 from manyfit_kernels.jax.layers import Activity, curvature_times
+from manyfit_kernels.jax.loops import while_running
 from manyfit_kernels.network import MOST_ITERATIONS, Architecture
 
 _STEP_GAIN, _COUNT_GAIN = 0.2, 0.1
@@ -61,7 +62,8 @@ def _iterate(
     zeros = jnp.zeros_like(right)
     earlier, done = jnp.tile(zeros, (MOST_ITERATIONS, 1)), zeros[0].astype(jnp.int32)
     first = _Iteration(zeros, zeros[0], right, right, earlier, done, done == 0)
-    return lax.while_loop(lambda at: at.going, advance, first)
+    # The iterations are few and costly, so a turn takes only two.
+    return while_running(lambda at: at.going, advance, first, steps=2)
 
 
 def damped_step(architecture: Architecture, activity: Activity, system: System) -> Array:

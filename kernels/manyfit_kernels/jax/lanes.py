@@ -5,7 +5,9 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+
+from manyfit_kernels.jax.loops import in_turns
 
 T = TypeVar("T")
 
@@ -16,7 +18,7 @@ def run_in_lanes(
     """Apply `step(b, state)` to each of the stacked `states` until it stops running.
 
     Each pass steps `lanes` of them. A lane whose state has stopped takes the next one waiting, so
-    nothing idles until the queue is empty, and nothing returns to the host.
+    nothing idles until the queue is empty.
     """
     leaf = jax.tree.leaves(states)[0]
     count = len(leaf)
@@ -36,4 +38,4 @@ def run_in_lanes(
 
     zero = jnp.zeros_like(leaf, jnp.int32, ())  # sharded as the states are
     first = (states, zero + jnp.arange(lanes, dtype=jnp.int32), zero + lanes)
-    return lax.while_loop(lambda carry: (carry[1] < count).any(), advance, first)[0]
+    return in_turns(lambda carry: (carry[1] < count).any(), advance, first)[0]

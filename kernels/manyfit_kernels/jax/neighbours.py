@@ -10,7 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit_kernels.codes import Status
-from manyfit_kernels.jax.arrays import as_real, dot, epsilon
+from manyfit_kernels.jax.accelerator import on_accelerator
+from manyfit_kernels.jax.arrays import as_real, computed_once, dot, epsilon
+from manyfit_kernels.jax.loops import in_turns
 from manyfit_kernels.jax.slices import by_device, map_in_slices
 from manyfit_kernels.neighbours import (
     CLASS_TILT,
@@ -40,7 +42,6 @@ class _Rows(NamedTuple):
 _Rule = Callable[[Array, Array, _Rows, Array], Array]
 
 
-@partial(jax.jit, static_argnames="n_classes")
 def neighbour_votes(
     x: Array, y: Array, weights: Array, n_classes: int, search: Search, k: Array
 ) -> ClassSums:
@@ -49,10 +50,23 @@ def neighbour_votes(
     `k` is (B, candidates). A row fills as many of the k places as its weight, rounded, and at
     least one. Equal votes are parted, by at most 1e-10, in favour of the class that is nearer.
     """
+    # A GPU waits for the host at a branch, so the method is chosen here if k is on the host.
+    known = on_accelerator() and isinstance(k, np.ndarray)
+    sort = bool(np.max(k, initial=1) > _SORT_PAST) if known else None
+    sums: ClassSums = _neighbour_votes(x, y, weights, n_classes, search, k, sort)
+    return sums
+
+
+@partial(jax.jit, static_argnames=("n_classes", "sort"))
+def _neighbour_votes(
+    x: Array, y: Array, weights: Array, n_classes: int, search: Search, k: Array, sort: bool | None
+) -> ClassSums:
     check_integer("k", k)
 
     def rule_for(own_k: Array) -> _Rule:
-        return partial(_votes, sort=jnp.max(own_k, initial=1) > _SORT_PAST)
+        return partial(
+            _votes, sort=jnp.max(own_k, initial=1) > _SORT_PAST if sort is None else sort
+        )
 
     return _search(rule_for, x, y, weights, n_classes, search, k, k >= 1)
 
@@ -165,9 +179,13 @@ def _replicate(
 def _squared_gaps(at: Array, points: Array) -> Array:
     """Between (G, d, m) and (d, n): (G, m, n).
 
-    As one reduction, XLA would store all d terms. Without a loop of two turns or more, it would
-    whiten the rows again for every pair and every use of its distance.
+    On a CPU, one reduction would store all d terms, and without a loop of two turns or more XLA
+    would whiten the rows again for every pair and every use of its distance. A GPU fuses the
+    reduction, and heeds barriers against that repetition.
     """
+    if on_accelerator():
+        at, points = computed_once((at, points))
+        return computed_once(((at[..., None] - points[:, None]) ** 2).sum(axis=1))
     turns = max(2, -(-len(points) // _TERMS_AT_ONCE))
     width = max(1, -(-len(points) // turns))
     spare = 0, turns * width - len(points)
@@ -189,9 +207,12 @@ def _whiten(x: Array, whitener: Array | None, origin: Array) -> Array:
     return centred * whitener[..., None] if whitener.ndim == 2 else dot(whitener, centred)
 
 
-def _votes(distance: Array, noise: Array, rows: _Rows, k: Array, sort: Array) -> Array:
+def _votes(distance: Array, noise: Array, rows: _Rows, k: Array, sort: Array | bool) -> Array:
     places = jnp.maximum(jnp.floor(rows.weights + 0.5), 1)
-    kth = lax.cond(sort, _kth_by_sorting, _kth_by_minima, distance, places, k)
+    if isinstance(sort, bool):
+        kth = (_kth_by_sorting if sort else _kth_by_minima)(distance, places, k)
+    else:
+        kth = lax.cond(sort, _kth_by_sorting, _kth_by_minima, distance, places, k)
     limits = jnp.minimum(kth, 10 * _largest(distance)) * (1 + _tolerance(distance)) + noise
     voters = distance <= limits.max(axis=1, keepdims=True)
     reach = jnp.where(voters, distance, 0).max(axis=1, keepdims=True)
@@ -219,7 +240,8 @@ def _kth_by_minima(distance: Array, places: Array, k: Array) -> Array:
     # Built from the inputs, so that under `shard_map` the carry varies by device from the start.
     none = jnp.zeros_like(distance[:, :1] + places[:1] + k[:1])
     start = (none - 1, none, none + jnp.full(len(k), jnp.inf, none.dtype))
-    return lax.while_loop(unfinished, step_out, start)[2]
+    # The steps are few, and each reads every distance twice, so a turn takes only two.
+    return in_turns(unfinished, step_out, start, steps=2)[2]
 
 
 def _kth_by_sorting(distance: Array, places: Array, k: Array) -> Array:

@@ -8,15 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+from numpy.typing import NDArray
 
 from manyfit_kernels import network
 from manyfit_kernels.codes import Purpose, Status
 from manyfit_kernels.jax import layers
+from manyfit_kernels.jax.accelerator import on_accelerator
 from manyfit_kernels.jax.arrays import dot
 from manyfit_kernels.jax.draws import as_word, random_bits
 from manyfit_kernels.jax.fit import Fit, Method, Problem
 from manyfit_kernels.jax.gauss_newton import gauss_newton_matrix
 from manyfit_kernels.jax.lanes import run_in_lanes
+from manyfit_kernels.jax.loops import while_running
 from manyfit_kernels.jax.slices import by_device
 from manyfit_kernels.jax.solvers import (
     Curvature,
@@ -202,17 +205,26 @@ def train_network(
         )
         copies = 16 + 2 * network.MOST_ITERATIONS * (system == "iterative")
         room = _LANE_BYTES // (8 * (values + copies * architecture.parameters))
-        lanes = 1 if jax.default_backend() == "cpu" else min(room, _MOST_LANES)
+        lanes = min(room, _MOST_LANES) if on_accelerator() else 1
     # The same types whatever is given, so that one compilation serves every stage of a fit.
     settings = Training(*(_for_each(value, batch) for value in training))
     is_free = np.ones(np.shape(start), bool) if mask is None else mask != 0
     adaptive = settings.adaptation, settings.adaptive_scale
-    may_adapt = any(isinstance(values, Array) or values.any() for values in adaptive)
+    may_adapt = any(map(_may_be_set, adaptive))
+    # Fits that run side by side would take both sides of a branch, so theirs is chosen here.
+    even = None
+    if system == "dual" and min(lanes, batch) > 1:
+        even = not (_may_be_set(settings.elimination) or _may_be_set(~is_free))
     counts = count_parameters and solver == "lm"
-    method = Method(architecture, solver, system, mixed, history, counts, may_adapt)
+    method = Method(architecture, solver, system, mixed, history, counts, may_adapt, even)
     data = _Data(x, y, weights, scaling, roles)
     trained: TrainedNetworks = _train(method, lanes, data, start, settings, is_free)
     return trained if history else trained._replace(history=trained.losses[:, None][:, :0])
+
+
+def _may_be_set(values: Array | NDArray[np.generic]) -> bool:
+    """False only if all are known to be zero. Values on the device are not read back to see."""
+    return isinstance(values, Array) or bool(np.any(values))
 
 
 def _for_each(value: Any, batch: int) -> Any:
@@ -243,9 +255,11 @@ def _train_here(
     def begin(b: Array) -> Fit:
         return start_fit(method, problem_of(b), start[b], _refusal(data, b) == 0)
 
-    def step(b: Array, fit: Fit) -> Fit:
-        problem = problem_of(b)
+    def step(problem: Problem, fit: Fit) -> Fit:
         return take_step(method, problem, fit, curvature_at(method, problem, fit.point.params))
+
+    def run(b: Array) -> Fit:
+        return while_running(_is_running, partial(step, problem_of(b)), begin(b))
 
     def report(b: Array, fit: Fit, at_best: Curvature | None) -> TrainedNetworks:
         effective = effective_parameters(method, problem_of(b), fit, at_best)
@@ -265,7 +279,12 @@ def _train_here(
             lambda b: report(b, *_run_alone(method, problem_of(b), begin(b))), replicates
         )
         return trained
-    fits = run_in_lanes(step, _is_running, lax.map(begin, replicates, batch_size=lanes), lanes)
+    if lanes == len(start):
+        # With a lane for each fit there is no queue, and a fit's rows are prepared only once.
+        fits = jax.vmap(run)(replicates)
+    else:
+        begun = lax.map(begin, replicates, batch_size=lanes)
+        fits = run_in_lanes(lambda b, fit: step(problem_of(b), fit), _is_running, begun, lanes)
     trained = lax.map(finish, (replicates, fits), batch_size=lanes)
     return trained
 

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from manyfit_kernels.codes import Status
+from manyfit_kernels.jax.accelerator import on_accelerator
 from manyfit_kernels.jax.arrays import epsilon
 from manyfit_kernels.jax.nonlinear_search import RUNNING, Point, Problem, Search, held
 from manyfit_kernels.jax.normal_equations import solve_positive, total_weight, unit_diagonal
@@ -131,10 +132,8 @@ def _minimise(search: Search, rows: int, problem: Problem) -> tuple[Point, Array
     order = problem.start.size + 1
     elements = order * (rows + order)
     loop = Loop(search.begin, search.advance, lambda state: state.status == RUNNING)
-    cpu_lanes, gpu_lanes = (
-        1 << (budget // elements).bit_length() for budget in (_CPU_ELEMENTS, _GPU_ELEMENTS)
-    )
-    state = run_loop(loop, problem, cpu_lanes, gpu_lanes)
+    budget = _GPU_ELEMENTS if on_accelerator() else _CPU_ELEMENTS
+    state = run_loop(loop, problem, lanes=1 << (budget // elements).bit_length())
     return state.best, state.iterations, state.status
 
 

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit_kernels.codes import Status
-from manyfit_kernels.jax.arrays import epsilon
+from manyfit_kernels.jax.arrays import epsilon, select
 from manyfit_kernels.jax.damping import next_damping
 from manyfit_kernels.jax.elimination import eliminate
 from manyfit_kernels.jax.normal_equations import damped_step, gram_matrix, unit_diagonal
-from manyfit_kernels.jax.vmap_loop import select
 
 RUNNING = -1
 _FIRST_DAMPING = 1e-3

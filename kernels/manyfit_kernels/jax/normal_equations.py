@@ -9,6 +9,7 @@ from jax.scipy.linalg import cho_solve
 from jax.typing import ArrayLike
 
 from manyfit_kernels.codes import Status
+from manyfit_kernels.jax.accelerator import on_accelerator
 from manyfit_kernels.jax.arrays import einsum, rsqrt_where
 from manyfit_kernels.nonlinear import DampedUpdate, check_update
 
@@ -36,7 +37,9 @@ def solve_positive(a: Array, b: Array) -> Array:
         row = system[j] * jnp.where(pivot > 0, 1 / pivot, jnp.nan)
         return jnp.where(jnp.arange(order)[:, None] == j, row, system - system[:, j, None] * row)
 
-    return jnp.asarray(lax.fori_loop(0, order, eliminate, jnp.hstack([a, b]))[:, order:])
+    # Spelled out, the steps fuse. That saves a GPU launches, and would only cost a CPU compiling.
+    solved = lax.fori_loop(0, order, eliminate, jnp.hstack([a, b]), unroll=on_accelerator())
+    return jnp.asarray(solved[:, order:])
 
 
 def unit_diagonal(curvature: Array, free: Array) -> tuple[Array, Array]:

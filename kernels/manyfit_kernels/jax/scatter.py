@@ -11,8 +11,10 @@ from jax import Array, lax
 
 from manyfit_kernels.codes import Status
 from manyfit_kernels.gaussian import Moments
+from manyfit_kernels.jax.accelerator import on_accelerator
 from manyfit_kernels.jax.arrays import (
     as_real,
+    computed_once,
     diagonal,
     einsum,
     ratio_or_zero,
@@ -124,7 +126,7 @@ def _by_class(x: Array, y: Array, n_classes: int) -> _Blocks:
         return _Blocks(row, each, jnp.broadcast_to(x, (n_classes, *x.shape)))
     size = min(max(-(-n // (8 * n_classes)), min(x.shape[1], n // n_classes), 1), _BLOCK_ROWS)
     # Labels that are a constant of the caller's would otherwise be sorted, slowly, by the compiler.
-    y = lax.optimization_barrier(y).clip(0, n_classes - 1)  # type: ignore[no-untyped-call]
+    y = computed_once(y).clip(0, n_classes - 1)
     numbers = jnp.arange(n // size + n_classes)
     sizes = jnp.bincount(y, length=n_classes)
     blocks = -(-sizes // size)
@@ -147,6 +149,10 @@ def _in_two_passes(form: _Form, x: Array, y: Array, weights: Array) -> _Sums:
         def total(values: Array) -> Array:
             if isinstance(label, np.ndarray):
                 return values
+            if on_accelerator():
+                # A GPU's scatter adds in whatever order its threads arrive, which moves the bits.
+                member = label == jnp.arange(n_classes)[:, None]
+                return einsum("kb,b...->k...", member.astype(values.dtype), values)
             return jax.ops.segment_sum(values, label, n_classes)
 
         weight = weight.at[row].get(mode="fill", fill_value=0)

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from manyfit_kernels.jax.accelerator import on_accelerator
+
 T = TypeVar("T")
 
 _BLOCK_VALUES = 1 << 21  # that a block of rows may spread into
@@ -37,7 +39,7 @@ def map_in_slices(function: Callable[..., T], batched: Any, elements_each: int, 
     batch = jax.tree.leaves(batched)[0].shape[0]
     if jax.export.is_symbolic_dim(batch * elements_each):
         return function(batched)
-    budget = 1 << 17 if jax.default_backend() == "cpu" else 1 << 27
+    budget = 1 << 27 if on_accelerator() else 1 << 17
     slices = min(batch, -(-batch * elements_each // budget))
     if slices <= 1:
         return function(batched)

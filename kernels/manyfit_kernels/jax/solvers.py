@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from manyfit_kernels.jax import gauss_newton, iterative
-from manyfit_kernels.jax.arrays import dot
+from manyfit_kernels.jax.arrays import dot, select
 from manyfit_kernels.jax.damping import next_damping
 from manyfit_kernels.jax.fit import (
     Fit,
@@ -19,7 +19,6 @@ from manyfit_kernels.jax.fit import (
     judge,
     move,
     penalise,
-    select,
 )
 from manyfit_kernels.jax.gauss_newton import Dual, System
 from manyfit_kernels.jax.layers import Activity, activity_at, linearise
@@ -58,7 +57,8 @@ def curvature_at(method: Method, problem: Problem, params: Array) -> Curvature |
     if method.solver not in MARQUARDT_SOLVERS:
         return None
     if problem.table_gram is not None:
-        return Dual(linearise(method.architecture, params, problem.rows), problem.table_gram)
+        linearised = linearise(method.architecture, params, problem.rows)
+        return Dual(linearised, problem.table_gram, method.even_diagonal)
     dtype = jnp.float32 if method.mixed else params.dtype
     params, rows = jax.tree.map(lambda values: values.astype(dtype), (params, problem.rows))
     if method.system == "iterative":

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from manyfit_kernels.jax.accelerator import on_accelerator
 from manyfit_kernels.jax.arrays import diagonal, einsum, ratio_or_zero, rsqrt_where
 from manyfit_kernels.jax.slices import by_device, map_in_slices
 
@@ -22,7 +23,9 @@ def whiten(matrices: Array, least_pivot: float) -> Array:
     method = _by_columns if p <= _BLOCK else _by_blocks
 
     def in_slices(flat: Array) -> Array:
-        return map_in_slices(lambda part: method(part, least_pivot), flat, 8 * p * p)
+        # A CPU passes over a slice at every step, and so needs it in a nearer cache.
+        each = p * p * (1 if on_accelerator() else 8)
+        return map_in_slices(lambda part: method(part, least_pivot), flat, each)
 
     return by_device(in_slices, (matrices.reshape(-1, p, p),), (True,)).reshape(matrices.shape)
 
@@ -43,7 +46,10 @@ def _by_columns(matrices: Array, least_pivot: float) -> Array:
         return factors(j + 1, a - multiples[:, None] * row)
 
     first = factors(0, jnp.moveaxis(matrices, 0, -1))
-    reduced = jnp.moveaxis(lax.fori_loop(0, p - 1, eliminate, first)[0], -1, 0)
+    # Spelled out, several steps fuse into each of a GPU's passes over the matrices.
+    reduced = jnp.moveaxis(
+        lax.fori_loop(0, p - 1, eliminate, first, unroll=on_accelerator())[0], -1, 0
+    )
     kept = diagonal(reduced) > least_pivot
     unit_lower = jnp.where(index > index.T, reduced * kept[:, None], index == index.T)
     return unit_lower * rsqrt_where(kept, diagonal(reduced))[..., None]
