@@ -6,18 +6,22 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from manyfit_kernels.c.library import call, dense, lib
+from manyfit_kernels.c.results import new_result
+from manyfit_kernels.c.tracing import traceable
 from manyfit_kernels.codes import Purpose
 from manyfit_kernels.shapes import check_draw
 
 
+@traceable
 def random_bits(seed: int, replicates: ArrayLike, words: int, purpose: int) -> NDArray[np.uint32]:
     numbers = dense(replicates, np.uint32)
     check_draw(numbers, words, None)
-    bits = np.empty((len(numbers), words), np.uint32)
+    bits: NDArray[np.uint32] = new_result((len(numbers), words), np.uint32)
     call(lib.mf_random_bits, int(seed), purpose, len(numbers), numbers, words, bits)
     return bits
 
 
+@traceable
 def bootstrap_counts(
     seed: int,
     replicates: ArrayLike,
@@ -28,6 +32,7 @@ def bootstrap_counts(
     return _draw(lib.mf_bootstrap_counts, np.uint8, seed, replicates, rows, strata, purpose)
 
 
+@traceable
 def shuffled_ranks(
     seed: int,
     replicates: ArrayLike,
@@ -50,6 +55,6 @@ def _draw(
     numbers = dense(replicates, np.uint32)
     codes = None if strata is None else dense(strata, np.int32)
     check_draw(numbers, rows, codes)
-    drawn = np.empty((len(numbers), rows), dtype)
+    drawn: NDArray[Any] = new_result((len(numbers), rows), dtype)
     call(function, int(seed), purpose, len(numbers), numbers, rows, codes, drawn)
     return drawn

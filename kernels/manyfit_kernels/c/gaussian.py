@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from manyfit_kernels.c.library import Struct, call, dense, lib, table
+from manyfit_kernels.c.results import new_result
+from manyfit_kernels.c.tracing import traceable
 from manyfit_kernels.gaussian import (
     DEFAULT_RULE,
     CovarianceRule,
@@ -22,12 +24,14 @@ from manyfit_kernels.shapes import check_shape, query_rows
 _FIELD_TYPES = {"status": np.int32, "used": np.uint8}
 
 
+@traceable
 def moments(
     x: ArrayLike, y: ArrayLike | None, weights: ArrayLike, n_classes: int = 1, pooled: bool = False
 ) -> Moments:
     return _moments(x, y, weights, n_classes, pooled, square=True)
 
 
+@traceable
 def column_moments(
     x: ArrayLike, y: ArrayLike | None, weights: ArrayLike, n_classes: int = 1, pooled: bool = False
 ) -> Moments:
@@ -51,6 +55,7 @@ def _moments(
     return result
 
 
+@traceable
 def fit_gaussians(moments: Moments, rule: CovarianceRule = DEFAULT_RULE) -> Gaussians:
     shape = moments_shape(moments)
     result = Gaussians(
@@ -69,14 +74,17 @@ def fit_gaussians(moments: Moments, rule: CovarianceRule = DEFAULT_RULE) -> Gaus
     return result._replace(used=result.used.view(np.bool_))
 
 
+@traceable
 def discriminant_scores(gaussians: Gaussians, x: ArrayLike) -> NDArray[np.float64]:
     return _score(lib.mf_discriminant_scores, gaussians, x)
 
 
+@traceable
 def squared_distances(gaussians: Gaussians, x: ArrayLike) -> NDArray[np.float64]:
     return _score(lib.mf_squared_distances, gaussians, x)
 
 
+@traceable
 def refit_discriminants(
     x: ArrayLike,
     y: ArrayLike,
@@ -93,8 +101,8 @@ def refit_discriminants(
     if priors is not None:
         priors = dense(priors, np.float64)
         check_shape("priors", priors, (n_classes,))
-    predicted, status = np.empty((batch, n), np.int16), np.empty(batch, np.int32)
-    densities = np.empty((batch, n, n_classes)) if scores else None
+    predicted, status = new_result((batch, n), np.int16), np.empty(batch, np.int32)
+    densities = new_result((batch, n, n_classes)) if scores else None
     settings = (matrices, _rule(rule, batch, matrices), priors, held_out_only)
     call(lib.mf_refit_discriminants, rows, *settings, predicted, densities, status)
     return Refits(predicted, status, densities)
@@ -104,8 +112,8 @@ def _class_arrays(
     shape: GaussianShape, square: bool = True
 ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     batch, p, classes, matrices = shape
-    spread = np.empty((batch, matrices, p, p) if square else (batch, matrices, p))
-    return np.empty((batch, classes)), np.empty((batch, classes, p)), spread
+    spread = new_result((batch, matrices, p, p) if square else (batch, matrices, p))
+    return np.empty((batch, classes)), new_result((batch, classes, p)), spread
 
 
 def _struct(name: str, shape: GaussianShape, fits: Moments | Gaussians) -> Struct:
@@ -135,6 +143,6 @@ def _score(function: Any, gaussians: Gaussians, x: ArrayLike) -> NDArray[np.floa
     rows = Struct(
         "mf_table", batch=shape.batch, rows=n, columns=shape.columns, x_batched=x.ndim == 3, x=x
     )
-    scores = np.empty((shape.batch, n, shape.classes))
+    scores: NDArray[np.float64] = new_result((shape.batch, n, shape.classes))
     call(function, _struct("mf_gaussians", shape, gaussians), rows, scores)
     return scores

@@ -6,15 +6,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from manyfit_kernels.c.library import Struct, call, dense, lib, table
+from manyfit_kernels.c.results import new_result
+from manyfit_kernels.c.tracing import traceable
 from manyfit_kernels.neighbours import ClassSums, Search, check_search, kernel_code
 
 
+@traceable
 def neighbour_votes(
     x: ArrayLike, y: ArrayLike, weights: ArrayLike, n_classes: int, search: Search, k: ArrayLike
 ) -> ClassSums:
     return _sums(lib.mf_neighbour_votes, x, y, weights, n_classes, search, dense(k, np.int32))
 
 
+@traceable
 def kernel_sums(
     x: ArrayLike,
     y: ArrayLike,
@@ -56,7 +60,7 @@ def _sums(
     )
     candidates = settings.shape[1]
     result = ClassSums(
-        np.empty((shape.batch, queries, candidates, n_classes)), np.empty(shape.batch, np.int32)
+        new_result((shape.batch, queries, candidates, n_classes)), np.empty(shape.batch, np.int32)
     )
     call(function, replicates, described, *options, candidates, settings, *result)
     return result

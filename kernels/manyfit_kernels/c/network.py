@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from manyfit_kernels import network
 from manyfit_kernels.c.library import Struct, call, dense, ffi, lib, table
+from manyfit_kernels.c.results import new_result
+from manyfit_kernels.c.tracing import traceable
 from manyfit_kernels.network import (
     DEFAULT_TRAINING,
     Architecture,
@@ -23,6 +25,7 @@ from manyfit_kernels.network import (
 from manyfit_kernels.shapes import check_draw, check_shape, query_rows
 
 
+@traceable
 def column_scaling(x: ArrayLike, weights: ArrayLike, kind: str = "standard") -> Scaling:
     rows, shape = table(x, None, weights, 0)
     scaling = Scaling(*np.empty((2, shape.batch, shape.columns)))
@@ -30,18 +33,20 @@ def column_scaling(x: ArrayLike, weights: ArrayLike, kind: str = "standard") -> 
     return scaling
 
 
+@traceable
 def network_start(
     architecture: Architecture, seed: int, replicates: ArrayLike, starts: int = 1
 ) -> NDArray[np.float64]:
     numbers = dense(replicates, np.uint32)
     check_draw(numbers, starts, None)
     network.check_architecture(architecture)
-    params = np.empty((len(numbers), starts, architecture.parameters))
+    params: NDArray[np.float64] = new_result((len(numbers), starts, architecture.parameters))
     shape = _network(architecture)
     call(lib.mf_network_start, shape, int(seed), len(numbers), numbers, starts, params)
     return params
 
 
+@traceable
 def train_network(
     architecture: Architecture,
     x: ArrayLike,
@@ -89,6 +94,7 @@ def train_network(
     return TrainedNetworks(*(dense(a, real if a.dtype.kind == "f" else a.dtype) for a in fields))
 
 
+@traceable
 def network_outputs(
     architecture: Architecture,
     params: ArrayLike,
@@ -101,11 +107,12 @@ def network_outputs(
     rows = query_rows(x, batch, columns)
     inputs = Struct("mf_table", batch=batch, rows=rows, columns=columns, x_batched=x.ndim == 3, x=x)
     data = Struct("mf_network_data", table=inputs, **_scaling(scaling, batch, columns))
-    outputs = np.empty((batch, rows, architecture.sizes[-1]))
+    outputs: NDArray[np.float64] = new_result((batch, rows, architecture.sizes[-1]))
     call(lib.mf_network_outputs, _network(architecture), data, params, raw, outputs)
     return outputs
 
 
+@traceable
 def network_normal_equations(
     architecture: Architecture,
     x: ArrayLike,
@@ -117,11 +124,12 @@ def network_normal_equations(
     params = dense(params, np.float64)
     data, _table = _data(architecture, x, y, np.asarray(weights), params, scaling, None)
     batch, count = params.shape
-    result = NormalEquations(*map(np.empty, [(batch,), (batch, count), (batch, count, count)]))
+    result = NormalEquations(*map(new_result, [(batch,), (batch, count), (batch, count, count)]))
     call(lib.mf_network_normal_equations, _network(architecture), data, params, *result)
     return result
 
 
+@traceable
 def elimination_penalty(weights: ArrayLike, strength: ArrayLike, scale: ArrayLike) -> Penalty:
     weights = dense(weights, np.float64)
     batch, count = network.check_weight_rows(weights)
@@ -131,6 +139,7 @@ def elimination_penalty(weights: ArrayLike, strength: ArrayLike, scale: ArrayLik
     return result
 
 
+@traceable
 def prune_network(architecture: Architecture, params: ArrayLike, threshold: ArrayLike) -> Pruned:
     params = dense(params, np.float64).copy()
     batch = network.check_params(architecture, params)

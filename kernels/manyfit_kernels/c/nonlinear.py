@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from manyfit_kernels.c.library import Struct, call, dense, ffi, lib
+from manyfit_kernels.c.tracing import traceable
 from manyfit_kernels.nonlinear import (
     MAX_ITERATIONS,
     DampedUpdate,
@@ -22,6 +23,7 @@ from manyfit_kernels.shapes import check_shape
 Reals = NDArray[np.float64]
 
 
+@traceable
 def damped_update(
     jacobian: ArrayLike,
     residuals: ArrayLike,

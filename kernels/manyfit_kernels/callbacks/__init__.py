@@ -1,0 +1,1 @@
+"""The C kernels inside JAX programs. Loaded only when one of them is given a tracer."""
