@@ -65,9 +65,10 @@ def _has_gpu() -> bool:
     # Importing JAX takes most of a second, so look for an accelerator plug-in first.
     if find_spec("jax_plugins") is None or isinstance(_load("jax"), ImportError):
         return False
-    import jax
+    from manyfit_kernels.jax.startup import start_devices, warn_if_gpu_failed
 
-    return jax.default_backend() == "gpu"
+    warn_if_gpu_failed()
+    return start_devices().platform == "gpu"
 
 
 def get_backend(name: str = "auto", flops: float = 0) -> Backend:

@@ -3,22 +3,26 @@
 The JAX twins' docstrings give the shapes and the meaning of each argument.
 """
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from __future__ import annotations
 
-from manyfit_kernels.gaussian import CovarianceRule, Gaussians, Moments, Refits
-from manyfit_kernels.neighbours import ClassSums, Search
-from manyfit_kernels.network import (
-    Architecture,
-    NormalEquations,
-    Penalty,
-    Pruned,
-    Scaling,
-    TrainedNetworks,
-    Training,
-)
-from manyfit_kernels.nonlinear import DampedUpdate, LeastSquaresFit
-from manyfit_kernels.shapes import Array
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+# The command line imports this package before it knows whether it will need NumPy.
+if TYPE_CHECKING:
+    from manyfit_kernels.gaussian import CovarianceRule, Gaussians, Moments, Refits
+    from manyfit_kernels.neighbours import ClassSums, Search
+    from manyfit_kernels.network import (
+        Architecture,
+        NormalEquations,
+        Penalty,
+        Pruned,
+        Scaling,
+        TrainedNetworks,
+        Training,
+    )
+    from manyfit_kernels.nonlinear import DampedUpdate, LeastSquaresFit
+    from manyfit_kernels.shapes import Array
 
 
 class Kernels(Protocol):

@@ -10,8 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
+from manyfit_kernels.jax.accelerator import on_accelerator
+from manyfit_kernels.jax.startup import start_devices, warn_if_gpu_failed
 from manyfit_kernels.runtime import Devices, P, Runtime, T
 from manyfit_kernels.shapes import Array
+
+# For an accelerator that does not report its memory, and for a processor that stands in for one.
+_ASSUMED_MEMORY = 1 << 30
 
 
 class JaxRuntime(Runtime):
@@ -26,8 +31,13 @@ class JaxRuntime(Runtime):
         return cast(Callable[P, T], _jit(function, static))
 
     def devices(self) -> Devices:
+        started = start_devices()
+        if started.platform is None:
+            raise OSError(f"JAX cannot start any device: {started.problem}")
+        warn_if_gpu_failed()
         found = jax.local_devices()
-        return Devices(len(found), (found[0].memory_stats() or {}).get("bytes_limit"))
+        assumed = _ASSUMED_MEMORY if on_accelerator() else None
+        return Devices(len(found), (found[0].memory_stats() or {}).get("bytes_limit", assumed))
 
     def spread(self, array: Array) -> Array:
         devices = jax.local_device_count()

@@ -23,6 +23,7 @@ from manyfit.cli.options import with_option_groups
 from manyfit.cli.output import remark
 from manyfit.cli.predict import predict
 from manyfit.cli.study import study
+from manyfit_kernels import configure_process
 
 _INTERRUPTED = 130
 _SECONDS_TO_TIDY = 0.3
@@ -85,6 +86,8 @@ def _show_warning(message: Warning | str, *where: Any, **details: Any) -> None:
 
 def main() -> None:
     gc.set_threshold(200_000)  # else collecting takes a third of the time that imports do
+    # `bench` reports the time that compiling takes, which a cache would hide.
+    configure_process(keep_compiled=sys.argv[1:2] != ["bench"])
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # After Ctrl-C, a normal exit would wait for a compiler or another library's fit to end. So

@@ -43,16 +43,28 @@ def _backend(name: str) -> dict[str, Any]:
 
         supported = supported_isas()
         return {"available": True, "instruction_set": supported[-1], "supported": supported}
+    return _jax_devices()
+
+
+def _jax_devices() -> dict[str, Any]:
     import jax
 
-    return {"available": True, "devices": [device.device_kind for device in jax.devices()]}
+    from manyfit_kernels.jax.startup import start_devices
+
+    platform, problem = start_devices()
+    if platform is None:
+        return {"available": False, "reason": f"JAX cannot start any device: {problem}"}
+    found = {"available": True, "devices": [device.device_kind for device in jax.devices()]}
+    return found | {"gpu_problem": problem} if problem else found
 
 
 def _sentence(backend: dict[str, Any]) -> str:
     if not backend["available"]:
         return str(backend["reason"])
     if "devices" in backend:
-        return f"devices: {', '.join(backend['devices'])}"
+        problem = backend.get("gpu_problem")
+        devices = f"devices: {', '.join(backend['devices'])}"
+        return f"{devices}. The GPU will not start: {problem}" if problem else devices
     return f"instruction set {backend['instruction_set']}, of {', '.join(backend['supported'])}"
 
 
