@@ -1,5 +1,6 @@
 """The two baselines of a comparison. Both heed the priors and costs that the other models get."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,5 +55,19 @@ def support_vector_machine(
     if decision.costs is not None:
         weights *= decision.costs.sum(axis=1)
     weights /= np.average(weights, weights=rows)
-    machine = SVC(class_weight=dict(zip(classes, weights.tolist(), strict=True)))
+    machine = SVC(class_weight=_keyed(list(classes), weights.tolist()))
     return Pipeline([("scale", StandardScaler()), ("model", machine.set_params(**settings))])
+
+
+def _keyed(labels: list[str], weights: list[float]) -> dict[str | int, float]:
+    """Some releases of scikit-learn look up the class "1" under the integer 1, so it has both."""
+    keyed: dict[str | int, float] = dict(zip(labels, weights, strict=True))
+    for label, weight in zip(labels, weights, strict=True):
+        number = None
+        with suppress(ValueError):
+            number = int(label)
+        if number is not None and keyed.setdefault(number, weight) != weight:
+            raise ValueError(
+                f"svm cannot weight two classes that both read as {number}; rename one"
+            )
+    return keyed
