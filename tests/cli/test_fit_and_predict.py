@@ -79,6 +79,23 @@ def test_ways_to_give_a_cost(manyfit, plants, cost):
     assert mf.load("model.mf")[-1].costs.tolist() == [[0, 4], [1, 0]]
 
 
+@pytest.mark.parametrize("labels", [(0, 1), ("01", "02"), (-1, "x")])
+def test_costs_reach_the_svm_when_classes_are_numbered(manyfit, plants, labels):
+    line = "compare plants.csv -t health --models svm --repeats 1 --replicates 0 --json --cost"
+    expected = manyfit(f"{line} sick=9").json["models"]["svm"]
+    numbered = plants.Health.map({"sick": labels[0], "well": labels[1]})
+    plants.assign(Health=numbered).to_csv("plants.csv", index=False)
+    found = manyfit(f"{line}={labels[0]}=9").json["models"]["svm"]
+    assert found["confusion"] == expected["confusion"]
+
+
+def test_a_saved_model_remembers_its_columns_missing_marks(manyfit, plants):
+    manyfit(f"{FIT} --missing leaves=3")
+    printed = manyfit("predict model.mf plants.csv")
+    assert f"leaves ({(plants.leaves == 3).sum()} cells)" in printed.err
+    assert_allclose(mf.load("model.mf").predict_proba(plants)[:, 0], rows_of(printed).p_sick)
+
+
 def test_model_saved_from_python(manyfit):
     X, y = load_iris(return_X_y=True, as_frame=True)
     model = mf.QuadraticDiscriminant().fit(X, y)

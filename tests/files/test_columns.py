@@ -43,7 +43,7 @@ def test_labels_stay_as_written(read, labels):
     [
         ("n", np.arange(N) + 101, "identifier"),
         ("shuffled", RNG.permutation(N), "identifier"),
-        ("PatientID", SCATTERED // 500, "identifier"),
+        ("PatientID", SCATTERED // 500, "groups"),
         ("Sample code number", SCATTERED, "identifier"),
         ("tag", [f"{value:05}" for value in SCATTERED], "identifier"),
         ("tag", [f"{value}_{value % 7}" for value in SCATTERED], "identifier"),
@@ -51,6 +51,24 @@ def test_labels_stay_as_written(read, labels):
         ("tag", [f"{value}A" for value in SCATTERED], "identifier"),
         ("account", SCATTERED + 10**11, "identifier"),
         ("No", np.arange(N) % 20, "identifier"),
+        ("visit_date", SCATTERED + 42000, "identifier"),
+        ("Admission date", SCATTERED / 8 + 45000, "identifier"),
+        ("study date", SCATTERED // 20, "identifier"),
+        ("seen", 20240101 + SCATTERED % 28, "identifier"),
+        ("seen", repeat("2024-01", "2024-02", "2024-03"), "identifier"),
+        ("ticket", [f"{'PC ' * (v % 4 == 0)}{v}" for v in SCATTERED.tolist()], "identifier"),
+        ("part", [f"{v}{'B' * (v % 4 == 0)}" for v in SCATTERED.tolist()], "identifier"),
+        ("batch_id", repeat(1, 2), "identifier"),
+        ("class_id", np.repeat([7, 9], N // 2), "identifier"),
+        ("age", RNG.permutation(N) + 20, "numeric"),
+        ("NO", SCATTERED % 30, "numeric"),
+        ("candidate_income", SCATTERED + 10_000, "numeric"),
+        ("sales to date", SCATTERED + 10_000, "numeric"),
+        ("days since date", SCATTERED, "numeric"),
+        ("case", repeat(0, 1), "numeric"),
+        ("animal", repeat("cat", "dog", "hen"), "categorical"),
+        ("deck", repeat("3rd", "1st", "3rd", "3rd", "2nd"), "categorical"),
+        ("pain", repeat("1. Mild", "1. Mild", "2. Bad"), "categorical"),
         ("income", SCATTERED, "numeric"),
         ("glycemic index", SCATTERED, "numeric"),
         ("acid", SCATTERED, "numeric"),
@@ -136,8 +154,46 @@ def test_measurement_is_refused_as_target(read):
         read({}, target="x")
 
 
-def test_copy_of_the_class_is_pointed_out(read):
-    assert "alone fixes 'code'" in str(read({"code": np.repeat([0, 1], N // 2)}).audit)
+@pytest.mark.parametrize("unit", ["{}", "${}", "{} kg"])
+@pytest.mark.parametrize(
+    "values",
+    [np.arange(6000) % 2000, np.random.default_rng(0).lognormal(4, 1, 6000).astype(int)],
+    ids=["thousands", "a thin tail"],
+)
+def test_whole_numbers_with_many_values_are_not_classes(tmp_path, values, unit):
+    frame = pd.DataFrame({"x": np.sin(np.arange(6000)), "price": map(unit.format, values)})
+    frame.to_csv(path := tmp_path / "t.csv", index=False)
+    with pytest.raises(ValueError, match=r"'price' .* does not hold classes"):
+        read_table(path, "price")
+    assert len(read_table(path, "price", categorical=["price"]).audit.classes) == len(set(values))
+
+
+def test_hundreds_of_numbered_classes_are_classes(tmp_path):
+    frame = pd.DataFrame({"x": np.sin(np.arange(3000)), "class": np.arange(3000) % 500})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    assert len(read_table(tmp_path / "t.csv").audit.classes) == 500
+
+
+@pytest.mark.parametrize("columns", ["glucose", "GLUCOSE", "gl*", "glucose, x"])
+def test_a_missing_mark_for_some_columns(read, tmp_path, columns):
+    cells = {"glucose": repeat("0", "90", "0.0", "120"), "births": repeat(0, 1, 2)}
+    data = read(cells, layout=Layout(missing=[f"{columns}=0"]))
+    assert_array_equal(data.X.glucose, repeat(np.nan, 90, np.nan, 120).astype(float))
+    assert_array_equal(data.X.births, cells["births"])
+    assert data.encoder.encode(read_new_rows(tmp_path / "t.csv", data.encoder).frame).equals(data.X)
+
+
+def test_missing_marks_are_checked_and_a_pattern_spares_the_classes(read):
+    cells = {"soil": repeat("clay", "x", "loam"), "sex": repeat("x", "y"), "z": repeat(1, 2, "<=1")}
+    data = read(cells, layout=Layout(missing=["soil=x", "<=1"]))
+    assert [column.missing for column in data.audit.columns[:3]] == [13, 0, 13]
+    with pytest.raises(ValueError, match="--missing; did you mean 'soil'"):
+        read(cells, layout=Layout(missing=["soils=x"]))
+    assert len(read({"class": repeat(0, 1)}, layout=Layout(missing=["*=0"])).y) == N
+
+
+def test_a_pattern_keeps_its_separators(read):
+    assert list(read({"g_1": SCATTERED, "gap": SCATTERED}, ignore=["g_*"]).X) == ["gap", "x"]
 
 
 def test_imputer_only_where_cells_are_missing(read):
@@ -183,11 +239,11 @@ def test_formulas_stay_text_in_csv_output():
 @pytest.mark.parametrize(
     ("labels", "other", "classes"),
     [
-        (("0", "1", "0", "NA"), (1, 3), ["0", "1"]),
-        (("a", "b", "a", "?"), (1, 3), ["a", "b"]),
+        (("0", "1", "0", "NA"), (1, 3, 5), ["0", "1"]),
+        (("a", "b", "a", "?"), (1, 3, 5), ["a", "b"]),
         (("a", "b", "a", "NA"), (1, 3, "NA"), ["a", "b"]),
-        (("AS", "EU", "AS", "NA"), (1, 3), ["AS", "EU", "NA"]),
-        (("1", "2", "1", "None"), (1, 3), ["1", "2", "None"]),
+        (("AS", "EU", "AS", "NA"), (1, 3, 5), ["AS", "EU", "NA"]),
+        (("1", "2", "1", "None"), (1, 3, 5), ["1", "2", "None"]),
     ],
 )
 def test_a_mark_of_no_value_is_not_a_class(read, labels, other, classes):

@@ -2,13 +2,16 @@
 
 import gzip
 import re
+import zipfile
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from openpyxl import Workbook
+from openpyxl.worksheet.formula import ArrayFormula
 
-from manyfit.files import Layout, read_table, records
+from manyfit.files import Layout, read_table
+from manyfit.files.options import LIMITS
 
 HEADER = ["width", "mass", "kind"]
 X = np.array([[1.5, 1200.25], [-2.25, 30.0], [0.5, 4.5], [3.0, 1500.0], [2.5, 7.75], [1.0, 9.0]])
@@ -136,19 +139,43 @@ def test_nothing_to_learn_from(tmp_path, content, message):
         read(tmp_path, content)
 
 
-@pytest.mark.parametrize(("limit", "unit"), [("MAX_BYTES", "bytes"), ("MAX_CELLS", "cells")])
-def test_size_limit_counts_the_unpacked_table(tmp_path, monkeypatch, limit, unit):
-    monkeypatch.setattr(records, limit, 2000)
+@pytest.mark.parametrize("unit", ["bytes", "cells", "lines"])
+@pytest.mark.parametrize("text", [CLEAN, FORMS["spaces"], FORMS["cr"]])
+def test_size_limit_counts_the_unpacked_table(tmp_path, monkeypatch, unit, text):
+    monkeypatch.setitem(LIMITS, unit, 2000)
     with pytest.raises(ValueError, match=f"limit of 2,000 {unit}"):
-        read(tmp_path, gzip.compress((CLEAN * 200).encode()), "table.csv.gz")
+        read(tmp_path, gzip.compress((text * 300).encode()), "table.csv.gz")
 
 
-def workbook(tmp_path, **sheets):
+def test_limits_on_columns_and_on_one_long_label(tmp_path, monkeypatch):
+    monkeypatch.setitem(LIMITS, "bytes", 2000)
+    with pytest.raises(ValueError, match="labels padded to the longest"):
+        read(tmp_path, CLEAN + f"1,2,{'c' * 500}\n")
+    monkeypatch.setitem(LIMITS, "columns", 2)
+    with pytest.raises(ValueError, match="limit of 2 columns"):
+        read(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize("note", ["word " * 40_000, "a line, and\n" * 20_000, "a\nb, c, d, e"])
+def test_a_long_text_is_not_an_open_quote(tmp_path, note):
+    assert_clean(read(tmp_path, each_line(lambda i, row: f'{row},"{note * (i == 3)}{i}th"')))
+
+
+@pytest.mark.parametrize("name", ["table.arff", "table.txt"])
+def test_arff_is_refused_by_name(tmp_path, name):
+    head = "% Plants\n\n@RELATION plants\n@attribute width numeric\n@attribute kind {a,b}\n@data\n"
+    with pytest.raises(ValueError, match="ARFF files are not read"):
+        read(tmp_path, head + "1,a\n2,b\n", name)
+
+
+def workbook(tmp_path, merged=(), **sheets):
     book = Workbook()
     for title, rows in sheets.items():
         sheet = book.create_sheet(title)
         for row in rows:
             sheet.append(row)
+        for cells in merged:
+            sheet.merge_cells(cells)
     book.save(tmp_path / "book.xlsx")
     return tmp_path / "book.xlsx"
 
@@ -168,6 +195,77 @@ def test_workbook_with_two_tables(tmp_path):
 def test_uncalculated_formula_is_not_taken_for_a_missing_cell(tmp_path):
     with pytest.raises(ValueError, match="cell B8 holds a formula"):
         read_table(workbook(tmp_path, data=[HEADER, *ROWS, [1, "=B2*2", "a"]]))
+
+
+def edited(path, *changes):
+    """The workbook with these patterns replaced in its XML, as another program would save it."""
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in parts.items():
+            for pattern, replacement in changes:
+                text = re.sub(pattern, replacement, text)
+            archive.writestr(name, text)
+    return path
+
+
+FORMULAS = [HEADER, *([width, f"={mass}", kind] for width, mass, kind in ROWS)]
+NO_VALUE = r"</f><v ?(/>|></v>)"
+
+
+def test_formulas_saved_as_zero_are_not_a_constant(tmp_path):
+    path = edited(workbook(tmp_path, data=FORMULAS), (NO_VALUE, "</f><v>0</v>"))
+    with pytest.raises(ValueError, match="cell B2 holds a formula that was never calculated"):
+        read_table(path)
+    calculated = edited(path, ('fullCalcOnLoad="1"', ""))
+    assert read_table(calculated).audit.columns[1].remark == "constant"
+
+
+def test_calculated_formulas_are_read_whatever_another_sheet_holds(tmp_path):
+    path = workbook(tmp_path, data=FORMULAS, totals=[["=SUM(data!B:B)"]])
+    assert_clean(read_table(edited(path, (r"<f>([\d.]+)" + NO_VALUE, r"<f>\1</f><v>\1</v>"))))
+
+
+def test_array_formula(tmp_path):
+    first = [1.5, ArrayFormula("B2:B7", "=A2:A7*2"), "a"]
+    path = workbook(tmp_path, data=[HEADER, first, *ROWS[1:]])
+    with pytest.raises(ValueError, match="cell B2 holds a formula"):
+        read_table(path)
+    assert_clean(read_table(edited(path, (NO_VALUE, "</f><v>1200.25</v>"))))
+
+
+def test_an_uncalculated_total_can_be_skipped(tmp_path):
+    path = workbook(tmp_path, data=[HEADER, *ROWS, ["Total", "=SUM(B2:B7)"]])
+    assert_clean(read_table(path, layout=Layout(skip=[8])))
+
+
+def test_an_error_value_is_not_a_missing_cell(tmp_path):
+    with pytest.raises(ValueError, match="line 8 has '#DIV/0!'"):
+        read_table(workbook(tmp_path, data=[HEADER, *ROWS, [1, "#DIV/0!", "a"]]))
+
+
+def test_strict_open_xml(tmp_path):
+    usual = r"http://schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006/"
+    path = workbook(tmp_path, data=[HEADER, *ROWS])
+    assert_clean(read_table(edited(path, (usual, r"http://purl.oclc.org/ooxml/\1/"))))
+
+
+def test_merged_cells_hold_their_value_but_a_merged_title_is_no_header(tmp_path):
+    body = [[f"P{i // 3}", i % 4 + 0.5, i % 5 + 0.5, "ab"[i // 6]] for i in range(12)]
+    rows = [["Trial 7"], ["patient_id", "Sizes", None, "kind"], [None, *HEADER[:2]], *body]
+    subjects = [f"A{top}:A{top + 2}" for top in (4, 7, 10, 13)]
+    merged = ["A1:D1", "A2:A3", "B2:C2", "D2:D3", *subjects, "D4:D9", "D10:D15", "B5:C6"]
+    data = read_table(workbook(tmp_path, merged, data=rows), "kind", layout=Layout(header=3))
+    assert data.groups.tolist() == [row[0] for row in body]
+    assert data.y.tolist() == [row[3] for row in body]
+    assert data.X[:4].to_numpy().tolist() == [[0.5, 0.5], [1.5, 1.5], [1.5, 1.5], [3.5, 3.5]]
+    assert_clean(read_table(workbook(tmp_path, ["A1:C1"], data=[["Trial 7"], HEADER, *ROWS])))
+
+
+def test_a_far_cell_is_refused_before_its_rectangle_is_allocated(tmp_path):
+    path = workbook(tmp_path, data=[HEADER, *ROWS])
+    with pytest.raises(ValueError, match=r"limit of .* cells"):
+        read_table(edited(path, ('r="C7"', 'r="XFD1048576"')))
 
 
 def test_text_named_as_a_workbook(tmp_path):

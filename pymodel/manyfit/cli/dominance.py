@@ -93,7 +93,7 @@ def dominance(
 
 
 def _sets(tables: "list[Dataset]", layout: LayoutOptions, spellings: str) -> dict[str, Any]:
-    from manyfit.files import encode_alike, group_alike, label_alike
+    from manyfit.files import read_alike
 
     if (sets := (whole := tables[0]).sets) is not None:
         parts = [part for part in (whole.X, whole.y, whole.groups) if part is not None]
@@ -101,10 +101,7 @@ def _sets(tables: "list[Dataset]", layout: LayoutOptions, spellings: str) -> dic
     names = [Path(table.audit.source).stem for table in tables]
     if len(set(names)) < len(names):
         names = [f"{place}: {name}" for place, name in enumerate(names, 1)]
-    frames = encode_alike(tables, layout.layout())
-    targets = label_alike(tables, spellings)
-    each = zip(frames, targets, group_alike(tables, spellings), strict=True)
-    return dict(zip(names, each, strict=True))
+    return dict(zip(names, read_alike(tables, layout.layout(), spellings), strict=True))
 
 
 def _model(spec: str, kind: str) -> Any:

@@ -43,7 +43,10 @@ class LayoutOptions:
     sheet: Annotated[str | None, option("The workbook's sheet.", "NAME")] = None
     header: Annotated[int | None, option("The line of column names; 0 for none.", "LINE")] = None
     skip: Annotated[list[int] | None, option("Leave this line out. Repeatable.", "LINE")] = None
-    missing: Annotated[list[str] | None, option("Means 'no value'. Repeatable.", "TEXT")] = None
+    missing: Annotated[
+        list[str] | None,
+        option("Means 'no value': ND, or glucose=0. Repeatable.", "[COLUMNS=]TEXT"),
+    ] = None
 
     def layout(self) -> "Layout":
         from manyfit.files import Layout

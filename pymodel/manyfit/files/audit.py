@@ -34,7 +34,7 @@ class Audit:
     def entries(self, most: int = 20) -> list[tuple[str, str]]:
         """The audit as headings and sentences, with long lists cut to `most` items."""
         numeric, encoded = self.named("numeric"), self.named("categorical")
-        unused = self.named("identifier", "unused")
+        unused, gaps = self.named("identifier", "unused"), [c for c in self.columns if c.missing]
         classes = listed((f"{label} ({rows:,})" for label, rows in self.classes.items()), most)
         size = f"{counted(self.rows, 'row')}, {counted(self.features, 'feature')}"
         items = {
@@ -42,9 +42,7 @@ class Audit:
             "Groups": [f"{c.name} ({c.remark})" for c in self.named("groups")],
             "Numeric": [c.name + (f" ({c.remark})" if c.remark else "") for c in numeric],
             "Encoded": [f"{c.name} ({_levels(c)})" for c in encoded],
-            "Imputed": [
-                f"{c.name} ({counted(c.missing, 'cell')})" for c in self.columns if c.missing
-            ],
+            "Imputed": [f"{c.name} ({counted(c.missing, 'cell')})" for c in gaps],
             "Unused": [f"{c.name} ({c.remark})" for c in unused],
         }
         entries = [("Table", f"{self.source}: {size}")]

@@ -7,9 +7,17 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
+from manyfit.files.numbers import Texts
+from manyfit.files.options import check_size
+
 SPELLINGS = ("check", "merge", "keep")
 
 _RARE = 4  # a spelling this many times rarer than its twin is more likely a slip than a category
+_INVISIBLE = re.compile("[\0\u200b\u2060\ufeff]")
+
+
+def clean(text: str) -> str:
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
 
 
 def spelling_key(text: str) -> str:
@@ -18,16 +26,17 @@ def spelling_key(text: str) -> str:
     return re.sub(r"(?<=\d)[.,]0+$|(?<=\w)\.$", "", folded)
 
 
-def settle_spellings(
-    cells: NDArray[np.object_], name: str, lines: NDArray[np.intp], spellings: str
-) -> NDArray[np.object_]:
+def as_labels(cells: Texts) -> NDArray[np.str_]:
+    check_size(2 * len(cells) * max(map(len, cells)), "bytes", " with labels padded to the longest")
+    return cells.astype(str)
+
+
+def settle_spellings(cells: Texts, name: str, lines: NDArray[np.intp], spellings: str) -> Texts:
     if spellings == "keep":
         return cells
     counts = Counter(cells)
     commonest: dict[str, str] = {}
-    usual = {
-        text: commonest.setdefault(spelling_key(text), text) for text, _ in counts.most_common()
-    }
+    usual = {t: commonest.setdefault(spelling_key(t), t) for t, _ in counts.most_common()}
     if spellings == "merge":
         return np.array([usual[text] for text in cells], dtype=object)
     for text, twin in usual.items():

@@ -1,128 +1,100 @@
 """Deciding what each column is: numbers, categories, an identifier, or of no use."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from manyfit.base.text import listed
+from manyfit.files import identifiers, numbers
 from manyfit.files.audit import Column
 from manyfit.files.categories import settle_spellings
-from manyfit.files.grid import Grid
-from manyfit.files.identifiers import check_leading_column, numeric_identifier, text_identifier
-from manyfit.files.numbers import (
-    NEVER_CATEGORIES,
-    Reading,
-    check_no_stray,
-    find_decimal,
-    rarely_a_category,
-    read_columns,
-)
+from manyfit.files.encoder import TableEncoder
+from manyfit.files.grid import Grid, marks_in
+from manyfit.files.numbers import Reading, Texts, find_decimal, looks_numeric, read_numbers
 from manyfit.files.options import Layout
 
 
-class Features(NamedTuple):
-    columns: dict[int, Column]  # by place in the grid
-    values: dict[str, NDArray[Any]]
-    markers: set[str]  # what means "no value" in a column of categories
-    units: dict[str, str]
-    decimal: str
-
-
-def decimal_mark(grid: Grid, places: list[int], layout: Layout, expected: str = ".") -> str:
-    doubt = grid.delimiter == ";" or (expected == "," and grid.delimiter is not None)
-    return layout.decimal or find_decimal(
-        grid.cells.take(places, 1), grid.lines, doubt_points=doubt
-    )
-
-
 def read_numeric(
-    grid: Grid, places: list[int], layout: Layout, decimal: str = ""
-) -> dict[int, Reading]:
-    decimal = decimal or decimal_mark(grid, places, layout)
-    return read_columns(grid.cells, places, decimal, layout.missing)
+    grid: Grid, places: list[int], layout: Layout, expected: str = "."
+) -> tuple[dict[int, Reading], str]:
+    """These columns as numbers, and the decimal mark that they share."""
+    doubt_points = grid.delimiter == ";" or (expected == "," and grid.delimiter is not None)
+    mark = layout.decimal or find_decimal(grid.cells.take(places, 1), grid.lines, doubt_points)
+    missing = {place: marks_in(grid.names[place], layout.missing) for place in places}
+    return {p: read_numbers(grid.cells[:, p], mark, missing[p]) for p in places}, mark
 
 
-def typed_frame(values: Mapping[str, NDArray[Any]]) -> pd.DataFrame:
-    """Built from one block of numbers, which for thousands of columns is far quicker."""
-    numeric = {name: column for name, column in values.items() if column.dtype != object}
-    text = pd.DataFrame(
-        {name: c for name, c in values.items() if name not in numeric}, dtype=object
-    )
-    if not numeric:
-        return text
-    numbers = pd.DataFrame(np.column_stack(list(numeric.values())), columns=list(numeric))
-    return numbers if text.empty else pd.concat([numbers, text], axis=1)[list(values)]
+def typed_frame(values: Mapping[str, NDArray[np.generic]]) -> pd.DataFrame:
+    """Text is kept as objects, in which None stays apart from NaN."""
+    texts = {name: pd.Series(c, dtype=object) for name, c in values.items() if c.dtype == object}
+    return pd.DataFrame({**values, **texts})
 
 
 def read_features(
-    grid: Grid, kinds: Mapping[int, str | None], layout: Layout, spellings: str
-) -> Features:
-    """`kinds` holds the candidate columns, each with the kind that the user gave it, or None."""
-    places = [p for p, kind in kinds.items() if kind != "categorical"]
-    decimal = decimal_mark(grid, places, layout)
-    readings = read_numeric(grid, places, layout, decimal)
-    readings = {place: r for place, r in readings.items() if r.numeric or kinds[place]}
+    grid: Grid, given: Mapping[int, str], layout: Layout, spellings: str
+) -> tuple[list[Column], pd.DataFrame, TableEncoder]:
+    """Every column's fate, the features and their encoder. `given` has the user's roles."""
+    places = [p for p in range(len(grid.names)) if given.get(p, "numeric") == "numeric"]
+    readings, decimal = read_numeric(grid, places, layout)
+    readings = {place: r for place, r in readings.items() if r.numeric or place in given}
     # NA may be North America, unless this file also writes it among numbers.
-    markers = {*NEVER_CATEGORIES, *layout.missing}
-    markers.update(m for r in readings.values() for m in r.markers if rarely_a_category(m))
-    features = Features({}, {}, markers, {}, decimal)
-    for place, kind in kinds.items():
-        if not kind and _is_margin_note(grid, place):
-            column, values = Column(grid.names[place], "unused", "no name"), grid.cells[:, place]
-        elif place in readings and (kind or not _is_ticked(grid.cells[:, place])):
-            column, values = _numeric_column(grid, place, readings[place], forced=bool(kind))
+    markers = {*numbers.NEVER_CATEGORIES, *layout.missing}
+    markers.update(m for r in readings.values() for m in r.markers if numbers.rarely_a_category(m))
+    columns, values = [], dict[str, NDArray[np.generic]]()
+    for place, (name, cells) in enumerate(zip(grid.names, grid.cells.T, strict=True)):
+        role, reading = given.get(place), readings.get(place)
+        if role not in (None, "numeric", "categorical"):
+            column = Column(name, "unused", "ignored") if role == "ignore" else Column(name, role)
+        elif not role and name == f"column_{place + 1}" and np.mean(cells == "") > 0.5:
+            column = Column(name, "unused", "no name")  # These are notes in the margin.
+        # Ones and blanks are a ticked box. Imputed as numbers, they would be a constant.
+        elif reading and (role or not reading.markers or set(cells) != {"", "1"}):
+            column, values[name] = _numeric_column(grid, place, reading, bool(role)), reading.values
         else:
-            column, values = _text_column(grid, place, markers, spellings, forced=bool(kind))
-        features.columns[place] = column
-        if column.is_feature:
-            features.values[column.name] = values
-        if column.role == "numeric" and readings[place].unit:
-            features.units[column.name] = readings[place].unit
-    return features
+            column, values[name] = _text_column(grid, place, markers, spellings, bool(role))
+        columns.append(column)
+    if not (levels := {c.name: list(c.categories) or None for c in columns if c.is_feature}):
+        reasons = listed(f"{c.name} ({c.remark or c.role})" for c in columns)
+        raise ValueError(f"no column is left to learn from: {reasons}")
+    units = {grid.names[p]: r.unit for p, r in readings.items() if r.unit and columns[p].is_feature}
+    frame = typed_frame({name: values[name] for name in levels})
+    return columns, frame, TableEncoder(levels, sorted(markers), units, decimal)
 
 
-def _is_margin_note(grid: Grid, place: int) -> bool:
-    unnamed = grid.names[place] == f"column_{place + 1}"
-    return unnamed and bool(np.mean(grid.cells[:, place] == "") > 0.5)
+def check_no_stray(grid: Grid, place: int, stray: NDArray[np.bool_], remedy: str = "") -> None:
+    if (rows := np.flatnonzero(stray)).size:
+        name, text, line = grid.names[place], grid.cells[rows[0], place], grid.lines[rows[0]]
+        others = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
+        advice = f"correct it, or name it with --missing if it means no value{remedy}"
+        if looks_numeric(text):
+            advice = "write its numbers in one way, or check --decimal"
+        found = f"line {line} has {text[:60]!r}{others}"
+        raise ValueError(f"column {name!r} holds numbers, but {found}; {advice}")
 
 
-def _is_ticked(cells: NDArray[np.object_]) -> bool:
-    """Ones and blanks. Imputed as numbers they would be a constant."""
-    return cells[0] in ("", "1") and set(cells) == {"", "1"}
-
-
-def _numeric_column(
-    grid: Grid, place: int, reading: Reading, *, forced: bool
-) -> tuple[Column, NDArray[Any]]:
-    name, cells, values = grid.names[place], grid.cells[:, place], reading.values
-    present = values[np.isfinite(values)]
-    if not forced and present.size and (why := numeric_identifier(name, values, cells)):
-        return Column(name, "identifier", why), values
-    remedy = "; or name the column with --categorical or --ignore"
-    check_no_stray(reading, name, cells, grid.lines, remedy)
-    if not present.size or present.min() == present.max():
-        return Column(name, "unused", "constant" if present.size else "empty"), values
-    remark = check_leading_column(name, values) if place == 0 and not forced else ""
-    if reading.unit:
-        remark = "percentages, as fractions" if reading.unit == "%" else f"in {reading.unit}"
-    return Column(name, "numeric", remark, len(values) - len(present)), values
+def _numeric_column(grid: Grid, place: int, reading: Reading, forced: bool) -> Column:
+    name, cells, known = grid.names[place], grid.cells[:, place], ~np.isnan(reading.values)
+    if not forced and known.any() and (why := identifiers.numeric_identifier(name, reading, cells)):
+        return Column(name, "identifier", why)
+    check_no_stray(grid, place, reading.stray, "; or name it with --categorical or --ignore")
+    if not known.any() or not np.ptp(reading.values[known]):
+        return Column(name, "unused", "constant" if known.any() else "empty")
+    remark = {"": "", "%": "percentages, as fractions"}.get(reading.unit, f"in {reading.unit}")
+    return Column(name, "numeric", remark, int((~known).sum()))
 
 
 def _text_column(
-    grid: Grid, place: int, markers: Collection[str], spellings: str, *, forced: bool
-) -> tuple[Column, NDArray[Any]]:
+    grid: Grid, place: int, markers: Collection[str], spellings: str, forced: bool
+) -> tuple[Column, Texts]:
     name, cells = grid.names[place], grid.cells[:, place].copy()
-    absent = np.array([text in markers for text in cells])
-    levels = sorted(set(cells[~absent]))
-    if len(levels) > 1 and not forced and (why := text_identifier(name, levels, (~absent).sum())):
+    absent = pd.Index(cells, object).isin(marks_in(name, markers))
+    if not forced and (why := identifiers.text_identifier(name, cells[~absent])):
         return Column(name, "identifier", why), cells
     cells[~absent] = settle_spellings(cells[~absent], name, grid.lines[~absent], spellings)
     levels = sorted(set(cells[~absent]))
-    if (
-        len(levels) == 1 and (cells == "").any()
-    ):  # ticked or left blank: the blank is the other answer
+    if len(levels) == 1 and (cells == "").any():  # For a ticked box, a blank is the other answer.
         cells[absent], absent[:] = "", False
         levels.insert(0, "")
     if len(levels) < 2:

@@ -3,8 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +15,16 @@ from sklearn.pipeline import Pipeline
 from manyfit.base.text import counted, listed
 from manyfit.base.validation import check_option
 from manyfit.files.audit import Audit, Column
-from manyfit.files.categories import SPELLINGS, settle_spellings
-from manyfit.files.columns import read_features, read_numeric, typed_frame
+from manyfit.files.categories import SPELLINGS, as_labels, settle_spellings
+from manyfit.files.columns import check_no_stray, read_features, read_numeric
 from manyfit.files.encoder import TableEncoder
-from manyfit.files.grid import Grid, blaming, name_key, read_grid
-from manyfit.files.identifiers import REPEATED, may_name_subjects
-from manyfit.files.numbers import (
-    NEVER_CATEGORIES,
-    check_no_stray,
-    looks_numeric,
-    rarely_a_category,
-    read_numbers,
-)
+from manyfit.files.grid import Grid, blaming, marks_in, name_key, read_grid
+from manyfit.files.leaks import Evidence
+from manyfit.files.numbers import NEVER_CATEGORIES, Texts, rarely_a_category, read_either
 from manyfit.files.options import Layout
+from manyfit.files.subjects import find_subjects
 
 BUILT_IN = ("wine", "iris", "breast_cancer", "digits")
-
 _USUAL_TARGETS = ("class", "target", "label")
 
 
@@ -45,8 +38,6 @@ class Dataset:
     encoder: TableEncoder  # from `frame` to `X`; not fitted
     audit: Audit
     sets: NDArray[np.str_] | None = None  # each row's data set, if the file holds several
-    # Columns that may name each row's subject.
-    identifiers: dict[str, NDArray[np.object_]] = field(default_factory=dict)
 
     def prepare(self, model: Any) -> Any:
         """The model to evaluate on `X`: behind an imputer, only if cells are missing."""
@@ -82,55 +73,35 @@ def read_table(
     layout = layout or Layout()
     with blaming(source):
         grid = open_grid(source, layout)
-        target_place = _find_target(grid, target)
-        given = _given_roles(
-            grid,
-            target_place,
-            groups=[groups] if groups else [],
-            by=[by] if by else [],
-            ignore=ignore,
-            numeric=numeric,
-            categorical=categorical,
-        )
-        grid = _labelled_rows(grid, target_place, layout)
-        y = _measurements(grid, target_place, layout) if numeric_target else None
-        y = _labels(grid, target_place, spellings) if y is None else y
-        others = {p: role for p, role in given.items() if role not in ("numeric", "categorical")}
-        kinds = {p: given.get(p) for p in range(len(grid.names)) if p not in others}
-        features = read_features(grid, kinds, layout, spellings)
-        columns = features.columns | {p: _other_column(grid, p, role) for p, role in others.items()}
-        group_names = _groups(grid, groups, "--groups", spellings) if groups else None
-        set_names = _groups(grid, by, "--by", spellings) if by else None
-        if groups is None and (subject := _repeated_identifier(grid, columns, y)) is not None:
-            group_names = _subjects(grid, subject, features.markers, spellings)
-            count = counted(len(set(group_names)), "group")
-            columns[subject] = Column(grid.names[subject], "groups", count)
-        ordered = [columns[place] for place in sorted(columns)]
-        if not features.values:
-            reasons = listed(f"{c.name} ({c.remark or c.role})" for c in ordered)
-            raise ValueError(f"no column is left to learn from: {reasons}")
-        levels = {c.name: list(c.categories) or None for c in ordered if c.is_feature}
-        encoder = TableEncoder(levels, sorted(features.markers), features.units, features.decimal)
-        frame = typed_frame(features.values)
+        place = _find_target(grid, target)
+        named = {"groups": groups, "by": by, "ignore": ignore, "numeric": numeric}
+        given = _given_roles(grid, place, **named, categorical=categorical)
+        grid = _labelled_rows(grid, place, layout)
+        forced = place in given
+        measured = _measurements(grid, place, layout) if numeric_target and not forced else None
+        y: NDArray[Any] = _labels(grid, place, spellings, forced) if measured is None else measured
+        columns, frame, encoder = read_features(grid, given | {place: "target"}, layout, spellings)
+        evidence = Evidence(frame, pd.Series(y))
+        if not groups and (groups := find_subjects(grid, columns, evidence, layout.missing)):
+            grid.notes.append(f"{groups!r} repeats, so it groups the rows, unless you --ignore it")
+        subjects = _parts(grid, columns, groups, "groups", spellings) if groups else None
+        sets = _parts(grid, columns, by, "by", spellings) if by else None
+        evidence.check(frame, {grid.names[p] for p in given}, subjects)
         X = encoder.encode(frame)
     classes = dict(sorted(Counter(y.tolist()).items())) if y.dtype.kind == "U" else {}
-    notes = grid.notes + _copies_of_target(frame, y)
-    audit = Audit(os.fspath(source), len(y), classes, ordered, X.shape[1], notes)
-    identifiers = {
-        column.name: _named_rows(grid, place, features.markers, f"{source}, ")
-        for place, column in columns.items()
-        if column.role == "groups" or may_name_subjects(column.remark, grid.cells[:, place])
-    }
-    return Dataset(X, y, group_names, grid.lines, frame, encoder, audit, set_names, identifiers)
+    audit = Audit(os.fspath(source), len(y), classes, columns, X.shape[1], grid.notes)
+    return Dataset(X, y, subjects, grid.lines, frame, encoder, audit, sets)
 
 
 def open_grid(source: str | os.PathLike[str], layout: Layout) -> Grid:
-    path = Path(source)
-    if source in BUILT_IN and not path.is_file():
-        return _built_in(str(source))
-    if not path.exists():
+    if not (path := Path(source)).exists() and source not in BUILT_IN:
         raise ValueError(f"there is no such file; the built-in tables are {listed(BUILT_IN)}")
-    return read_grid(path, layout)
+    built_in = source in BUILT_IN and not path.is_file()
+    grid = _built_in(str(source)) if built_in else read_grid(path, layout)
+    for mark in layout.missing:
+        if (columns := mark.rpartition("=")[0]).strip("<>") and not (grid.cells == mark).any():
+            grid.matching(columns, "--missing")
+    return grid
 
 
 def _built_in(name: str) -> Grid:
@@ -143,157 +114,88 @@ def _built_in(name: str) -> Grid:
 
 
 def _find_target(grid: Grid, target: str | None) -> int:
-    if target is not None:
-        place = grid.find(target, "--target")
-    else:
-        places = [p for p, name in enumerate(grid.names) if name_key(name) in _USUAL_TARGETS]
-        places = places or [p for p, cells in enumerate(grid.cells[:200].T) if _like_labels(cells)]
-        if len(places) != 1:
-            raise ValueError(
-                f"say which column holds the class with --target: {listed(grid.names, 20)}"
-            )
-        place = places[0]
-    if f"{grid.names[place]} (2)" in grid.names:
-        raise ValueError(f"two columns are named {grid.names[place]!r}; rename one")
-    return place
+    usual = [p for p, name in enumerate(grid.names) if name_key(name) in _USUAL_TARGETS]
+    places = usual if target is None else [grid.find(target, "--target")]
+    places = places or [p for p, cells in enumerate(grid.cells[:200].T) if _like_labels(cells)]
+    if len(places) != 1:
+        raise ValueError(f"name the column of classes with --target: {listed(grid.names, 20)}")
+    if f"{grid.names[places[0]]} (2)" in grid.names:
+        raise ValueError(f"two columns are named {grid.names[places[0]]!r}; rename one")
+    return places[0]
 
 
-def _like_labels(cells: NDArray[np.object_]) -> bool:
-    texts = set(cells) - {""}
-    return 0 < 2 * len(texts) <= len(cells) and not read_numbers(cells, ".", ()).numeric
+def _like_labels(cells: Texts) -> bool:
+    return 0 < 2 * len(set(cells) - {""}) <= len(cells) and not read_either(cells).numeric
 
 
-def _given_roles(grid: Grid, target: int, **named: Sequence[str]) -> dict[int, str]:
-    roles = {target: "target"}
+def _given_roles(grid: Grid, target: int, **named: Sequence[str] | None) -> dict[int, str]:
+    """Each named column's role. The target can be named only to say that it is categorical."""
+    roles: dict[int, str] = {}
     for role, names in named.items():
-        for name in [names] if isinstance(names, str) else names:
-            for place in _matching(grid, name, f"--{role}", roles):
-                if roles.setdefault(place, role) != role:
-                    raise ValueError(
-                        f"column {grid.names[place]!r} is given for both --{roles[place]} "
-                        f"and --{role}"
-                    )
+        for name in [names] if isinstance(names, str) else names or ():
+            for place in grid.matching(name, f"--{role}", {target, *roles}):
+                other = "target" if place == target and role != "categorical" else role
+                if (other := roles.setdefault(place, other)) != role:
+                    column = grid.names[place]
+                    raise ValueError(f"column {column!r} is given for both --{other} and --{role}")
     return roles
 
 
-def _matching(grid: Grid, text: str, option: str, taken: dict[int, str]) -> list[int]:
-    """A name; failing that, a list of names with commas, or a pattern."""
-    if (place := grid.look_up(text)) is not None:
-        return [place]
-    if "," in text:
-        return [p for part in text.split(",") for p in _matching(grid, part.strip(), option, taken)]
-    pattern = text.casefold()
-    matches = [p for p, name in enumerate(grid.names) if fnmatchcase(name.casefold(), pattern)]
-    return [place for place in matches if place not in taken] or [grid.find(text, option)]
-
-
-def _unlabelled_marks(grid: Grid, target: int, layout: Layout) -> set[str]:
-    """As among categories, NA is a class unless this file also writes it among numbers."""
-    texts = set(grid.cells[:, target]) - {""}
-    marks = set(filter(rarely_a_category, texts))
-    if len(texts - marks) < 2:
-        return set()
-
-    def among_numbers(mark: str) -> bool:
-        columns = grid.cells[:, (grid.cells == mark).any(axis=0)].T
-        readings = (read_numbers(c, d, layout.missing) for c in columns for d in ".,")
-        return any(reading.numeric for reading in readings)
-
-    return {mark for mark in marks if mark in NEVER_CATEGORIES or among_numbers(mark)}
-
-
 def _labelled_rows(grid: Grid, target: int, layout: Layout) -> Grid:
-    name, absent = (
-        grid.names[target],
-        {"", *layout.missing, *_unlabelled_marks(grid, target, layout)},
-    )
+    """As among categories, NA is a class unless this file also writes it among numbers."""
+    name, texts = grid.names[target], set(grid.cells[:, target]) - {""}
+    absent = {"", *marks_in(name, [mark for mark in layout.missing if "*=" not in mark])}
+    marks = set(filter(rarely_a_category, texts))
+    for mark in marks if len(texts - marks) > 1 else ():
+        columns = grid.cells[:, (grid.cells == mark).any(axis=0)].T
+        if mark in NEVER_CATEGORIES or any(read_either(cells).numeric for cells in columns):
+            absent.add(mark)
     labelled = np.array([label not in absent for label in grid.cells[:, target]])
-    if labelled.all():
+    if not (lines := grid.lines[~labelled]).size:
         return grid
-    if 2 * labelled.sum() < len(labelled):
+    if len(lines) > labelled.sum():
         raise ValueError(
-            f"column {name!r} is empty on most lines, from line {grid.lines[~labelled][0]}; "
-            "every row needs its class, so fill merged or blank cells, or remove those rows"
+            f"column {name!r} is empty on most lines, from line {lines[0]}; "
+            "every row needs its class, so fill the blank cells, or remove those rows"
         )
-    lines = grid.lines[~labelled]
     grid.notes.append(f"left out {counted(len(lines), 'row')} with no class: line {listed(lines)}")
-    return grid.take(labelled)
+    return replace(grid, cells=grid.cells[labelled], lines=grid.lines[labelled])
 
 
-def _measurements(grid: Grid, target: int, layout: Layout) -> NDArray[Any] | None:
-    reading = read_numeric(grid, [target], layout)[target]
-    if not reading.numeric:
-        return None
-    reading = reading._replace(stray=np.isnan(reading.values))
-    check_no_stray(reading, grid.names[target], grid.cells[:, target], grid.lines, "")
-    return reading.values
+def _measurements(grid: Grid, target: int, layout: Layout) -> NDArray[np.float64] | None:
+    reading = read_numeric(grid, [target], layout)[0][target]
+    check_no_stray(grid, target, np.isnan(reading.values) & reading.numeric)
+    return reading.values if reading.numeric else None
 
 
-def _labels(grid: Grid, target: int, spellings: str) -> NDArray[np.str_]:
+def _labels(grid: Grid, target: int, spellings: str, forced: bool) -> NDArray[np.str_]:
     name, cells = grid.names[target], grid.cells[:, target]
-    counts = Counter(cells)
-    fractional = all(map(looks_numeric, counts)) and any("." in t or "," in t for t in counts)
-    if len(counts) > max(10, 0 if fractional else len(cells) // 2):
+    counts, most, reading = Counter(cells), len(cells) // 2, read_either(cells)
+    if reading.numeric:  # A measurement has fractions, or a thin tail, or thousands of values.
+        thin = 20 * list(counts.values()).count(1) > len(counts)
+        most = 0 if (reading.values % 1 > 0).any() else min(most, 100 if thin else 1000)
+    if len(counts) > max(10, most) and not forced:
         raise ValueError(
             f"column {name!r} has {len(counts):,} different values in {len(cells):,} rows, so it "
-            "does not hold classes; choose another with --target"
+            "does not hold classes; choose another with --target, or name it with --categorical"
         )
-    labels = settle_spellings(cells, name, grid.lines, spellings)
-    counts = Counter(labels)
-    if len(counts) < 2:
-        raise ValueError(f"column {name!r} has only one class, {labels[0]!r}; two are needed")
+    labels = as_labels(settle_spellings(cells, name, grid.lines, spellings))
+    if len(counts := Counter(labels.tolist())) < 2:
+        raise ValueError(f"column {name!r} has only one class, {cells[0]!r}; two are needed")
     for label in [label for label, count in counts.items() if count == 1][:5]:
         line = grid.lines[np.argmax(labels == label)]
         grid.notes.append(f"class {label!r} has one row (line {line}); check its spelling")
     for label in filter(rarely_a_category, counts):
         grid.notes.append(f"{label!r} is taken for a class; name it with --missing if it is none")
-    return labels.astype(str)
+    return labels
 
 
-def _repeated_identifier(grid: Grid, columns: dict[int, Column], y: NDArray[Any]) -> int | None:
-    """A subject on both sides of a split would flatter every model. The coarsest one is taken."""
-    places = [p for p, c in columns.items() if c.remark == REPEATED]
-    sizes = {p: len(set(grid.cells[:, p]) - {""}) + (grid.cells[:, p] == "").sum() for p in places}
-    classes = len(set(y))  # one value for each class is the class's own code
-    return min((p for p in places if sizes[p] > classes), key=sizes.__getitem__, default=None)
-
-
-def _subjects(grid: Grid, place: int, markers: set[str], spellings: str) -> NDArray[np.str_]:
-    name, cells = grid.names[place], _named_rows(grid, place, markers, "")
-    grid.notes.append(f"{name!r} repeats, so it groups the rows; --ignore it if it should not")
-    if (lines := grid.lines[cells != grid.cells[:, place]]).size:
-        grid.notes.append(f"a row with no {name!r} is a group of its own: line {listed(lines)}")
-    return settle_spellings(cells, name, grid.lines, spellings).astype(str)
-
-
-def _named_rows(grid: Grid, place: int, markers: set[str], source: str) -> NDArray[np.object_]:
-    """An identifier's cells, with a name of its own for each row that has none."""
-    cells = zip(grid.cells[:, place], grid.lines, strict=True)
-    return np.array(
-        [f"({source}line {n})" if text in markers else text for text, n in cells], object
-    )
-
-
-def _groups(grid: Grid, name: str, option: str, spellings: str) -> NDArray[np.str_]:
-    cells = grid.cells[:, grid.find(name, option)]
-    if (empty := cells == "").any():
-        raise ValueError(f"column {name!r} gives no group on line {listed(grid.lines[empty])}")
-    return settle_spellings(cells, name, grid.lines, spellings).astype(str)
-
-
-def _other_column(grid: Grid, place: int, role: str) -> Column:
-    if role == "ignore":
-        return Column(grid.names[place], "unused", "ignored")
-    noun = {"groups": "group", "by": "set"}.get(role)
-    remark = counted(len(set(grid.cells[:, place])), noun) if noun else ""
-    return Column(grid.names[place], role, remark)
-
-
-def _copies_of_target(frame: pd.DataFrame, y: NDArray[Any]) -> list[str]:
-    _, first, codes = np.unique(y, return_index=True, return_inverse=True)
-    values = frame.to_numpy()
-    fixed = np.flatnonzero((values == values[first[codes]]).all(axis=0))
-    if not fixed.size or len(first) == len(y):
-        return []
-    names = listed(map(repr, frame.columns[fixed]))
-    return [f"the class alone fixes {names}; use --ignore if that is a copy of the answer"]
+def _parts(grid: Grid, columns: list[Column], name: str, role: str, rule: str) -> NDArray[np.str_]:
+    """Each row's group or data set. The audit's entry for the column gets their number."""
+    cells = grid.cells[:, place := grid.find(name, f"--{role}")]
+    if (empty := grid.lines[cells == ""]).size:
+        raise ValueError(f"column {name!r} gives no group on line {listed(empty)}")
+    cells = settle_spellings(cells, name, grid.lines, rule)
+    count = counted(len(set(cells)), "set" if role == "by" else "group")
+    columns[place] = Column(grid.names[place], role, count)
+    return as_labels(cells)

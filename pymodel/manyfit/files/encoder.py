@@ -9,20 +9,21 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from manyfit.base.text import listed
-from manyfit.files.categories import spelling_key
-from manyfit.files.options import MAX_CELLS, check_size
+from manyfit.files.categories import clean, spelling_key
+from manyfit.files.grid import marks_in
+from manyfit.files.numbers import Floats, Reading, Texts, is_marked, parse_number, read_numbers
+from manyfit.files.options import check_size
+
+_LOST_BY_PANDAS = {"NA", "N/A", "n/a", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None"}
+_ADVICE = "read the file with manyfit.files.read_new_rows"
 
 
-def category_codes(values: Any, categories: Sequence[str]) -> NDArray[np.intp]:
-    """Each value's place among the categories, allowing for another spelling; -1 if it has none."""
-    exact = {category: place for place, category in enumerate(categories)}
-    near: dict[str, int] = {}
-    for category, place in exact.items():
-        key = spelling_key(category)
-        near[key] = -1 if key in near else place
-    codes, texts = pd.factorize(np.asarray(values, dtype=object))
-    places = [exact.get(text, near.get(spelling_key(text), -1)) for text in map(str, texts)]
-    return np.asarray(np.array([*places, -1])[codes])
+def category_key(value: object, decimal: str = ".") -> str:
+    """What survives another spelling, or a program that takes 01 for 1 and a date for a time."""
+    number = parse_number(str(value), decimal if isinstance(value, str) else ".")
+    if number and not number.unit and abs(number.value) < 1e15:
+        return f"{number.value:.15g}"
+    return spelling_key(str(value)).removesuffix(" 00:00:00")
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -41,18 +42,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         units: Mapping[str, str] | None = None,
         decimal: str = ".",
     ) -> None:
-        self.columns = columns
-        self.missing = missing
-        self.units = units
-        self.decimal = decimal
+        self.columns, self.missing, self.units, self.decimal = columns, missing, units, decimal
 
-    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+    def get_feature_names_out(self, input_features: Any = None) -> Texts:
         names: list[str] = []
         for name, levels in self.columns.items():
-            if levels is None:
-                names.append(name)
-            else:
-                names += [f"{name}={level}" for level in levels[len(levels) == 2 :]]
+            names += [f"{name}={v}" for v in levels[len(levels) == 2 :]] if levels else [name]
         return np.array(names, dtype=object)
 
     def encode(self, X: pd.DataFrame) -> pd.DataFrame:
@@ -62,11 +57,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if absent := [name for name in self.columns if name not in X.columns]:
             raise ValueError(f"X lacks the columns {listed(map(repr, absent))}")
         names = self.get_feature_names_out()
-        check_size(len(X) * len(names), MAX_CELLS, "cells once its categories are encoded")
-        numeric = [name for name, levels in self.columns.items() if levels is None]
-        numbers = iter(X[numeric].to_numpy(np.float64, na_value=np.nan).T)
+        check_size(len(X) * len(names), "cells", " once its categories are encoded")
         blocks = [
-            next(numbers) if levels is None else _one_hot(X[name], levels)
+            self._numbers(name, X[name]) if levels is None else self._one_hot(name, X[name], levels)
             for name, levels in self.columns.items()
         ]
         return pd.DataFrame(np.column_stack(blocks), index=X.index, columns=names, copy=False)
@@ -80,7 +73,55 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         filled = np.where(encoded.isna(), self.means_, encoded)
         return pd.DataFrame(filled, index=encoded.index, columns=encoded.columns, copy=False)
 
+    def category_codes(self, name: str, cells: Texts) -> NDArray[np.intp]:
+        """Each cell's index among the column's categories; -1 if it is missing or unseen."""
+        exact = {level: place for place, level in enumerate(self.columns[name] or ())}
+        near: dict[str, list[int]] = {}
+        for level, place in exact.items():
+            near.setdefault(category_key(level, self.decimal), []).append(place)
+        marks, blank = marks_in(name, self.missing), exact.get("", -1)
 
-def _one_hot(values: Any, levels: Sequence[str]) -> NDArray[np.float64]:
-    codes = category_codes(values, levels)[:, None]
-    return np.where(codes < 0, np.nan, codes == np.arange(int(len(levels) == 2), len(levels)))
+        def code(cell: object) -> int:
+            value = clean(cell).strip() if isinstance(cell, str) else cell
+            if value in exact:
+                return exact[str(value)]
+            text, places = str(value), near.get(category_key(value, self.decimal), [])
+            if len(places) > 1 and not isinstance(cell, str):
+                raise ValueError(f"{text} fits several categories of {name!r}; {_ADVICE}")
+            if text in marks or (text in _LOST_BY_PANDAS and not places):
+                return blank
+            return places[0] if len(places) == 1 else -1
+
+        codes, distinct = pd.factorize(cells)
+        # None says outright that a cell is missing. NaN is what pandas makes of several words.
+        lost = (codes < 0) & np.array([cell is not None for cell in cells], bool)
+        if lost.any() and (words := sorted(_LOST_BY_PANDAS & set(exact))):
+            raise ValueError(f"NaN in {name!r} may be {words[0]!r} or a gap; {_ADVICE}")
+        return np.where(lost, blank, np.array([*map(code, distinct), -1])[codes])
+
+    def _one_hot(self, name: str, column: pd.Series, levels: Sequence[str]) -> Floats:
+        codes = self.category_codes(name, column.astype(object).to_numpy())[:, None]
+        return np.where(codes < 0, np.nan, codes == np.arange(int(len(levels) == 2), len(levels)))
+
+    def _numbers(self, name: str, column: pd.Series) -> Floats:
+        marks = marks_in(name, self.missing)
+        if column.dtype.kind in "fiub":
+            values = column.to_numpy(np.float64, na_value=np.nan)
+            return np.where(is_marked(values, marks, self.decimal), np.nan, values)
+        cells = np.array([clean(str(c)).strip() if pd.notna(c) else "" for c in column], object)
+        reading = read_numbers(cells, ".", marks)
+        # Where commas were left as text, 1.234 in another column has been misread as a fraction.
+        commas = self.decimal == "," and not {",", "."}.isdisjoint("".join(set(cells) - marks))
+        if commas or reading.stray.any():
+            raise ValueError(f"{name!r} holds text where the model needs numbers; {_ADVICE}")
+        return self.in_training_unit(name, reading)
+
+    def in_training_unit(self, name: str, reading: Reading) -> Floats:
+        """Bare numbers are taken to be in that unit, unless it is a percentage."""
+        unit, known = (self.units or {}).get(name, ""), ~np.isnan(reading.values)
+        if reading.unit != unit and (reading.unit or unit == "%") and known.any():
+            raise ValueError(
+                f"column {name!r} is in {reading.unit or 'bare numbers'}, but the model was "
+                f"trained on {unit or 'bare numbers'}; write it in the same way"
+            )
+        return reading.values

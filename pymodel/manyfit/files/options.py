@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from manyfit.base.validation import check_number, check_option
 
-MAX_BYTES = 500_000_000  # after unpacking
-MAX_CELLS = 60_000_000
+# Bytes are counted after unpacking. Within these limits a file is read in under 8 GB of memory.
+LIMITS = {"bytes": 500_000_000, "cells": 30_000_000, "lines": 5_000_000, "columns": 1_000_000}
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Layout:
     sheet: str | None = None
     header: int | None = None  # the line of the column names, from 1; 0 if there is none
     skip: Sequence[int] = ()  # lines to leave out
-    missing: Sequence[str] = ()  # further texts that mean "no value"
+    missing: Sequence[str] = ()  # further texts that mean "no value", as TEXT or COLUMNS=TEXT
 
     def __post_init__(self) -> None:
         if self.decimal is not None:
@@ -30,9 +30,9 @@ class Layout:
             check_number("header", self.header, 0, whole=True)
 
 
-def check_size(amount: int, limit: int, unit: str) -> None:
-    if amount > limit:
+def check_size(amount: int, unit: str, when: str = "") -> None:
+    if amount > LIMITS[unit]:
         raise ValueError(
-            f"the table is past the limit of {limit:,} {unit}; take a sample of its rows, "
+            f"the table is past the limit of {LIMITS[unit]:,} {unit}{when}; take a sample of it, "
             "or pass arrays to manyfit.compare in Python"
         )

@@ -1,4 +1,4 @@
-"""From a file to its non-empty rows of text. The csv module and openpyxl do the parsing."""
+"""From a file to its non-empty rows of text. The csv module does the parsing."""
 
 import bz2
 import csv
@@ -6,26 +6,25 @@ import gzip
 import io
 import lzma
 import re
-import unicodedata
-import warnings
-import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from manyfit.base.text import listed
-from manyfit.files.options import MAX_BYTES, MAX_CELLS, Layout, check_size
+from manyfit.files.categories import clean
+from manyfit.files.numbers import looks_numeric
+from manyfit.files.options import LIMITS, Layout, check_size
+from manyfit.files.workbook import read_workbook
 
 HEAD_ROWS = 200  # enough to tell a table from what stands above it
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DELIMITERS = "\t;|,"  # in a tie the comma loses, since it is also a decimal mark
-_INVISIBLE = re.compile("[\0\u200b\u2060\ufeff]")
 _OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".numbers", ".zip", ".parquet", ".json", ".sav", ".npy"}
+_LONGEST_CELL = 50_000_000  # The csv module's own limit is 131,072 characters.
 
 
 class Record(NamedTuple):
@@ -33,58 +32,54 @@ class Record(NamedTuple):
     cells: list[str]
 
 
-class Records(NamedTuple):
-    rows: list[Record]
-    delimiter: str | None  # None for a workbook
-    notes: list[str]
-
-
-def read_records(path: Path, layout: Layout) -> Records:
+def read_records(path: Path, layout: Layout) -> tuple[list[Record], str | None, list[str]]:
+    """The rows, their delimiter (None for a workbook), and notes for the audit."""
     suffix = path.suffix.lower()
     if suffix in _OTHER_FORMATS:
         raise ValueError(f"{suffix} files are not read; save the table as CSV or .xlsx")
-    check_size(path.stat().st_size, MAX_BYTES, "bytes")
-    return _read_workbook(path, layout) if suffix in (".xlsx", ".xlsm") else _read_csv(path, layout)
+    check_size(path.stat().st_size, "bytes")
+    if suffix in (".xlsx", ".xlsm"):
+        rows, notes = read_workbook(path, layout)
+        records = (Record(n, [clean(c).strip() for c in row]) for n, row in enumerate(rows, 1))
+        return [r for r in records if any(r.cells) and r.line not in layout.skip], None, notes
+    lines, delimiter = _read_lines(path, layout), layout.delimiter
+    if re.match(r"(?i)\s*@relation\s", next((s for s in lines if s.strip()[:1] not in "%"), "")):
+        raise ValueError("ARFF files are not read; save the table as CSV or .xlsx")
+    if lines and (hint := re.fullmatch(r'"?sep=(.)"?\n', lines[0])):
+        lines[0], delimiter = "\n", delimiter or hint[1]
+    for line in (line for line in layout.skip if 1 <= line <= len(lines)):
+        lines[line - 1] = "\n"
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    delimiter = delimiter or _find_delimiter(lines)
+    if delimiter == " ":
+        lines = [line.strip() + "\n" for line in lines]
+        check_size(sum(len(line.split()) for line in lines), "cells")
+    return list(_split(lines, delimiter)), delimiter, []
 
 
-def _clean(text: str) -> str:
-    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
-
-
-def _read_text(path: Path, encoding: str) -> str:
+def _read_lines(path: Path, layout: Layout) -> list[str]:
     try:
         with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
-            data: bytes = stream.read(MAX_BYTES + 1)
+            data: bytes = stream.read(LIMITS["bytes"] + 1)
     except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
         raise ValueError(f"the file cannot be unpacked: {error}") from None
-    check_size(len(data), MAX_BYTES, "bytes")
+    check_size(len(data), "bytes")
     try:
-        return _clean(data.decode(encoding))
+        text = clean(data.decode(layout.encoding))
     except LookupError:
-        raise ValueError(f"unknown encoding {encoding!r}") from None
+        raise ValueError(f"unknown encoding {layout.encoding!r}") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(
             f"line {line} is not {error.encoding} text; name the file's encoding, "
             "such as --encoding cp1252 or --encoding utf-16"
         ) from None
-
-
-def _read_csv(path: Path, layout: Layout) -> Records:
-    text = _read_text(path, layout.encoding)
-    marks = max(map(text.count, layout.delimiter or _DELIMITERS))
-    check_size(marks + text.count("\n"), MAX_CELLS, "cells")
-    lines = io.StringIO(text, newline=None).readlines()
-    delimiter = layout.delimiter
-    if lines and (hint := re.fullmatch(r'"?sep=(.)"?\n', lines[0])):
-        lines[0], delimiter = "\n", delimiter or hint[1]
-    for line in layout.skip:
-        if 1 <= line <= len(lines):
-            lines[line - 1] = "\n"
-    delimiter = delimiter or _find_delimiter(lines)
-    if delimiter == " ":
-        lines = [line.strip() + "\n" for line in lines]
-    return Records(list(_split(lines, delimiter)), delimiter, [])
+    check_size(ends := text.count("\n") + text.count("\r") - text.count("\r\n"), "lines")
+    marks = _DELIMITERS + (layout.delimiter or "").strip()
+    check_size(ends + max(map(text.count, marks)), "cells")
+    buffer = io.StringIO(text, newline=None)
+    del data, text  # Each copy may take four bytes for a character.
+    return buffer.readlines()
 
 
 def _split(lines: list[str], delimiter: str) -> Iterator[Record]:
@@ -104,7 +99,8 @@ def _split(lines: list[str], delimiter: str) -> Iterator[Record]:
 def _check_quotes(span: list[str], delimiter: str, width: int) -> None:
     """A cell may hold line breaks, but a stray quote must not swallow the rows after it."""
     next(csv.reader(span, delimiter=delimiter, skipinitialspace=True, strict=True))
-    if width > 1 and all(line.count(delimiter) == width - 1 for line in span):
+    numbers = {any(map(looks_numeric, line.strip().split(delimiter))) for line in span}
+    if len(numbers) == 1 < width and all(line.count(delimiter) == width - 1 for line in span):
         raise csv.Error("it runs over whole rows")
 
 
@@ -123,75 +119,3 @@ def _find_delimiter(lines: list[str]) -> str:
     if scores[best] < 0.5 and agreement(" ") > 0.9:
         return " "
     return best if scores[best] else ","
-
-
-def _read_workbook(path: Path, layout: Layout) -> Records:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            check_size(sum(part.file_size for part in archive.infolist()), MAX_BYTES, "bytes")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which go unread
-            return _read_sheet(path, layout)
-    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, EOFError) as error:
-        raise ValueError(f"this is not an .xlsx workbook, or it is damaged: {error}") from None
-
-
-def _read_sheet(path: Path, layout: Layout) -> Records:
-    from openpyxl import load_workbook
-
-    with closing(load_workbook(path, read_only=True)) as book:
-        sheet = _choose_sheet(book.worksheets, layout.sheet)
-        rows = list(_sheet_rows(sheet))
-        notes = [f"read the sheet {sheet.title!r}"] if len(book.worksheets) > 1 else []
-    if any(isinstance(value, str) and value[:1] == "=" for row in rows for value in row):
-        with closing(load_workbook(path, read_only=True, data_only=True)) as book:
-            rows = list(_sheet_rows(book[sheet.title], formulas=rows))
-    records = [
-        Record(line, [_cell_text(value, layout.decimal or ".") for value in row])
-        for line, row in enumerate(rows, 1)
-        if line not in layout.skip
-    ]
-    return Records([record for record in records if any(record.cells)], None, notes)
-
-
-def _choose_sheet(sheets: list[Any], name: str | None) -> Any:
-    titles = listed(repr(sheet.title) for sheet in sheets)
-    if name is not None:
-        for sheet in sheets:
-            if sheet.title.strip().casefold() == name.strip().casefold():
-                return sheet
-        raise ValueError(f"there is no sheet {name!r}; the sheets are {titles}")
-    tables = [sheet for sheet in sheets if sheet.sheet_state == "visible" and _holds_table(sheet)]
-    if len(tables) > 1:
-        raise ValueError(f"several sheets hold a table; choose one of {titles} with --sheet")
-    return (tables or sheets)[0]
-
-
-def _holds_table(sheet: Any) -> bool:
-    head = islice(_sheet_rows(sheet), HEAD_ROWS)
-    return sum(len(row) - row.count(None) > 1 for row in head) > 1
-
-
-def _sheet_rows(sheet: Any, formulas: list[list[Any]] | None = None) -> Iterable[list[Any]]:
-    sheet.reset_dimensions()  # some writers record a wrong size, which would cut the table short
-    total = 0
-    for place, row in enumerate(sheet.iter_rows()):
-        total += len(row)
-        check_size(total, MAX_CELLS, "cells")
-        for cell, formula in zip(row, formulas[place] if formulas else (), strict=False):
-            if formula is not None and cell.value is None and cell.data_type == "n":
-                raise ValueError(
-                    f"cell {cell.coordinate} holds a formula that was never calculated; "
-                    "open the workbook in a spreadsheet program and save it"
-                )
-        yield [cell.value for cell in row]
-
-
-def _cell_text(value: Any, decimal: str) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0").replace(".", decimal)
-    return _clean(str(value)).strip()
