@@ -268,6 +268,17 @@ def test_a_far_cell_is_refused_before_its_rectangle_is_allocated(tmp_path):
         read_table(edited(path, ('r="C7"', 'r="XFD1048576"')))
 
 
+def test_shared_text_counts_toward_the_limit_in_every_cell(tmp_path, monkeypatch):
+    path = workbook(tmp_path, data=[[*HEADER, "note"], *([*row, "word"] for row in ROWS * 20)])
+    edited(path, ('t="inlineStr"><is><t>word</t></is>', 't="s"><v>0</v>'))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("xl/sharedStrings.xml", f"<sst><si><t>{'long ' * 2000}</t></si></sst>")
+    assert read_table(path, "kind").audit.columns[3].remark == "constant"
+    monkeypatch.setitem(LIMITS, "bytes", 1_000_000)
+    with pytest.raises(ValueError, match="limit of 1,000,000 bytes"):
+        read_table(path, "kind")
+
+
 def test_text_named_as_a_workbook(tmp_path):
     with pytest.raises(ValueError, match=r"not an \.xlsx workbook"):
         read(tmp_path, CLEAN, "table.xlsx")

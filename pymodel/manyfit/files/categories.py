@@ -11,7 +11,6 @@ from manyfit.files.numbers import Texts
 from manyfit.files.options import check_size
 
 SPELLINGS = ("check", "merge", "keep")
-
 _RARE = 4  # a spelling this many times rarer than its twin is more likely a slip than a category
 _INVISIBLE = re.compile("[\0\u200b\u2060\ufeff]")
 

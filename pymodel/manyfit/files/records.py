@@ -20,7 +20,6 @@ from manyfit.files.options import LIMITS, Layout, check_size
 from manyfit.files.workbook import read_workbook
 
 HEAD_ROWS = 200  # enough to tell a table from what stands above it
-
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DELIMITERS = "\t;|,"  # in a tie the comma loses, since it is also a decimal mark
 _OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".numbers", ".zip", ".parquet", ".json", ".sav", ".npy"}
@@ -108,7 +107,7 @@ def _find_delimiter(lines: list[str]) -> str:
     """The one that splits most rows into the same number of cells."""
 
     def agreement(delimiter: str) -> float:
-        widths: Counter[int] = Counter()
+        widths = Counter[int]()
         with suppress(ValueError):
             widths.update(len(row.cells) for row in islice(_split(lines, delimiter), HEAD_ROWS))
         split = [count for width, count in widths.items() if width > 1]

@@ -34,7 +34,7 @@ def read_alike(tables: Sequence[Dataset], layout: Layout, spellings: str) -> lis
         encoder = TableEncoder(columns, table.encoder.missing, units, table.encoder.decimal)
         rows = read_new_rows(table.audit.source, encoder, layout)
         frames.append(encoder.encode(rows.frame[kept := np.isin(rows.lines, table.lines)]))
-        others.append(rows.others[kept].rename(columns=name_key))
+        others.append(pd.DataFrame({name_key(n): c[kept] for n, c in rows.others.items()}))
     groups = _groups(tables, pd.concat(others).fillna(""), spellings)
     return list(zip(frames, _labels(tables, spellings), groups, strict=True))
 
@@ -59,7 +59,6 @@ def _groups(tables: Sequence[Dataset], others: pd.DataFrame, spellings: str) -> 
     """The tables' groups; failing those, an identifier whose values recur in another table."""
     given = [c for table in tables for c in table.audit.named("groups")]
     found = [c for t in tables for c in t.audit.columns if c.remark in (IDENTIFIER, UNIQUE_TEXT)]
-    others = others.loc[:, ~others.columns.duplicated()]
     names = {name_key(column.name): column.name for column in given or found}
     cells = others[list(names)].map(str if spellings == "keep" else category_key)
     subjects = {name: named_rows(cells[key].to_numpy(), ()) for key, name in names.items()}

@@ -15,7 +15,7 @@ from manyfit.files.options import Layout, check_size
 # A cell that is not empty: its column and row, any formula, and the value saved with that.
 _CELL = re.compile(
     rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!</)'
-    rb"(?:\s*(<(?:\w+:)?f\b(?:[^>]*/>|[^<]*<[^>]*>))\s*(?:<(?:\w+:)?v(?: [^>/]*)?>([^<]*))?)?"
+    rb"\s*(<(?:\w+:)?f\b(?:[^>]*/>|[^<]*<[^>]*>))?\s*(?:<(?:\w+:)?v(?: [^>/]*)?>([^<]*))?"
 )
 
 
@@ -66,12 +66,11 @@ def _read_sheet(archive: ZipFile, book: CalamineWorkbook, name: str, layout: Lay
             # A title or a heading that was spread over its columns would pass for the header.
             end = min(len(row), 1 + (right if float in map(type, rows[top]) else left))
             row[left:end] = rows[top][left : left + 1] * (end - left)
-    decimal = layout.decimal or "."
-    return Sheet(name, [[_text(value, decimal) for value in row] for row in rows], uncalculated)
+    return Sheet(name, [[_text(v, layout.decimal or ".") for v in r] for r in rows], uncalculated)
 
 
 def _survey(archive: ZipFile, name: str, layout: Layout) -> str:
-    """Calamine shows no formulas, and takes memory for the whole rectangle that the cells span."""
+    """Calamine hides formulas, fills the rectangle that the cells span, and copies shared text."""
     book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
     sheet = next(sheet for sheet in book.iterfind(".//{*}sheet") if sheet.get("name") == name)
     link = next(value for key, value in sheet.items() if key.endswith("}id"))
@@ -79,11 +78,14 @@ def _survey(archive: ZipFile, name: str, layout: Layout) -> str:
     part = {each.get("Id"): each.get("Target", "") for each in links}[link]
     # A program that cannot calculate saves no value, or saves 0 and asks for a calculation.
     stale = any(c.get("fullCalcOnLoad") in ("1", "true") for c in book.iterfind("{*}calcPr"))
-    columns, rows, doubtful, calculated = set(), 0, dict[bytes, bytes](), set()
+    shared = b"".join(archive.read(n) for n in archive.namelist() if "sharedstrings" in n.lower())
+    sizes = dict(enumerate(map(len, re.split(rb"<(?:\w+:)?si[ />]", shared)[1:])))
+    columns, rows, text, doubtful, calculated = set(), 0, 0, dict[bytes, bytes](), set()
     for cell in _CELL.finditer(archive.read(part[1:] if part[:1] == "/" else f"xl/{part}")):
         column, row, formula, value = cell.groups()
         columns.add(column)
         rows = max(rows, int(row))
+        text += sizes.get(int(value), 0) if value and b't="s"' in cell[0] else 0
         if formula and int(row) not in layout.skip:
             if not value and b't="str"' not in cell[0]:
                 doubtful.setdefault(b"", column + row)
@@ -93,12 +95,12 @@ def _survey(archive: ZipFile, name: str, layout: Layout) -> str:
                 calculated.add(column)
     widths = (sum((c - 64) * 26**i for i, c in enumerate(letters[::-1])) for letters in columns)
     check_size(rows * max(widths, default=0), "cells")
+    check_size(text, "bytes")
     return next((cell.decode() for key, cell in doubtful.items() if key not in calculated), "")
 
 
 def _text(value: object, decimal: str) -> str:
     if isinstance(value, float):
         return repr(value).removesuffix(".0").replace(".", decimal)
-    if isinstance(value, bool):
-        return str(value).upper()
-    return value.value if isinstance(value, CellError) else str(value)
+    text = value.value if isinstance(value, CellError) else str(value)
+    return text.upper() if isinstance(value, bool) else text
