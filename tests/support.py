@@ -33,3 +33,9 @@ def three_classes():
     """60 x 3 with three overlapping classes: training accuracy is 0.733 for LDA, 0.767 for QDA."""
     y = np.repeat([0, 1, 2], 20)
     return np.random.default_rng(0).normal(size=(60, 3)) + 1.5 * np.eye(3)[y], y
+
+
+def two_classes(rows, columns, gap=0.0, seed=0):
+    """Alternating classes whose means differ by `gap` in every column."""
+    y = np.arange(rows) % 2
+    return np.random.default_rng(seed).normal(size=(rows, columns)) + gap * y[:, None], y

@@ -187,7 +187,7 @@ typedef struct {
     int32_t x_batched;     /* non-zero: x is [batch][queries][columns] */
     const double *x;       /* [queries][columns] */
     const uint8_t *wanted; /* [batch][queries], or null for all */
-    /* Null, or [rows] where the queries are the table's rows: none sees a row of its own unit. */
+    /* Null, or [rows] where the queries are the table's first rows: none sees its own unit. */
     const int32_t *units;
     int32_t metrics;    /* 0 for Euclidean distance, 1 for one whitener, or one for each class */
     int64_t dimensions; /* of whitened coordinates; 0 for a whitener that only scales columns */

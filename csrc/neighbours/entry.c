@@ -9,7 +9,7 @@ static mf_error check_request(const mf_context *context, const search_request *r
     if (!search || !search->x || !settings || !request->log_sum || !request->status)
         return MF_BAD_ARGUMENT;
     if (table->classes < 1 || table->columns < 1 || request->candidates < 1) return MF_BAD_ARGUMENT;
-    if (search->units && search->queries != table->rows) return MF_BAD_ARGUMENT;
+    if (search->units && search->queries > table->rows) return MF_BAD_ARGUMENT;
     if (search->metrics != 0 && search->metrics != 1 && search->metrics != table->classes)
         return MF_BAD_ARGUMENT;
     if (search->metrics ? !search->whitener : search->dimensions != 0) return MF_BAD_ARGUMENT;

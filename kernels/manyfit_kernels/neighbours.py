@@ -26,7 +26,7 @@ class Search(NamedTuple):
     # take a row to whitened coordinates. G is 1, or K for a metric in each class.
     whitener: Array | None = None
     wanted: Array | None = None  # (B, m) bool; the other rows get log sums of 0
-    units: Array | None = None  # (n,) where x is the table itself: no row sees its own unit
+    units: Array | None = None  # (n,) where x is the table's first rows: none sees its own unit
 
 
 class ClassSums(NamedTuple):
@@ -47,8 +47,10 @@ def check_search(table: TableShape, n_classes: int, search: Search, settings: Ar
     if search.wanted is not None:
         check_shape("wanted", search.wanted, (batch, queries))
     if search.units is not None:
-        if queries != rows:
-            raise ValueError(f"units need the table's own {rows} rows as queries, not {queries}")
+        if queries > rows:
+            raise ValueError(
+                f"units need at most the table's own {rows} rows as queries, not {queries}"
+            )
         check_shape("units", search.units, (rows,))
         check_integer("units", search.units)
     return queries

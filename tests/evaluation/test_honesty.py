@@ -98,7 +98,7 @@ def test_groups_remove_the_leak_of_repeated_measurements_and_widen_the_interval(
     X, y = noise(0, 40)
     groups = np.repeat(np.arange(40), 5)
     model = mf.NeighborsClassifier(1, metric="identity")
-    assert mf.evaluate(model, X[groups], y[groups]).error == 0
+    assert mf.evaluate(model, X[groups], y[groups], groups=range(200)).error == 0
     grouped = mf.evaluate(model, X[groups], y[groups], mf.LeaveOneOut(), groups=groups)
     single = mf.evaluate(model, X, y, mf.LeaveOneOut())
     assert grouped.error == pytest.approx(single.error)

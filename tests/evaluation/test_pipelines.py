@@ -61,7 +61,7 @@ def assert_equals_real_fits(model, X, y):
 def test_batched_forms_equal_fits_on_the_repeated_rows(step):
     X, y = table(gaps=isinstance(step, SimpleImputer))
     batch = Batch(Table(X, y, np.arange(3)), COUNTS.astype(np.uint8), 0, np.arange(6))
-    transformed = batched_form(step, after_nan=False)(None, batch)
+    transformed = batched_form(step)(None, batch)
     for ours, counts in zip(transformed, COUNTS, strict=True):
         rows = np.repeat(np.arange(60), counts)
         assert_allclose(ours, step.fit(X[rows], y[rows]).transform(X), rtol=1e-10, atol=1e-10)
@@ -70,7 +70,7 @@ def test_batched_forms_equal_fits_on_the_repeated_rows(step):
 def test_an_imputer_copies_nothing_when_nothing_is_missing():
     X, y = table()
     batch = Batch(Table(X, y, np.arange(3)), COUNTS, 0, np.arange(6))
-    assert batched_form(SimpleImputer(), after_nan=True)(None, batch) is X
+    assert batched_form(SimpleImputer())(None, batch) is X
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,5 @@
 """What is loaded behaves as what was saved."""
 
-import importlib
-from importlib.util import find_spec
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,11 +23,8 @@ WIDE = np.random.default_rng(0).normal(size=(12, 30))
 
 
 def public_estimators():
-    for package in mf._PACKAGES:
-        if find_spec(f"manyfit.{package}"):
-            module = importlib.import_module(f"manyfit.{package}")
-            things = [getattr(module, name) for name in getattr(module, "__all__", ())]
-            yield from (t for t in things if isinstance(t, type) and issubclass(t, BaseEstimator))
+    things = [getattr(mf, name) for name in mf.__all__]
+    return [t for t in things if isinstance(t, type) and issubclass(t, BaseEstimator)]
 
 
 @pytest.fixture

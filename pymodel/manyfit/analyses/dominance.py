@@ -24,7 +24,7 @@ from manyfit.analyses.dominance_trials import (
 from manyfit.base.batch import Floats, Table
 from manyfit.base.text import counted, listed, visible
 from manyfit.base.validation import check_number, check_option, check_seed
-from manyfit.engine.inner import find_points
+from manyfit.engine.units import equal_rows, units_of
 from manyfit.evaluation.data import check_data
 from manyfit.models.discriminant.scatter import ratio_or_zero
 from manyfit.models.neural import NeuralClassifier, NeuralRegressor
@@ -106,6 +106,8 @@ def dominance(
     design = Design(target, *splits, balance, check_seed(random_state))
     _check_sizes(stack, design)
     data = check_data(stack.X, stack.y, stack.groups, regression=target != "class")
+    stack = stack._replace(groups=units_of(data.table).joined)
+    _check_sizes(stack, design)
     if model is None:
         model = NeuralClassifier() if target == "class" else NeuralRegressor()
     if np.isnan(data.table.x).any():
@@ -279,5 +281,5 @@ def _count_conflicts(stack: Stack, rows: Table) -> int:
     if not rows.columns:
         return 0
     points = pd.DataFrame({"set": stack.set_of_row, "y": rows.y})
-    distinct = points.groupby(find_points(rows)).nunique()
+    distinct = points.groupby(equal_rows(rows.x)).nunique()
     return int((distinct > 1).all(axis=1).sum())

@@ -15,8 +15,9 @@ from manyfit.base.text import listed
 from manyfit.engine.devices import chunk_size, find_devices
 from manyfit.engine.pool import map_chunks, one_blas_thread, thread_count
 from manyfit.evaluation.data import Data
-from manyfit.evaluation.refit.pipelines import make_refitter
+from manyfit.evaluation.refit.refitters import make_refitter
 from manyfit.models.discriminant.scatter import ratio_or_zero
+from manyfit.models.grids import Candidate
 from manyfit_kernels import Backend, Purpose, Status, get_backend
 
 UNION = "union"
@@ -32,14 +33,14 @@ class Stack(NamedTuple):
     X: Any
     y: NDArray[Any]
     sizes: NDArray[np.intp]
-    groups: NDArray[np.intp] | None  # numbered from 0
+    groups: NDArray[np.integer] | None  # numbered from 0
 
     @property
     def set_of_row(self) -> NDArray[np.intp]:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     @property
-    def unit_of_row(self) -> NDArray[np.intp]:
+    def unit_of_row(self) -> NDArray[np.integer]:
         """A unit is held out whole: a group, or else a row."""
         return np.arange(len(self.y)) if self.groups is None else self.groups
 
@@ -143,13 +144,15 @@ class Trials(NamedTuple):
 def run_trials(
     model: Any, stack: Stack, data: Data, design: Design, backend: str, n_jobs: int | None
 ) -> Trials:
-    refitter, table, sets = make_refitter(model, data, backend), data.table, len(stack.sizes)
+    refitter, table, sets = (
+        make_refitter(Candidate("model", model, {}, {}), data, backend),
+        data.table,
+        len(stack.sizes),
+    )
     count = design.repeats * (sets + 1)
-    chosen = backend if refitter.backend == "auto" else refitter.backend
-    kernels = get_backend(chosen, refitter.effort.flops * count)
+    kernels = get_backend(refitter.backend, refitter.effort.flops * count)
     compiled = kernels.name != "c" and not refitter.holds_gil
     size = chunk_size(refitter.effort, table.rows, count, find_devices(kernels), compiled)
-    seed = design.seed if refitter.seed is None else refitter.seed
     of_row = stack.set_of_row
 
     def run(start: int) -> tuple[Any, ...]:
@@ -160,8 +163,8 @@ def run_trials(
         with kernels.float64():
             train, test = _split(kernels, stack, data, design, numbers)
             weights = (train & ((of_row == own) | (own == sets))).view(np.uint8)
-            batch = Batch(table, weights, seed, numbers, held_out_only=design.test_share > 0)
-            outcome, causes = to_host(refitter.refit(kernels, batch, False))
+            batch = Batch(table, weights, design.seed, numbers, held_out_only=design.test_share > 0)
+            outcome, causes = to_host(refitter.refit(kernels, batch, False)[0])
         if (failed := np.flatnonzero(outcome.status & Status.FAILED)).size:
             name = [*stack.names, UNION][trained_on[failed[0]]]
             raise ValueError(f"the model cannot be fitted to {name!r}: {listed(causes[:1])}")

@@ -7,10 +7,53 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from manyfit_kernels.codes import NO_CLASS, Status
 from manyfit_kernels.shapes import Array
 
 T = TypeVar("T")
 Floats = NDArray[np.float64]
+Codes = NDArray[np.int32]
+Indices = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+
+_FEW_CLASSES = 16
+_BLOCK_CELLS = 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """What a split may not divide: a group that the caller gave, or else a row with its copies."""
+
+    of_row: Codes  # (n,) each row's unit, numbered in order of first appearance
+    size: int
+    given: bool = False
+
+    @classmethod
+    def alone(cls, rows: int) -> "Units":
+        return cls(np.arange(rows, dtype=np.int32), rows)
+
+    @classmethod
+    def of(cls, keys: NDArray[np.integer], given: bool = False) -> "Units":
+        """Rows with equal keys form a unit."""
+        _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
+        return cls(first.argsort().argsort().astype(np.int32)[codes], len(first), given)
+
+    @property
+    def joined(self) -> Codes | None:
+        """`of_row`, or None if every row stands alone."""
+        return None if self.size == len(self.of_row) else self.of_row
+
+    @property
+    def are_groups(self) -> bool:
+        return self.given and self.joined is not None
+
+    @property
+    def first_rows(self) -> NDArray[np.intp]:
+        return np.unique(self.of_row, return_index=True)[1]
+
+    @property
+    def noun(self) -> str:
+        return "rows" if self.joined is None else "groups" if self.given else "distinct rows"
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,10 +61,11 @@ class Table:
     """Checked data on the host. `x` and `y` carry a leading B where replicates differ in them."""
 
     x: NDArray[np.float64]  # (n, p) or (B, n, p)
-    y: NDArray[Any]  # (n,) or (B, n) int32 places in `classes`; float64 targets for a regressor
+    y: NDArray[Any]  # (n,) or (B, n) int32 indices into `classes`, or a regressor's targets
     classes: NDArray[Any] | None  # (K,) sorted labels; None for a regressor
-    groups: NDArray[np.int32] | None = None  # (n,) rows that an inner split must keep together
+    groups: Codes | None = None  # (n,) as the caller gave them
     feature_names: tuple[str, ...] | None = None
+    units: Units | None = None  # set once they are found; `engine.units.units_of` reads them
     _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -53,6 +97,19 @@ class Batch:
     replicates: NDArray[np.uint32]  # (B,) numbers that, with the seed, fix all that is random
     held_out_only: bool = False  # only rows of weight 0 are read, so a model may skip the rest
     settings: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # each (B,)
+    # No replicate's weights sum to less. `replace` forgets it, since it may change the weights.
+    least_weight: float = field(default=0, init=False)
+
+    @classmethod
+    def single(cls, table: Table, weights: Array | None = None, seed: int = 0) -> "Batch":
+        """One fit, by default on every row once."""
+        weights = np.ones(table.rows, np.uint8) if weights is None else weights
+        return cls(table, weights[None], seed, np.zeros(1, np.uint32))
+
+    def knowing(self, least_weight: float) -> "Batch":
+        """This batch with a bound that spares a model from summing the weights."""
+        object.__setattr__(self, "least_weight", least_weight)
+        return self
 
     @property
     def size(self) -> int:
@@ -66,6 +123,24 @@ class Outcome(NamedTuple):
     status: Array  # (B,) int32 bits of Status
     log_posterior: Array | None = None  # (B, n, K), if asked for
 
+    @classmethod
+    def failed(cls, size: int, table: Table, posteriors: bool) -> "Outcome":
+        """The outcome of `size` failed fits, into which those that succeed can be written."""
+        shape = (size, table.rows)
+        return cls(
+            np.zeros(shape) if table.classes is None else np.full(shape, NO_CLASS, np.int16),
+            np.full(size, Status.NONFINITE, np.int32),
+            np.full((*shape, table.n_classes), -np.inf) if posteriors else None,
+        )
+
+    def between(self, start: int, stop: int) -> "Outcome":
+        return Outcome._make(None if part is None else part[start:stop] for part in self)
+
+
+class Refits(NamedTuple):
+    outcome: Outcome
+    causes: tuple[str, ...] = ()  # of the fits that failed
+
 
 class Effort(NamedTuple):
     """A rough price of one replicate, from which chunks are sized and "auto" picks a backend."""
@@ -73,10 +148,22 @@ class Effort(NamedTuple):
     flops: float
     bytes: float
 
+    def __add__(self, other: tuple[float, ...]) -> "Effort":  # type: ignore[override]
+        return Effort(self.flops + other[0], self.bytes + other[1])
+
+
+def row_blocks(rows: int, cells_per_row: int) -> list[range]:
+    """Consecutive rows whose scores fit in a few tens of megabytes. Most tables are one block."""
+    step = max(1, _BLOCK_CELLS // cells_per_row)
+    return [range(start, min(start + step, rows)) for start in range(0, rows, step)]
+
 
 def class_totals(y: Array, weights: Array, n_classes: int) -> Array:
     """Each replicate's weight in each class, (B, K), in the array namespace of `weights`."""
     xp = weights.__array_namespace__()
+    if xp is np and n_classes > len(weights) * _FEW_CLASSES:  # spares an (n, K) matrix
+        each = zip(np.broadcast_to(y, weights.shape), weights, strict=True)
+        return np.array([np.bincount(labels, own, n_classes) for labels, own in each], np.float64)
     members = (xp.asarray(y)[..., None] == xp.arange(n_classes)).astype(xp.float64)
     weights = weights.astype(xp.float64)
     return weights @ members if y.ndim == 1 else (weights[:, None, :] @ members)[:, 0]

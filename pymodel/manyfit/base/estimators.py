@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -10,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
-from manyfit.base.batch import Batch, Effort, Outcome, Table, class_totals
+from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table, class_totals, row_blocks
 from manyfit.base.decisions import Decision, check_decision, decide, log_joint, normalised
 from manyfit.base.validation import (
     as_labels,
@@ -18,6 +20,7 @@ from manyfit.base.validation import (
     check_seed,
     check_weights,
     encode_labels,
+    with_groups,
 )
 from manyfit_kernels import Backend, Status, get_backend
 from manyfit_kernels.cancellation import interruptibly
@@ -58,6 +61,9 @@ class BatchedModel(BaseEstimator, ABC):
     def check_settings(self, table: Table) -> None:
         """Refuse bad parameters, or a table past a limit, before anything is allocated."""
 
+    def check_rows(self, rows: float) -> None:
+        """Refuse a table whose rows, counted by their weight, are too few for the settings."""
+
     @abstractmethod
     def effort(self, table: Table) -> Effort:
         """The price of refitting and predicting one replicate."""
@@ -73,6 +79,13 @@ class BatchedModel(BaseEstimator, ABC):
     def setting(self, batch: Batch, name: str) -> Any:
         return batch.settings.get(name, getattr(self, name))
 
+    def seeded(self, batch: Batch) -> Batch:
+        """With a `random_state` of its own, every replicate draws what a real fit would."""
+        if (state := getattr(self, "random_state", None)) is None:
+            return batch
+        seed, numbers = check_seed(deepcopy(state)), np.zeros_like(batch.replicates)
+        return replace(batch, seed=seed, replicates=numbers).knowing(batch.least_weight)
+
     def failure_cause(self, status: int, batch: Batch) -> str:
         """Why the single replicate of `batch` failed."""
         return next(cause for bit, cause in FAILURE_CAUSES.items() if status & bit)
@@ -83,8 +96,9 @@ class BatchedModel(BaseEstimator, ABC):
     def _fit_table(self, table: Table, weights: NDArray[Any]) -> Self:
         self.__dict__.pop("fits_", None)
         self.check_settings(table)
+        self.check_rows(max(table.rows, weights.sum(dtype=np.float64)))
         seed = check_seed(getattr(self, "random_state", 0))
-        batch = Batch(table, weights[None], seed, np.zeros(1, np.uint32))
+        batch = Batch.single(table, weights, seed)
 
         def fit(kernels: Backend) -> None:
             fits = to_host(self.fit_batch(kernels, batch))
@@ -161,8 +175,12 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         """
         return None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. `sample_weight` counts as repeating the rows."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the model. `sample_weight` counts as repeating the rows.
+
+        `groups` has a label for each row. Whatever the model tunes or stops on inner splits then
+        holds out whole groups. Without it, copies of a row are held out together.
+        """
         x = check_features(self, X, reset=True)
         self.classes_, codes = encode_labels(y, len(x))
         weights = check_weights(sample_weight, len(x))
@@ -172,14 +190,13 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         table = Table(x, codes, self.classes_, feature_names=self._feature_names())
         priors = self.decision(table).priors
         self.priors_ = self.class_totals_ / self.class_totals_.sum() if priors is None else priors
-        return self._fit_table(table, weights)
+        return self._fit_table(with_groups(table, groups), weights)
 
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
         """Log posteriors, (rows, classes), which stay finite where the posteriors underflow."""
-        return np.ascontiguousarray(normalised(self._log_joint(X)))
+        return np.ascontiguousarray(normalised(self._log_joint(self._rows_to_score(X))))
 
-    def _log_joint(self, X: Any) -> Array:
-        x = self._rows_to_score(X)
+    def _log_joint(self, x: Floats) -> Array:
         log_density = self._run(lambda kernels: self.log_density(kernels, self.fits_, x))
         return log_joint(log_density, self.class_totals_[None], self.priors_)[0]
 
@@ -189,9 +206,13 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The class of least expected cost. With `reject`, an object array with None if unsure."""
-        log_posterior = self._log_joint(X) if self.reject is None else self.predict_log_proba(X)
+        x, answers = self._rows_to_score(X), []
         rule = check_decision(None, self.costs, self.reject, self.classes_)
-        codes = decide(log_posterior, rule.costs, rule.reject)
+        for block in row_blocks(len(x), len(self.classes_)):
+            joint = self._log_joint(x[block.start : block.stop])
+            log_posterior = joint if self.reject is None else normalised(joint)
+            answers.append(decide(log_posterior, rule.costs, rule.reject))
+        codes = np.concatenate(answers)
         if self.reject is not None:
             return np.asarray(np.append(self.classes_.astype(object), [None])[codes])
         if codes.min() == NO_CLASS:

@@ -4,6 +4,7 @@ The loss functions use their input's namespace, so they run on the host or on a 
 """
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,14 @@ FROM_VOTES = ("error", "balanced_error", "cost")
 FROM_POSTERIORS = ("log_loss", "brier", "auc")
 
 LEAST_LOG = float(np.log(np.finfo(np.float64).eps))  # a posterior of 0 would make the mean infinite
+
+
+class Output(IntEnum):
+    """What a model can say about a row. Each serves wherever a lower one is needed."""
+
+    ANSWERS = 0
+    RANKS = 1  # scores that order the rows within each class
+    POSTERIORS = 2
 
 
 @dataclass(frozen=True, eq=False)

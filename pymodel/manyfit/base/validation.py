@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,7 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from manyfit.base.batch import Table
+from manyfit.base.batch import Table, Units
 from manyfit_kernels.codes import MAX_CLASSES
 
 
@@ -166,6 +167,35 @@ def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
         places = {label: place for place, label in enumerate(classes)}
         return classes, np.fromiter(map(places.get, y), np.int32, rows)
     return classes, np.searchsorted(classes, y).astype(np.int32)
+
+
+def check_targets(
+    y: Any, rows: int, *, regression: bool
+) -> tuple[NDArray[Any] | None, NDArray[Any]]:
+    """The classes and each row's index into them; for a regressor, None and the targets."""
+    if not regression:
+        return encode_labels(y, rows)
+    check_length(y, rows)
+    targets = check_array(column_or_1d(y), ensure_2d=False, dtype=np.float64, input_name="y")
+    return None, np.asarray(targets)
+
+
+def with_groups(table: Table, groups: Any) -> Table:
+    """The table with the caller's groups. An evaluation may hand down the `Units` that it found."""
+    if groups is None or isinstance(groups, Units):
+        return replace(table, units=groups)
+    import pandas as pd
+
+    if np.shape(groups) != (table.rows,):
+        raise ValueError(
+            f"groups has shape {np.shape(groups)}; expected one for each of {table.rows} rows"
+        )
+    codes, names = pd.factorize(pd.Series(groups))
+    if codes.min() < 0:
+        raise ValueError(f"groups has a missing value at row {codes.argmin()}")
+    if len(names) < 2:
+        raise ValueError("groups has only one group, so none could be held out")
+    return replace(table, groups=np.asarray(codes, np.int32))
 
 
 def check_table(X: Any, y: Any, *, labelled: bool = True) -> Table:

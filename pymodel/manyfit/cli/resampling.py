@@ -109,10 +109,10 @@ class ResamplingOptions:
 def _affordable(models: dict[str, Any], data: "Dataset") -> int:
     """From a count of operations, not a clock, so that a command always gives one result."""
     from manyfit.evaluation.data import check_data
-    from manyfit.evaluation.refit.foreign import foreign_effort
+    from manyfit.models.real_fits import real_effort
 
     table = check_data(data.X, data.y, None, regression=False).table
-    flops = sum(getattr(model, "effort", foreign_effort)(table).flops for model in models.values())
+    flops = sum(getattr(model, "effort", real_effort)(table).flops for model in models.values())
     hundreds = int(_BOOTSTRAP_FLOPS / flops) // 100
     return max(_LEAST_REPLICATES, min(_USUAL_REPLICATES, 100 * hundreds))
 

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.base.batch import Table
+from manyfit.base.batch import Codes, Table
 from manyfit.engine.devices import spread
+from manyfit.engine.units import units_of
 from manyfit_kernels import Backend, Purpose
 from manyfit_kernels.shapes import Array
 
@@ -44,6 +45,11 @@ class Draws(ABC):
     def per_round(self) -> int:
         return 1
 
+    @property
+    def least_weight(self) -> int:
+        """A lower bound on the rows that a replicate is fitted on, where one is known."""
+        return 0
+
     @abstractmethod
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         """`numbers` are consecutive, except that the last may be repeated as padding."""
@@ -52,30 +58,28 @@ class Draws(ABC):
         return numbers // np.uint32(self.per_round)
 
 
-class Units(NamedTuple):
-    """What a plan resamples: the rows, or whole groups of them."""
+class Population(NamedTuple):
+    """What a plan samples from: the table's units, each in a stratum."""
 
     size: int
-    of_row: NDArray[np.int32] | None  # (n,); None if each row is a unit
-    strata: NDArray[np.int32] | None  # (size,)
-
-    @property
-    def noun(self) -> str:
-        return "rows" if self.of_row is None else "groups"
+    of_row: Codes | None  # (n,); None if each row is a unit
+    strata: Codes | None  # (size,)
 
 
-def find_units(table: Table, stratify: bool) -> Units:
-    """A group's stratum is its most frequent class."""
-    stratify = stratify and table.classes is not None
-    if table.groups is None:
-        return Units(table.rows, None, table.y if stratify else None)
-    size = int(table.groups.max()) + 1
-    if not stratify:
-        return Units(size, table.groups, None)
-    members = np.zeros((size, table.n_classes), np.int32)
-    np.add.at(members, (table.groups, table.y), 1)
-    strata = np.unique(members.argmax(axis=1), return_inverse=True)[1]
-    return Units(size, table.groups, strata.astype(np.int32))
+def population(table: Table, stratify: bool) -> Population:
+    """A unit's stratum is its most frequent class."""
+    units = units_of(table)
+    if not stratify or table.classes is None:
+        return Population(units.size, units.joined, None)
+    if units.joined is None:
+        return Population(units.size, None, table.y)
+    cells = units.of_row.astype(np.int64) * table.n_classes + table.y
+    pairs, counts = np.unique(cells, return_counts=True)
+    unit, label = np.divmod(pairs, table.n_classes)
+    order = np.lexsort((-counts, unit))
+    commonest = label[order][np.searchsorted(unit, np.arange(units.size))]
+    strata = np.unique(commonest, return_inverse=True)[1]
+    return Population(units.size, units.joined, strata.astype(np.int32))
 
 
 def by_row(values: Array, of_row: Array | None) -> Array:
@@ -97,13 +101,17 @@ class AllRows(Draws):
 
 @dataclass(frozen=True, eq=False)
 class Resamples(Draws):
-    units: Units
+    units: Population
     replicates: int
     keeps = "bootstrap"
 
     @property
     def count(self) -> int:
         return self.replicates
+
+    @property
+    def least_weight(self) -> int:
+        return self.units.size
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         size, of_row, strata = self.units
@@ -126,7 +134,7 @@ class GivenCounts(Draws):
 
 @dataclass(frozen=True, eq=False)
 class Folds(Draws):
-    units: Units
+    units: Population
     folds: int
     repeats: int
 
@@ -137,6 +145,10 @@ class Folds(Draws):
     @property
     def per_round(self) -> int:
         return self.folds
+
+    @property
+    def least_weight(self) -> int:
+        return self.units.size * (self.folds - 1) // self.folds
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         fold_of_row = self.fold_of_row(kernels, seed, numbers, self.per_round)
@@ -187,7 +199,7 @@ class LeaveOut(Draws):
 
 @dataclass(frozen=True, eq=False)
 class Splits(Draws):
-    units: Units
+    units: Population
     test: int
     unused: int
     repeats: int
@@ -195,6 +207,10 @@ class Splits(Draws):
     @property
     def count(self) -> int:
         return self.repeats
+
+    @property
+    def least_weight(self) -> int:
+        return self.units.size - self.test - self.unused
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         size, of_row, strata = self.units

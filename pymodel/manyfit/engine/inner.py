@@ -1,102 +1,76 @@
 """Splits inside a replicate's training rows, for early stopping and for choosing settings.
 
-Copies of a row, and the rows of a group, form one unit and stay on one side: otherwise a bootstrap
-sample would validate on rows that it trained on. Units are put in a canonical order first, so a
-split does not depend on the order of the rows, or on whether they are weighted or repeated.
-
-Equal rows of a crowded grid are not copies, and stay apart: a whole cell held out of a table of
-binary columns would be judged by a fit that saw only the other classes in that cell.
+A unit stays on one side, since otherwise a bootstrap sample would validate on rows that it trained
+on. Units are put in order of their values first, so a split does not depend on the order of the
+rows, on rows outside the replicate, or on whether rows are weighted or repeated.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.base.batch import Batch, Table
+from manyfit.base.batch import Batch, Outcome, Table, Units
 from manyfit.base.estimators import BatchedClassifier, BatchedModel
+from manyfit.engine.batches import take_replicates
+from manyfit.engine.units import units_of
 from manyfit_kernels import Backend, Purpose, Status
 
 _BYTES_AT_ONCE = 128 << 20
-_FEW_LEVELS = 10
+_LEADING_COLUMNS = 3  # These usually order the rows, and sorting on all of them costs far more.
 
 
-class _Units(NamedTuple):
-    of_row: NDArray[np.intp]  # (n,)
-    rows_in_order: NDArray[np.intp]  # (n,) rows sorted by unit
-    starts: NDArray[np.intp]  # (U,) where each unit begins in that order
+def _unit_labels(table: Table) -> NDArray[Any]:
+    """Each unit's least target, (U,) or (B, U), whatever the order of its rows."""
+    units, y = units_of(table), table.y[0, :, 0] if table.y.ndim == 3 else table.y
+    return _over_units(np.minimum, y, units)
 
 
-def find_points(table: Table) -> NDArray[np.int32]:
-    """A number for each row of a shared x, the same for equal rows."""
-    as_bytes = np.ascontiguousarray(table.x + 0.0).view(f"V{8 * table.columns}")[:, 0]
-    return np.unique(as_bytes, return_inverse=True)[1].astype(np.int32)
+def _over_units(combine: np.ufunc, values: NDArray[Any], units: Units) -> NDArray[Any]:
+    if units.joined is None:
+        return values
+    order = np.argsort(units.of_row, kind="stable")
+    starts = np.searchsorted(units.of_row[order], np.arange(units.size))
+    return np.asarray(combine.reduceat(values[..., order], starts, axis=-1))
 
 
-def is_crowded_grid(table: Table) -> bool:
-    """Whether every column is discrete, and there are two rows or more for each distinct one."""
-    if 2 * len(np.unique(table.x[:, 0])) > table.rows:
-        return False
-    points = int(table.derived(find_points).max()) + 1
-    # Continuous columns have a value for each point, and so has any column that stands alone.
-    few = _FEW_LEVELS if table.columns == 1 else min(_FEW_LEVELS, max(points - 1, 2))
-    most = max(few, points // 2)
-    return 2 * points <= table.rows and all(len(np.unique(v)) <= most for v in table.x.T)
-
-
-def _find_units(table: Table) -> _Units:
-    if table.groups is not None:
-        keys = table.groups[:, None].astype(np.float64)
-    elif table.x.ndim == 3 or table.y.ndim == 2:
-        keys = np.arange(table.rows, dtype=np.float64)[:, None]
-    elif table.derived(is_crowded_grid):
-        keys = np.column_stack([table.x, table.y, np.arange(table.rows)])
-    else:
-        keys = np.column_stack([table.x, table.y])
-    order = np.lexsort(keys.T[::-1])
-    ordered = keys[order]
-    is_first = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1))
-    of_row = np.empty(table.rows, np.intp)
-    of_row[order] = np.cumsum(is_first) - 1
-    return _Units(of_row, order, np.flatnonzero(is_first))
+def _unit_order(table: Table) -> NDArray[np.intp]:
+    """The units in order of their columns and then their targets, (1, U) or (B, U)."""
+    units = units_of(table)
+    if units.are_groups:
+        return np.arange(units.size)[None]
+    x = table.x if table.x.ndim == 3 else table.x[None]
+    x = x if units.joined is None else x[:, units.first_rows]
+    leading = np.moveaxis(x[..., :_LEADING_COLUMNS], -1, 0)
+    order = np.lexsort(leading[::-1])
+    if np.diff(np.take_along_axis(leading, order[None], axis=2)).any(axis=0).all():
+        return np.asarray(order)
+    keys = np.broadcast_arrays(*np.moveaxis(x, -1, 0), table.derived(_unit_labels))
+    return np.asarray(np.lexsort(keys[::-1]))
 
 
 def inner_ranks(
     kernels: Backend, batch: Batch, purpose: Purpose, *, stratify: bool = True
 ) -> NDArray[np.intp]:
-    """Each training row's unit's place, (B, n), in a random order; -1 for rows of weight 0.
+    """The rank of each training row's unit in a random order, (B, n); -1 for rows of weight 0.
 
     If stratified, units are ordered by class first, so that taking every k-th keeps the shares.
     """
     table = batch.table
-    units = table.derived(_find_units)
+    units, in_order = units_of(table), table.derived(_unit_order)
     in_training = np.asarray(batch.weights) > 0
-    present = np.logical_or.reduceat(in_training[:, units.rows_in_order], units.starts, axis=1)
-    bits = np.asarray(kernels.random_bits(batch.seed, batch.replicates, len(units.starts), purpose))
+    present = np.take_along_axis(_over_units(np.logical_or, in_training, units), in_order, axis=1)
+    bits = np.asarray(kernels.random_bits(batch.seed, batch.replicates, units.size, purpose))
     keys = np.take_along_axis(bits, np.cumsum(present, axis=1) - 1, axis=1).astype(np.int64)
-    if stratify and table.classes is not None and table.groups is None:
-        keys += table.y[..., units.rows_in_order[units.starts]].astype(np.int64) << 32
+    if stratify and table.classes is not None and not units.are_groups:
+        labels = np.atleast_2d(table.derived(_unit_labels)).astype(np.int64)
+        keys += np.take_along_axis(labels, in_order, axis=1) << 32
     order = np.argsort(np.where(present, keys, np.iinfo(np.int64).max), axis=1, kind="stable")
     ranks = np.empty_like(order)
-    np.put_along_axis(ranks, order, np.arange(order.shape[1]), axis=1)
+    np.put_along_axis(ranks, np.take_along_axis(in_order, order, 1), np.arange(units.size), axis=1)
     return np.where(in_training, ranks[:, units.of_row], -1)
-
-
-def take_replicates(batch: Batch, which: NDArray[np.intp]) -> Batch:
-    """The batch whose replicate i is replicate `which[i]` of `batch`."""
-    table = batch.table
-    if table.x.ndim == 3 or table.y.ndim == 2:
-        x = table.x[which] if table.x.ndim == 3 else table.x
-        table = replace(table, x=x, y=table.y[which] if table.y.ndim == 2 else table.y)
-    return replace(
-        batch,
-        table=table,
-        weights=np.asarray(batch.weights)[which],
-        replicates=batch.replicates[which],
-        settings={name: values[which] for name, values in batch.settings.items()},
-    )
 
 
 class InnerLosses(NamedTuple):
@@ -115,8 +89,12 @@ def inner_losses(
     batch: Batch,
     candidates: Mapping[str, NDArray[np.float64]],
     folds: int,
+    refit: Callable[[Backend, Batch, bool], Outcome] | None = None,
 ) -> InnerLosses:
-    """Score candidates, each one value of every named batched setting, on the same inner folds."""
+    """Score candidates, each one value of every named batched setting, on the same inner folds.
+
+    `refit` takes the place of the model's own method.
+    """
     table, weights = batch.table, np.asarray(batch.weights)
     fold_of_row = inner_ranks(kernels, batch, Purpose.TUNING) % folds
     shape = (batch.size, len(next(iter(candidates.values()), [0])), folds)
@@ -135,16 +113,15 @@ def inner_losses(
             held_out_only=True,
             settings={**inner.settings, **chosen},
         )
-        sums.append(_held_out_sums(model, kernels, training, inner.weights * held_out))
+        outcome = (refit or model.refit)(kernels, training, table.classes is not None)
+        sums.append(_held_out_sums(model, outcome, training.table, inner.weights * held_out))
     totals = np.concatenate(sums, axis=1).reshape(2, *shape).sum(axis=3)
     return InnerLosses(*totals / np.maximum(weights.sum(axis=1, dtype=np.float64), 1)[:, None])
 
 
 def _held_out_sums(
-    model: BatchedModel, kernels: Backend, batch: Batch, test_weights: NDArray[np.float64]
+    model: BatchedModel, outcome: Outcome, table: Table, test_weights: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    table = batch.table
-    outcome = model.refit(kernels, batch, posteriors=table.classes is not None)
     predicted = np.asarray(outcome.predicted)
     if isinstance(model, BatchedClassifier):
         rule = model.decision(table)

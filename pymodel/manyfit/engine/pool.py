@@ -5,9 +5,9 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from contextvars import copy_context
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar, copy_context
 from functools import lru_cache, partial
 from typing import Any, TypeVar, cast
 
@@ -15,12 +15,15 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from manyfit.base.validation import check_number
-from manyfit_kernels.cancellation import CancelFlag
+from manyfit_kernels.cancellation import CancelFlag, current_flag
 
 Chunk = TypeVar("Chunk")
 T = TypeVar("T")
 
 _LARGE_BLOCK = 30 << 20
+
+_real_fit_lock = threading.Lock()
+_is_alone: ContextVar[bool] = ContextVar("is_alone", default=False)
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -83,6 +86,20 @@ def _libraries(user_api: str, modules_loaded: int) -> Any:
 def one_openmp_thread() -> AbstractContextManager[Any]:
     """OpenMP's limit belongs to the calling thread."""
     return cast(AbstractContextManager[Any], _libraries("openmp", len(sys.modules)).limit(limits=1))
+
+
+@contextmanager
+def alone_in_process() -> Iterator[None]:
+    """One real fit at a time: libsvm's generator and the warning filters are global."""
+    with nullcontext() if _is_alone.get() else _real_fit_lock:
+        if (flag := current_flag.get()) and flag.word[0]:
+            raise CancelledError
+        token = _is_alone.set(True)
+        try:
+            with one_openmp_thread():
+                yield
+        finally:
+            _is_alone.reset(token)
 
 
 class _OneBlasThread:

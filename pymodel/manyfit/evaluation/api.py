@@ -11,11 +11,11 @@ from sklearn.exceptions import FitFailedWarning
 from manyfit.base.measures import check_scoring
 from manyfit.base.validation import check_option, check_seed
 from manyfit.engine.checkpoint import Checkpoint
-from manyfit.engine.draws import find_units
 from manyfit.engine.executors import check_executor
 from manyfit.engine.pool import one_blas_thread, thread_count
 from manyfit.engine.progress import check_progress, reporting
 from manyfit.engine.runner import run_streams
+from manyfit.engine.units import units_of
 from manyfit.evaluation.comparison import Comparison
 from manyfit.evaluation.data import check_data
 from manyfit.evaluation.job import Job
@@ -124,7 +124,7 @@ def compare(
     seed = check_seed(random_state) if resumed_seed is None else resumed_seed
     if plan is None:
         data = check_data(X, y, groups, regression=regression)
-        plan = KFold(max(2, min(10, find_units(data.table, stratify=False).size)))
+        plan = KFold(max(2, min(10, units_of(data.table).size)))
     else:
         plan = check_plan(plan)
         data = plan.data(X, y, groups, regression, seed)

@@ -6,10 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
-from sklearn.utils.validation import check_array, column_or_1d
 
 from manyfit.base.batch import Table
-from manyfit.base.validation import as_floats, check_length, encode_labels, numeric_cells
+from manyfit.base.validation import (
+    as_floats,
+    check_targets,
+    numeric_cells,
+    with_groups,
+)
+from manyfit.engine.units import with_units
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +43,8 @@ def check_data(X: Any, y: Any, groups: Any, *, regression: bool) -> Data:
         x, not_numeric = _as_numbers(given), None
     except ValueError as error:
         x, not_numeric = np.empty((rows, 0)), str(error)
-    return Data(given, Table(x, codes, classes, _encode_groups(groups, rows), names), not_numeric)
+    table = with_groups(Table(x, codes, classes, feature_names=names), groups)
+    return Data(given, with_units(table, given), not_numeric)
 
 
 def _as_array(X: Any) -> NDArray[Any]:
@@ -56,31 +62,3 @@ def _as_numbers(given: Any) -> NDArray[np.float64]:
     if len(given.shape) != 2 or given.shape[1] == 0:
         raise ValueError(f"X has shape {given.shape}; expected rows and at least one column")
     return as_floats(np.asarray(numeric_cells(given)), "X")
-
-
-def check_targets(
-    y: Any, rows: int, *, regression: bool
-) -> tuple[NDArray[Any] | None, NDArray[Any]]:
-    """The classes and each row's place among them; for a regressor, None and the targets."""
-    if not regression:
-        return encode_labels(y, rows)
-    check_length(y, rows)
-    targets = check_array(column_or_1d(y), ensure_2d=False, dtype=np.float64, input_name="y")
-    return None, np.asarray(targets)
-
-
-def _encode_groups(groups: Any, rows: int) -> NDArray[np.int32] | None:
-    if groups is None:
-        return None
-    import pandas as pd
-
-    if np.shape(groups) != (rows,):
-        raise ValueError(
-            f"groups has shape {np.shape(groups)}; expected one for each of {rows} rows"
-        )
-    codes, names = pd.factorize(pd.Series(groups))
-    if codes.min() < 0:
-        raise ValueError(f"groups has a missing value at row {codes.argmin()}")
-    if len(names) < 2:
-        raise ValueError("groups has only one group, so none could be held out")
-    return np.asarray(codes, np.int32)

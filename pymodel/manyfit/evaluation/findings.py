@@ -7,6 +7,7 @@ import numpy as np
 from manyfit.base.batch import Outcome, Table
 from manyfit.base.measures import FROM_VOTES, Scoring, losses
 from manyfit.base.text import counted, listed
+from manyfit.engine.units import units_of
 from manyfit.evaluation.plans.standard import Plan
 from manyfit.evaluation.results import Fits, Result
 from manyfit.evaluation.statistics.curves import Scores
@@ -46,7 +47,7 @@ def fill_result(
         values = scoring.shown(round_means(totals["totals"], scoring))
         if "closed_form" in totals:
             values = row_losses.copy()
-    row_notes = _row_notes(table, scored) if plan.keeps_rows else []
+    row_notes = [*_copy_notes(table, plan), *_row_notes(table, scored)] if plan.keeps_rows else []
     return replace(
         blank,
         error=float(scoring.shown(finding.loss)),
@@ -109,6 +110,19 @@ def _fit_notes(fits: Fits, causes: list[str]) -> list[str]:
         for kind, ending in endings.items()
         if getattr(fits, kind)
     ]
+
+
+def _copy_notes(table: Table, plan: Plan) -> list[str]:
+    units = units_of(table)
+    if units.given or not (copies := table.rows - units.size):
+        return []
+    found = f"{copies:,} of the {table.rows:,} rows {'is a copy' if copies == 1 else 'are copies'}"
+    if plan.is_given:
+        return [
+            f"{found} of other rows. The splits were used as given, and any that trains on one "
+            "copy and tests on another flatters the model."
+        ]
+    return [f"{found} of other rows. Every split keeps a row and its copies on one side."]
 
 
 def _row_notes(table: Table, scored: np.ndarray) -> list[str]:

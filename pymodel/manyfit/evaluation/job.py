@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from manyfit.base.measures import FROM_POSTERIORS, MEASURES, Scoring
+from manyfit.base.measures import FROM_POSTERIORS, MEASURES, Output, Scoring
 from manyfit.base.text import counted
 from manyfit.engine.draws import AllRows, Draws
+from manyfit.engine.failures import cause_of
 from manyfit.engine.fingerprint import fingerprint
 from manyfit.engine.runner import Stream
 from manyfit.evaluation.comparison import Comparison, Difference
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.findings import fill_result, unlike_the_full_fit
 from manyfit.evaluation.plans.standard import ALL_ROWS, MAIN, MOST_REPLICATES, Plan
-from manyfit.evaluation.refit.pipelines import make_refitter
-from manyfit.evaluation.refit.refitters import Refitter, cause_of
+from manyfit.evaluation.refit.refitters import Refitter, make_refitter
 from manyfit.evaluation.results import Fits, Result
 from manyfit.evaluation.statistics.estimates import Finding
 from manyfit.evaluation.statistics.intervals import TAIL
 from manyfit.evaluation.statistics.tally import Totals
 from manyfit.evaluation.tasks import Task
-from manyfit.models.grids import Candidate, batches_of, settings_of
+from manyfit.models.grids import Candidate, batches_of
 from manyfit_kernels import get_backend
 
 
@@ -62,13 +62,14 @@ class Job:
             for candidate in batch:
                 with self._refusing([candidate]):
                     model, plan = self.plan.adapt(candidate.model)
-                    refitter = self._refitter(model)
+                    candidate = candidate._replace(model=model)
+                    refitter = self._refitter(candidate)
                     accepted.append(candidate)
             if not accepted:
                 continue
             with self._refusing(accepted):
                 draws = shared if plan is self.plan else self._draws(plan)
-                own = self._streams(refitter, draws, settings_of(accepted))
+                own = self._streams(replace(refitter, candidates=accepted), draws)
                 self._entries |= {c.name: _Entry(own, v) for v, c in enumerate(accepted)}
                 streams |= {f"{place}/{name}": stream for name, stream in own.items()}
         return streams
@@ -124,30 +125,26 @@ class Job:
             raise ValueError(f"{plan!r} needs {most:,} fits; the limit is {MOST_REPLICATES:,}")
         return streams
 
-    def _refitter(self, model: Any) -> Refitter:
+    def _refitter(self, model: Candidate) -> Refitter:
         refitter = make_refitter(model, self.data, self.backend)
         measure = self.scoring.measure
-        enough = ("posteriors", "ranks") if measure == "auc" else ("posteriors",)
-        if measure in FROM_POSTERIORS and refitter.scores not in enough:
+        enough = Output.RANKS if measure == "auc" else Output.POSTERIORS
+        if measure in FROM_POSTERIORS and refitter.output < enough:
             raise ValueError(f"{MEASURES[measure]} needs a model with predict_proba")
         return refitter
 
-    def _streams(
-        self, refitter: Refitter, draws: dict[str, Draws], settings: Any
-    ) -> dict[str, Stream]:
+    def _streams(self, refitter: Refitter, draws: dict[str, Draws]) -> dict[str, Stream]:
         # Real fits of other libraries' steps gain nothing from an accelerator.
         fits = 0 if refitter.holds_gil else sum(each.count for each in draws.values())
-        backend = self.backend if refitter.backend == "auto" else refitter.backend
-        kernels = get_backend(backend, refitter.effort.flops * fits)
+        kernels = get_backend(refitter.backend, refitter.effort.flops * fits)
         common = Task(refitter, draws[MAIN], self.data.table, self.scoring, kernels, self.seed)
         streams: dict[str, Stream] = {}
         for name, each in draws.items():
             task = replace(
                 common,
                 draws=each,
-                keep_scores=self.posteriors and name == MAIN and refitter.scores is not None,
+                keep_scores=self.posteriors and name == MAIN and refitter.output > Output.ANSWERS,
                 keep_replicates=name == MAIN and (self.per_replicate or self.plan.needs_replicates),
-                settings=settings,
             )
             totals = [Totals() for _ in range(task.variants)]
             if closed := task.closed_form():
@@ -191,7 +188,7 @@ class Job:
         regularised = Fits(*totals[MAIN]["fits"].tolist()).regularised
         if regularised and self.plan.is_about_all_rows and not _is_regularised(entry):
             finding = unlike_the_full_fit(finding, regularised / totals[MAIN].fits)
-        are_posteriors = main.refitter.scores == "posteriors"
+        are_posteriors = main.refitter.output == Output.POSTERIORS
         return fill_result(blank, finding, self.plan, totals[MAIN], causes, are_posteriors), finding
 
 

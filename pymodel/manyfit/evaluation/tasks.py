@@ -1,19 +1,18 @@
 """A task is one stream of replicates for one model. Its chunks can run anywhere, in any order."""
 
-from collections.abc import Iterator, Mapping
-from concurrent.futures import CancelledError
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.base.batch import Batch, Effort, Outcome, Table
+from manyfit.base.batch import Batch, Effort, Outcome, Refits, Table
 from manyfit.base.measures import FROM_POSTERIORS, Scoring
 from manyfit.engine.devices import chunk_size, find_devices, spread
 from manyfit.engine.draws import Draw, Draws, LeaveOut, Numbers
-from manyfit.engine.inner import take_replicates
-from manyfit.evaluation.refit.refitters import Refits, Refitter, cause_of, failed_outcome
+from manyfit.engine.units import units_of
+from manyfit.evaluation.refit.refitters import Refitter
 from manyfit.evaluation.statistics.tally import (
     Recipe,
     Tally,
@@ -41,8 +40,6 @@ class Task:
     seed: int
     keep_scores: bool = False
     keep_replicates: bool = False
-    # Variants of the model that differ only in these batched settings, each (variants,).
-    settings: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     size: int = 1  # replicates in a chunk
 
     def __getstate__(self) -> dict[str, Any]:
@@ -51,7 +48,7 @@ class Task:
 
     @property
     def variants(self) -> int:
-        return len(next(iter(self.settings.values()), [0]))
+        return len(self.refitter.candidates)
 
     @property
     def padded(self) -> bool:
@@ -89,52 +86,38 @@ class Task:
             numbers = np.pad(numbers, (0, self.size - len(numbers)), mode="edge")
         with self.kernels.float64():
             draw = self.draws.draw(self.kernels, self.seed, numbers)
-            outcome, causes = self._refit(draw, numbers)
             return [
                 Tally(self._reduce(part, draw, numbers[: len(chunk)]), causes)
-                for part in self._by_variant(outcome, len(numbers))
+                for part, causes in self._refit(draw, numbers)
             ]
 
     def closed_form(self) -> tuple["Task", Tally] | None:
         """The leave-one-out rows that need no refit, and the task that refits the others."""
-        if not isinstance(self.draws, LeaveOut) or self.table.groups is not None or self.settings:
+        if not isinstance(self.draws, LeaveOut):
+            return None
+        if units_of(self.table).are_groups:
             return None
         with self.kernels.float64():
             closed = self.refitter.leave_one_out(self.kernels, self.table)
             if closed is None:
                 return None
             outcome, exact = closed
+            # The closed form leaves out one row, so a larger unit needs a refit.
+            unit = self.draws.unit_of_row
+            exact = exact & (np.bincount(unit)[unit] == 1)
             draw = Draw((~exact[None]).view(np.uint8))
             parts = self._reduce(outcome, draw, np.zeros(1, np.uint32))
         parts["fits"] = 0, status_counts(np.zeros(np.count_nonzero(exact), np.int32))
         parts["closed_form"] = 0, np.array([np.count_nonzero(exact)])
-        others = replace(self.draws, left_out=self.draws.left_out[~exact])
+        others = replace(self.draws, left_out=np.unique(unit[~exact]))
         return replace(self, draws=others), Tally(parts)
 
-    def _refit(self, draw: Draw, numbers: Numbers) -> Refits:
-        seed = self.seed if self.refitter.seed is None else self.refitter.seed
+    def _refit(self, draw: Draw, numbers: Numbers) -> list[Refits]:
         held_out_only = self.draws.keeps in ("held_out", "totals")
         weights = spread(self.kernels, draw.weights)
-        batch = Batch(draw.table or self.table, weights, seed, numbers, held_out_only)
-        if self.settings:
-            settings = {name: np.repeat(each, batch.size) for name, each in self.settings.items()}
-            batch = take_replicates(batch, np.tile(np.arange(batch.size), self.variants))
-            batch = replace(batch, settings=settings)
-        try:
-            return self.refitter.refit(self.kernels, batch, self.posteriors)
-        except CancelledError:
-            raise
-        except Exception as error:
-            outcome = failed_outcome(batch.size, batch.table, self.posteriors)
-            return Refits(outcome, (cause_of(error),))
-
-    def _by_variant(self, outcome: Outcome, size: int) -> list[Outcome]:
-        if not self.settings:
-            return [outcome]
-        return [
-            Outcome._make(part if part is None else part[start : start + size] for part in outcome)
-            for start in range(0, self.variants * size, size)
-        ]
+        batch = Batch(draw.table or self.table, weights, self.seed, numbers, held_out_only)
+        batch = batch.knowing(self.draws.least_weight)
+        return self.refitter.refit(self.kernels, batch, self.posteriors)
 
     def _reduce(
         self, outcome: Outcome, draw: Draw, numbers: Numbers

@@ -1,6 +1,6 @@
 """Grids of settings. Candidates that differ only in a model's batched settings are one batch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -19,9 +19,22 @@ class Candidate(NamedTuple):
     batched: dict[str, float]  # those of `params` that the final step takes for each replicate
 
 
-def settings_of(candidates: list[Candidate]) -> dict[str, Floats]:
-    """One batch's settings, each (candidates,)."""
-    return {name: np.array([c.batched[name] for c in candidates]) for name in candidates[0].batched}
+def runs_of(candidates: Sequence[Candidate]) -> list[list[int]]:
+    """Divide one batch of candidates into runs, each of which its first model can refit at once.
+
+    A setting of 0 switches something off, such as elimination or regularising. The model reads
+    that from its own parameter, as it does alone, so a run is all zeros or has none.
+    """
+    runs: dict[tuple[bool, ...], list[int]] = {}
+    for place, candidate in enumerate(candidates):
+        runs.setdefault(tuple(v == 0 for v in candidate.batched.values()), []).append(place)
+    return list(runs.values())
+
+
+def settings_of(run: Sequence[Candidate]) -> dict[str, Floats]:
+    """The values that a run's candidates give to their batched settings, each (candidates,)."""
+    names = [name for name, value in run[0].batched.items() if value != 0]
+    return {name: np.array([candidate.batched[name] for candidate in run]) for name in names}
 
 
 class Grid(Mapping[str, Any]):
@@ -33,11 +46,6 @@ class Grid(Mapping[str, Any]):
     def __init__(self, model: Any, grid: Any) -> None:
         from sklearn.model_selection import ParameterGrid
 
-        prefix, last = "", model
-        while type(last) is Pipeline:
-            step, last = last.steps[-1]
-            prefix += f"{step}__"
-        batchable = {prefix + name: name for name in getattr(last, "batched_settings", ())}
         try:
             combinations = list(ParameterGrid(grid))
         except TypeError as error:
@@ -51,6 +59,12 @@ class Grid(Mapping[str, Any]):
             if name in self._models:
                 raise ValueError(f"grid holds {name} twice")
             self._models[name] = clone(model).set_params(**clone(params, safe=False))
+            # A grid may replace the last step itself, by one with other batched settings.
+            prefix, last = "", self._models[name]
+            while type(last) is Pipeline:
+                step, last = last.steps[-1]
+                prefix += f"{step}__"
+            batchable = {prefix + key: key for key in getattr(last, "batched_settings", ())}
             batched = {
                 batchable[key]: float(value)
                 for key, value in params.items()

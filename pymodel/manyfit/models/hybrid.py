@@ -13,13 +13,13 @@ from manyfit.base.batch import Batch, Effort, Floats, Table, class_totals
 from manyfit.base.estimators import BatchedClassifier, to_host
 from manyfit.base.text import listed
 from manyfit.base.validation import check_number, check_option
-from manyfit.engine.inner import take_replicates
+from manyfit.engine.batches import take_replicates
+from manyfit.engine.units import units_of
 from manyfit.models.discriminant.fits import MOST_MATRIX_BYTES, matrix_effort
 from manyfit.models.discriminant.regression import fit_regression
 from manyfit.models.discriminant.scatter import ratio_or_zero, times_rows
 from manyfit.models.neural import NeuralClassifier
 from manyfit.models.neural.model import NetworkFits
-from manyfit.models.nonparametric.left_out import find_units
 from manyfit.models.schemes import SCHEMES, Sides, choose_sides, combine, count_models
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.shapes import Array
@@ -144,8 +144,7 @@ class HybridClassifier(BatchedClassifier):
         parts = _two_class_batch(batch, sides)
         coef, intercept, status = self._regress(kernels, parts)
         x = _with_scores(table.x, coef, intercept, batch.size)
-        units = table.derived(find_units)  # inner splits cannot find them once x differs
-        parts = replace(parts, table=Table(x, parts.table.y, _TWO_CLASSES, units))
+        parts = replace(parts, table=Table(x, parts.table.y, _TWO_CLASSES, units=units_of(table)))
         networks: NetworkFits = to_host(self._network().fit_batch(kernels, parts))
         # The score's ridge is part of the method, and no cause for a report.
         status = (networks.status | status & int(Status.FAILED)).reshape(trained.shape)

@@ -3,32 +3,48 @@
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 
-from manyfit.base.batch import Batch, Floats, Table
+from manyfit.base.batch import Batch, Floats, Indices, Table
+from manyfit.models.real_fits import batch_equals_fit
 from manyfit_kernels import Backend
+
+
+class Ragged(NamedTuple):
+    """Replicates that keep different numbers of columns."""
+
+    x: Floats  # (B, n, q), of which replicate b uses the first `widths[b]` columns
+    widths: Indices
+
 
 # Gives all rows as each replicate's fit transforms them: (B, n, q), or (n, q) if all agree.
 # None if this batch needs real fits after all.
-Step = Callable[[Backend, Batch], Floats | None]
+Step = Callable[[Backend, Batch], Floats | Ragged | None]
 
 _EPS = np.finfo(np.float64).eps
 
 
-def batched_form(step: Any, *, after_nan: bool) -> Step | None:
+def _sklearn_name(step: BaseEstimator) -> str | None:
+    """By name, so that no part of scikit-learn is imported for a step that is not there."""
+    return type(step).__name__ if type(step).__module__.startswith("sklearn.") else None
+
+
+def is_imputer(step: BaseEstimator) -> bool:
+    return _sklearn_name(step) == "SimpleImputer"
+
+
+def batched_form(step: BaseEstimator, *, is_last: bool = True) -> Step | None:
     """None for a step, or for settings, that only a real fit can be trusted with."""
-    kind = type(step)
-    # By name, so that no part of scikit-learn is imported for a step that is not there.
-    name = kind.__name__ if kind.__module__.startswith("sklearn.") else None
+    name = _sklearn_name(step)
     if name == "SimpleImputer":
         return _imputer(step)
-    if after_nan:
-        return None
     if hasattr(step, "transform_batch"):
-        return partial(_own_form, step)
+        # No batched step takes replicates of unequal widths.
+        return step.transform_batch if is_last and batch_equals_fit(step) else None
     if name == "StandardScaler" and {type(step.with_mean), type(step.with_std)} == {bool}:
         return partial(_standardise, step.with_mean, step.with_std)
     if name == "MinMaxScaler" and step.feature_range in ((0, 1), (-1, 1)) and step.clip is False:
@@ -40,10 +56,6 @@ def batched_form(step: Any, *, after_nan: bool) -> Step | None:
     return None
 
 
-def _own_form(step: Any, kernels: Backend, batch: Batch) -> Floats:
-    return np.asarray(step.transform_batch(kernels, batch))
-
-
 def _weights(batch: Batch) -> Floats:
     return np.asarray(batch.weights, np.float64)
 
@@ -52,7 +64,7 @@ def _weighted_sums(weights: Floats, x: Floats) -> Floats:
     return weights @ x if x.ndim == 2 else (weights[:, None, :] @ x)[:, 0]
 
 
-def _imputer(step: Any) -> Step | None:
+def _imputer(step: BaseEstimator) -> Step | None:
     if step.add_indicator or not (isinstance(step.missing_values, float)):
         return None
     if not np.isnan(step.missing_values):

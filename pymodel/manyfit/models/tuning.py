@@ -1,6 +1,8 @@
 """Choosing settings inside every replicate, so that an evaluation pays for the choice."""
 
+import inspect
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,13 +12,19 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table
+from manyfit.base.batch import Batch, Effort, Floats, Indices, Outcome, Table
 from manyfit.base.estimators import BatchedModel
-from manyfit.base.validation import check_features, check_number, check_weights
-from manyfit.engine.inner import InnerLosses, inner_losses, take_replicates
-from manyfit.evaluation.data import check_targets
-from manyfit.evaluation.refit.refitters import failed_outcome, one_shape, write_into
-from manyfit.models.grids import Candidate, Grid, settings_of
+from manyfit.base.validation import (
+    check_features,
+    check_number,
+    check_targets,
+    check_weights,
+    with_groups,
+)
+from manyfit.engine.batches import refit_by_kind
+from manyfit.engine.inner import InnerLosses, inner_losses
+from manyfit.models.grids import Candidate, Grid, runs_of, settings_of
+from manyfit.models.real_fits import batch_equals_fit, refit_one_by_one
 from manyfit_kernels import Backend
 
 
@@ -24,6 +32,13 @@ class Choices(NamedTuple):
     best: NDArray[np.intp]  # (B,) places among the candidates, batch after batch
     loss: Floats  # (B, candidates)
     status: NDArray[np.int32]
+
+
+def _refit(candidate: Candidate, kernels: Backend, batch: Batch, posteriors: bool) -> Outcome:
+    model: BatchedModel = candidate.model
+    if batch_equals_fit(model):
+        return model.refit(kernels, model.seeded(batch), posteriors)
+    return refit_one_by_one(model, batch.table.x, kernels, batch, posteriors).outcome
 
 
 def _offered(method: str) -> Any:
@@ -51,8 +66,18 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.model)
 
-    def _batches(self) -> list[list[Candidate]]:
-        return Grid(self.model, self.grid).batches
+    def _candidates(self) -> list[Candidate]:
+        return [candidate for batch in Grid(self.model, self.grid).batches for candidate in batch]
+
+    def _runs(self) -> list[tuple[Indices, list[Candidate]]]:
+        """The candidates that can be refitted at once, with their places among all of them."""
+        runs, first = [], 0
+        for batch in Grid(self.model, self.grid).batches:
+            together = batch_equals_fit(self.model)
+            for run in runs_of(batch) if together else [[place] for place in range(len(batch))]:
+                runs.append((first + np.array(run), [batch[place] for place in run]))
+            first += len(batch)
+        return runs
 
     def check_settings(self, table: Table) -> None:
         if not isinstance(self.model, BatchedModel):
@@ -61,57 +86,66 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
                 "or use GridSearchCV for other estimators and for a Pipeline's steps"
             )
         check_number("folds", self.folds, 2, whole=True)
-        for candidates in self._batches():
-            for candidate in candidates:
-                candidate.model.check_settings(table)
+        for candidate in self._candidates():
+            candidate.model.check_settings(table)
 
     def effort(self, table: Table) -> Effort:
-        efforts = [each.model.effort(table) for batch in self._batches() for each in batch]
+        efforts = [candidate.model.effort(table) for candidate in self._candidates()]
         scoring = 400 * table.rows * table.n_classes
         flops = sum(effort.flops + scoring for effort in efforts) * (self.folds + 1)
         return Effort(flops, max(effort.bytes for effort in efforts))
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> Choices:
-        return self._choose(kernels, batch, self._batches())
+        return self._choose(kernels, batch, self._runs())
 
-    def _choose(self, kernels: Backend, batch: Batch, batches: list[list[Candidate]]) -> Choices:
+    def _choose(
+        self, kernels: Backend, batch: Batch, runs: list[tuple[Indices, list[Candidate]]]
+    ) -> Choices:
         parts = [
-            inner_losses(candidates[0].model, kernels, batch, settings_of(candidates), self.folds)
-            for candidates in batches
+            inner_losses(
+                run[0].model, kernels, batch, settings_of(run), self.folds, partial(_refit, run[0])
+            )
+            for _, run in runs
         ]
-        losses = InnerLosses(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
+        order = np.concatenate([places for places, _ in runs]).argsort()
+        losses = InnerLosses(*(np.hstack(each)[:, order] for each in zip(*parts, strict=True)))
         return Choices(losses.best(), losses.loss, np.zeros(batch.size, np.int32))
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
-        batches = self._batches()
-        place = self._choose(kernels, batch, batches).best
-        outcome = failed_outcome(batch.size, batch.table, posteriors)
-        for candidates in batches:
-            if (members := np.flatnonzero((place >= 0) & (place < len(candidates)))).size:
-                which = one_shape(kernels, members, batch.size)
-                chosen = {
-                    name: each[place[which]] for name, each in settings_of(candidates).items()
-                }
-                part = take_replicates(batch, which) if len(batches) > 1 else batch
-                refits = candidates[0].model.refit(
-                    kernels, replace(part, settings=chosen), posteriors
-                )
-                write_into(outcome, which, refits)
-            place = place - len(candidates)
-        return outcome
+        runs = self._runs()
+        best = self._choose(kernels, batch, runs).best
+        run_of = {place: number for number, (places, _) in enumerate(runs) for place in places}
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Choose the settings, then fit the model with them on all rows."""
+        def refit(part: Batch, number: int) -> Outcome:
+            places, run = runs[number]
+            member = np.searchsorted(places, part.settings["best"])
+            settings = {name: values[member] for name, values in settings_of(run).items()}
+            return _refit(run[0], kernels, replace(part, settings=settings), posteriors)
+
+        kinds = np.array([run_of[place] for place in best])
+        return refit_by_kind(
+            kernels, replace(batch, settings={"best": best.astype(np.float64)}), kinds, refit
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose the settings, holding out any `groups` whole, then fit with them on all rows."""
         x = check_features(self, X, reset=True)
         classes, targets = check_targets(y, len(x), regression=is_regressor(self.model))
-        self._fit_table(Table(x, targets, classes), check_weights(sample_weight, len(x)))
-        candidates = [candidate for batch in self._batches() for candidate in batch]
+        table = with_groups(Table(x, targets, classes), groups)
+        self._fit_table(table, check_weights(sample_weight, len(x)))
+        candidates = self._candidates()
         best = candidates[self.fits_.best[0]]
         self.losses_ = {
             c.name: float(v) for c, v in zip(candidates, self.fits_.loss[0], strict=True)
         }
         self.best_params_ = best.params
-        self.best_estimator_ = clone(best.model).fit(X, y, sample_weight)
+        # A subclass's own `fit` may take neither of these.
+        extras = {"sample_weight": sample_weight, "groups": groups}
+        takes = inspect.signature(best.model.fit).parameters
+        extras = {
+            k: v for k, v in extras.items() if v is not None and (k in takes or k != "groups")
+        }
+        self.best_estimator_ = clone(best.model).fit(X, y, **extras)
         if classes is not None:
             self.classes_ = classes
         return self

@@ -90,11 +90,11 @@ def test_stepwise_selection_in_a_batch(direction, backend):
     kernels = get_backend(backend)
     with kernels.float64():
         found = mf.StepwiseSelector(direction).transform_batch(kernels, batch)
-    for picked, weights in zip(found, counts, strict=True):
+    for picked, width, weights in zip(*found, counts, strict=True):
         chosen = stepwise_by_determinants(
             rows.repeat(weights, 0), labels.repeat(weights), direction
         )
-        assert_array_equal(picked, np.pad(rows[:, chosen], ((0, 0), (0, 13 - len(chosen)))))
+        assert_array_equal(picked[:, :width], rows[:, chosen])
 
 
 def test_stepwise_steps_and_limits():

@@ -138,12 +138,21 @@ def test_a_bad_replicate_or_query_touches_no_other(kernels):
     assert_array_equal(found.log_sum, expected)
 
 
+def test_the_first_rows_may_be_scored_without_their_units(kernels):
+    _, x, y, weights = replicates()
+    whole, first = (
+        kernels.neighbour_votes(x, y, weights, K, Search(x[:m], units=np.arange(N) % 30), KS)
+        for m in (N, 5)
+    )
+    np.testing.assert_allclose(first.log_sum, np.asarray(whole.log_sum)[:, :5], atol=1e-12)
+
+
 def test_wrong_shapes_are_named(kernels):
     _, x, y, weights = replicates()
     with pytest.raises(ValueError, match="whitener has shape"):
         kernels.neighbour_votes(x, y, weights, K, Search(x, np.ones((B, 2, P))), KS)
     with pytest.raises(ValueError, match="table's own 77 rows"):
-        kernels.neighbour_votes(x, y, weights, K, Search(x[:5], units=np.arange(N)), KS)
+        kernels.neighbour_votes(x, y, weights, K, Search(np.r_[x, x], units=np.arange(N)), KS)
     with pytest.raises(ValueError, match="unknown kernel 'box'"):
         kernels.kernel_sums(x, y, weights, K, Search(x), RADII, "box")
 

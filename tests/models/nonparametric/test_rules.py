@@ -11,9 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from scipy.stats import gaussian_kde
 from sklearn.base import clone
+from sklearn.datasets import load_breast_cancer
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
+import manyfit as mf
 from manyfit.base.batch import Batch, Table
 from manyfit.models.nonparametric import KernelDiscriminant, NeighborsClassifier
 from manyfit.models.nonparametric.metric import METRICS
@@ -90,9 +92,13 @@ def test_pooled_neighbours_match_scikit_learn_and_priors_reweigh_the_vote():
     peer = KNeighborsClassifier(6, algorithm="brute", metric="mahalanobis")
     votes = peer.set_params(metric_params={"VI": np.linalg.inv(pooled)}).fit(x, labels)
     votes = votes.predict_proba(NEW)
-    assert_allclose(NeighborsClassifier(6).fit(x, labels).predict_proba(NEW), votes, atol=1e-9)
+    assert_allclose(
+        NeighborsClassifier(6, metric="pooled").fit(x, labels).predict_proba(NEW), votes, atol=1e-9
+    )
     joint = votes * [0.7, 0.2, 0.1] / [10, 20, 20]
-    found = NeighborsClassifier(6, priors=[7, 2, 1]).fit(x, labels).predict_proba(NEW)
+    found = (
+        NeighborsClassifier(6, metric="pooled", priors=[7, 2, 1]).fit(x, labels).predict_proba(NEW)
+    )
     assert_allclose(found, joint / joint.sum(axis=1, keepdims=True), atol=1e-9)
 
 
@@ -167,10 +173,11 @@ def test_invariances(model, metric):
 
 @pytest.mark.parametrize("model", RULES[:3], ids=repr)
 def test_awkward_columns_and_classes(model):
-    expected = fitted(model).predict_proba(X)
-    for extra in (X[:, 0] + X[:, 1], np.full(60, 0.1)):
-        wider = np.c_[X, extra]
-        assert_allclose(fitted(model, wider).predict_proba(wider), expected, atol=1e-9)
+    constant = np.full(60, 0.1)
+    for metric, extra in [("pooled", X[:, 0] + X[:, 1]), ("pooled", constant), ("auto", constant)]:
+        expected, wider = fitted(model, metric=metric).predict_proba(X), np.c_[X, extra]
+        found = fitted(model, wider, metric=metric).predict_proba(wider)
+        assert_allclose(found, expected, atol=1e-9)
     for perfect in (np.c_[X, y], y[:, None] * 1.0):
         assert fitted(model, perfect).score(perfect, y) == 1
     lone = fitted(model, np.r_[X, [[5, 5, 5]]], np.r_[y, 3], metric="within_class")
@@ -301,3 +308,56 @@ def test_values_whose_squares_overflow_are_refused():
 @pytest.mark.parametrize("model", [NeighborsClassifier(), KernelDiscriminant()], ids=repr)
 def test_scikit_learn_checks(model):
     check_estimator(model)
+
+
+def masked_by_a_shared_factor(rows):
+    labels, rng = np.arange(rows) % 2, np.random.default_rng(0)
+    return 9 * rng.normal(size=(rows, 1)) + rng.normal(size=(rows, 4)) + np.c_[labels] * [
+        2,
+        -2,
+        0,
+        0,
+    ], labels
+
+
+@pytest.mark.parametrize("rule", [NeighborsClassifier, KernelDiscriminant])
+@pytest.mark.parametrize(
+    ("table", "metric"),
+    [
+        (load_breast_cancer(return_X_y=True), "standardized"),
+        # With 52 rows of 30 columns, the pooled metric nearly separates its own training rows.
+        ([part[::11] for part in load_breast_cancer(return_X_y=True)], "standardized"),
+        ([part[::20] for part in load_breast_cancer(return_X_y=True)], "standardized"),
+        (masked_by_a_shared_factor(100), "pooled"),
+    ],
+    ids=["tall", "short", "wide", "correlated"],
+)
+def test_the_default_metric_is_the_better_of_two(rule, table, metric):
+    x, labels = table
+    model = rule().fit(x, labels)
+    assert model.metric_ == metric
+    if metric == "standardized":
+        new = x[::-1] * 0.9 + x * 0.1
+        expected = rule(metric=metric).fit(x, labels).predict_proba(new)
+        assert_allclose(model.predict_proba(new), expected, atol=1e-8)
+
+
+def test_the_default_neighbours_miss_few_malignant_rows():
+    result = mf.evaluate(
+        NeighborsClassifier(), *load_breast_cancer(return_X_y=True), mf.KFold(5, 1)
+    )
+    assert result.class_rates.error[0] < 0.1
+
+
+@pytest.mark.parametrize("model", [NeighborsClassifier(), KernelDiscriminant()], ids=repr)
+def test_blocks_of_rows_change_nothing(model, monkeypatch):
+    def answers():
+        result = mf.evaluate(
+            model, X, y, mf.Bootstrap(2), groups=np.arange(60) % 25, measure="brier"
+        )
+        fit = fitted(model)
+        return np.r_[result.row_losses, fit.predict(NEW), fit.left_out_proba().ravel()]
+
+    whole = answers()
+    monkeypatch.setattr("manyfit.base.batch._BLOCK_CELLS", 130)
+    assert_allclose(answers(), whole, atol=1e-9)

@@ -9,7 +9,8 @@ import numpy as np
 from manyfit.base.batch import Table
 from manyfit.base.measures import Scoring
 from manyfit.base.validation import check_number, check_option
-from manyfit.engine.draws import Draws, Splits, find_units
+from manyfit.engine.draws import Draws, Splits, population
+from manyfit.engine.units import units_of
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.plans.standard import MAIN, Plan, check_count
 from manyfit.evaluation.statistics.curves import Curve
@@ -40,7 +41,7 @@ class LearningCurve(Plan):
         check_option("stratify", self.stratify, (False, True))
 
     def _named_sizes(self, table: Table) -> dict[str, int]:
-        units = find_units(table, stratify=False)
+        units = units_of(table)
         *smaller, largest = sorted(
             {
                 int(s) if isinstance(s, Integral) else max(1, round(s * units.size))
@@ -54,14 +55,14 @@ class LearningCurve(Plan):
         return {f"size {size}": size for size in smaller} | {MAIN: largest}
 
     def streams(self, data: Data, seed: int) -> dict[str, Draws]:
-        units = find_units(data.table, self.stratify)
+        units = population(data.table, self.stratify)
         return {
             name: Splits(units, units.size - size, 0, int(self.repeats))
             for name, size in self._named_sizes(data.table).items()
         }
 
     def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
-        rows_in_unit = table.rows / find_units(table, stratify=False).size
+        rows_in_unit = table.rows / units_of(table).size
         headline, points = held_out_finding("holdout", totals[MAIN], table, scoring), []
         for name, size in self._named_sizes(table).items():
             values = (np.nan, np.nan, np.nan)

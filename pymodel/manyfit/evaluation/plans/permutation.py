@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.base.batch import Table
+from manyfit.base.batch import Codes, Table, Units
 from manyfit.base.measures import Scoring
 from manyfit.base.text import counted
 from manyfit.base.validation import check_option
-from manyfit.engine.draws import Draw, Draws, Numbers, shared_rounds
+from manyfit.engine.draws import Draw, Draws, Numbers, by_row, shared_rounds
+from manyfit.engine.units import units_of
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.plans.standard import MAIN, Holdout, KFold, LeaveOneOut, Plan, check_count
 from manyfit.evaluation.statistics.estimates import Finding, round_means
@@ -70,12 +71,16 @@ class Permutation(Plan):
 
 @dataclass(frozen=True, eq=False)
 class _Shuffled(Draws):
-    """A round is one permutation, with splits of its own."""
+    """A round is one permutation, with splits of its own.
+
+    What is shuffled are items: single rows, or whole units whose rows all agree.
+    """
 
     splits: Draws
     permutations: int
     table: Table
-    blocks: NDArray[np.int32] | None  # (n,) rows trade places only within a block
+    items: Units
+    blocks: Codes  # for each item, the block within which it trades places
     keeps = "totals"
 
     @property
@@ -86,38 +91,42 @@ class _Shuffled(Draws):
     def per_round(self) -> int:
         return self.splits.count
 
+    @property
+    def least_weight(self) -> int:
+        return self.splits.least_weight
+
     def _split(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         return self.splits.draw(kernels, seed, numbers + np.uint32(self.per_round))
 
-    def _shuffles(self, kernels: Backend, seed: int, numbers: Numbers, size: int) -> NDArray[Any]:
-        ranks = kernels.shuffled_ranks(seed, numbers, size, self.blocks, Purpose.PERMUTATION)
-        in_order = (
-            np.arange(size) if self.blocks is None else np.argsort(self.blocks, kind="stable")
-        )
-        return np.take(in_order, np.asarray(ranks))
+    def _sources(self, kernels: Backend, seed: int, numbers: Numbers) -> NDArray[np.intp]:
+        """For each shuffle, the row from which every row takes its value, (len(numbers), n)."""
+        size, blocks = self.items.size, self.blocks if self.blocks.any() else None
+        ranks = kernels.shuffled_ranks(seed, numbers, size, blocks, Purpose.PERMUTATION)
+        first_rows = self.items.first_rows[np.argsort(self.blocks, kind="stable")]
+        return np.asarray(by_row(np.take(first_rows, np.asarray(ranks)), self.items.joined))
+
+
+def _numbered(keys: NDArray[np.integer]) -> Codes:
+    return np.unique(keys, return_inverse=True)[1].astype(np.int32)
 
 
 @dataclass(frozen=True, eq=False)
 class _ShuffledLabels(_Shuffled):
     """A row takes another's label and its place in the split, so the split stays stratified."""
 
-    first_rows: NDArray[np.intp] | None = None  # of each group, if whole groups trade labels
-
     @classmethod
     def of(cls, splits: Draws, permutations: int, table: Table) -> Draws:
-        if table.groups is not None:
-            first_rows = np.unique(table.groups, return_index=True)[1]
-            if (table.y == table.y[first_rows][table.groups]).all():
-                return cls(splits, permutations, replace(table), None, first_rows)
-        return cls(splits, permutations, replace(table), table.groups)
+        """Units of one class trade labels with each other, and any other unit shuffles its own."""
+        units = units_of(table)
+        differs = table.y != table.y[units.first_rows][units.of_row]
+        mixed = (np.bincount(units.of_row, differs) > 0)[units.of_row]
+        items = Units.of(np.where(mixed, units.size + np.arange(table.rows), units.of_row))
+        blocks = _numbered(np.where(mixed, units.of_row, -1)[items.first_rows])
+        return cls(splits, permutations, replace(table), items, blocks)
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         table, (rounds, which) = self.table, shared_rounds(numbers, self.per_round)
-        if self.first_rows is None:
-            source = self._shuffles(kernels, seed, rounds, table.rows)
-        else:
-            source = self.first_rows[self._shuffles(kernels, seed, rounds, len(self.first_rows))]
-            source = source[:, table.groups]
+        source = self._sources(kernels, seed, rounds)
         cells = source[which] + np.arange(len(which))[:, None] * table.rows
         split = self._split(kernels, seed, numbers)
         weights, tested = (part if part is None else part.take(cells) for part in split[:2])
@@ -130,16 +139,17 @@ class _ShuffledFeatures(_Shuffled):
 
     @classmethod
     def of(cls, splits: Draws, permutations: int, table: Table) -> Draws:
-        group = 0 if table.groups is None else table.groups.astype(np.int64)
-        blocks = np.unique(group * table.n_classes + table.y, return_inverse=True)[1]
-        return cls(splits, permutations, replace(table), blocks.astype(np.int32))
+        """Values move within a class and a group. Copies move as one row, and so stay copies."""
+        units = units_of(table)
+        group = units.of_row.astype(np.int64) * units.are_groups
+        items = Units.alone(table.rows) if units.are_groups else units
+        blocks = _numbered((group * table.n_classes + table.y)[items.first_rows])
+        return cls(splits, permutations, replace(table), items, blocks)
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         table, (rounds, which) = self.table, shared_rounds(numbers, self.per_round)
         columns = np.arange(table.columns, dtype=np.uint32)
         each = (rounds[:, None] * table.columns + columns).ravel()
-        source = self._shuffles(kernels, seed, each, table.rows).reshape(
-            len(rounds), -1, table.rows
-        )
+        source = self._sources(kernels, seed, each).reshape(len(rounds), -1, table.rows)
         x = np.ascontiguousarray(table.x[source.mT, columns])[which]
         return self._split(kernels, seed, numbers)._replace(table=replace(table, x=x))

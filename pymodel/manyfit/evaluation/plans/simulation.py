@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from manyfit.base.batch import Floats, Table
+from manyfit.base.batch import Floats, Table, Units
 from manyfit.base.measures import Scoring
 from manyfit.base.text import counted
 from manyfit.engine.draws import Draw, Draws, Numbers
@@ -94,7 +94,7 @@ class Simulation(Plan):
         tested = np.maximum(1, np.rint(sizes * self.test_rows / sizes.sum())).astype(np.intp)
         labels = np.append(np.repeat(classes, sizes), np.repeat(classes, tested))
         x = _tables(self.population, get_backend(), seed, np.zeros(1, np.uint32), labels)[0]
-        return Data(x, Table(x, labels, classes))
+        return Data(x, Table(x, labels, classes, units=Units.alone(len(x))))
 
     def streams(self, data: Data, seed: int) -> dict[str, Draws]:
         return {MAIN: _NewTables(self, replace(data.table))}

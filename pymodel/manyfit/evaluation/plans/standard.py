@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone
 
-from manyfit.base.batch import Table
+from manyfit.base.batch import Table, Units
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.measures import Scoring
 from manyfit.base.text import counted
 from manyfit.base.validation import check_number, check_option
 from manyfit.engine import draws
-from manyfit.engine.draws import Draws, find_units
+from manyfit.engine.draws import Draws, population
+from manyfit.engine.units import units_of
 from manyfit.evaluation.data import Data, check_data
 from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.statistics.estimates import Finding, bootstrap_finding, held_out_finding
@@ -31,6 +32,7 @@ class Plan(ABC):
     # The field that may grow between a checkpoint and its resumption.
     extent: ClassVar[str | None] = None
     is_about_all_rows: ClassVar[bool] = True  # it estimates the loss of the fit on all rows
+    is_given: ClassVar[bool] = False  # the caller chose the rows, so copies may be divided
     keeps_rows: ClassVar[bool] = True  # a row is the same row in every replicate
     needs_replicates: ClassVar[bool] = False  # totals for each replicate of the main stream
 
@@ -95,7 +97,7 @@ class Bootstrap(_AnyBootstrap):
         check_option("stratify", self.stratify, (False, True))
 
     def streams(self, data: Data, seed: int) -> dict[str, Draws]:
-        samples = draws.Resamples(find_units(data.table, self.stratify), int(self.replicates))
+        samples = draws.Resamples(population(data.table, self.stratify), int(self.replicates))
         return {MAIN: samples, ALL_ROWS: draws.AllRows(data.table.rows)}
 
     def __str__(self) -> str:
@@ -107,6 +109,7 @@ class Counts(_AnyBootstrap):
     """A bootstrap on your own samples: `matrix[b, i]` is how often sample b holds row i."""
 
     matrix: Any
+    is_given = True
 
     def __post_init__(self) -> None:
         try:
@@ -162,10 +165,10 @@ class KFold(Plan):
         check_option("stratify", self.stratify, (False, True))
 
     def split(self, table: Table) -> draws.Folds:
-        units = find_units(table, self.stratify)
+        units = population(table, self.stratify)
         if self.folds > units.size:
             raise ValueError(
-                f"cannot make {self.folds} folds of {units.size} {units.noun}; "
+                f"cannot make {self.folds} folds of {units.size} {units_of(table).noun}; "
                 "use fewer folds or LeaveOneOut()"
             )
         return draws.Folds(units, int(self.folds), int(self.repeats))
@@ -185,9 +188,11 @@ class LeaveOneOut(Plan):
     """Each row, or group, is predicted from all the others: in closed form where that is exact."""
 
     def streams(self, data: Data, seed: int) -> dict[str, Draws]:
-        units = find_units(data.table, stratify=False)
-        each = np.arange(units.size, dtype=np.int32)
-        return {MAIN: draws.LeaveOut(each if units.of_row is None else units.of_row, each)}
+        units = self._units(data.table)
+        return {MAIN: draws.LeaveOut(units.of_row, np.arange(units.size, dtype=np.int32))}
+
+    def _units(self, table: Table) -> Units:
+        return units_of(table)
 
     def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
         found = held_out_finding("leave_one_out", totals[MAIN], table, scoring)
@@ -195,6 +200,15 @@ class LeaveOneOut(Plan):
 
     def __str__(self) -> str:
         return "leave-one-out"
+
+
+class _LeaveOneRowOut(LeaveOneOut):
+    """scikit-learn's splitter of that name. Like any given splits, it takes no heed of copies."""
+
+    is_given = True
+
+    def _units(self, table: Table) -> Units:
+        return Units.alone(table.rows) if table.groups is None else units_of(table)
 
 
 @dataclass(frozen=True)
@@ -228,11 +242,12 @@ class Holdout(Plan):
         return model, replace(self, validation=0.0)
 
     def streams(self, data: Data, seed: int) -> dict[str, Draws]:
-        units = find_units(data.table, self.stratify)
+        units = population(data.table, self.stratify)
         test = max(1, math.floor(self.test * units.size + 0.5))
         unused = math.floor(self.validation * units.size + 0.5)
         if test + unused >= units.size:
-            raise ValueError(f"{self!r} leaves none of the {units.size} {units.noun} to train on")
+            noun = units_of(data.table).noun
+            raise ValueError(f"{self!r} leaves none of the {units.size} {noun} to train on")
         return {MAIN: draws.Splits(units, test, unused, int(self.repeats))}
 
     def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
@@ -249,6 +264,7 @@ class Splitter(Plan):
     """A scikit-learn splitter, or a list of (training rows, test rows)."""
 
     cv: Any
+    is_given = True
 
     def streams(self, data: Data, seed: int) -> dict[str, Draws]:
         table, splits = data.table, self.cv
@@ -305,7 +321,7 @@ def check_plan(plan: Any) -> Plan:
     if hasattr(plan, "get_n_splits"):
         from sklearn import model_selection
 
-        return LeaveOneOut() if type(plan) is model_selection.LeaveOneOut else Splitter(plan)
+        return _LeaveOneRowOut() if type(plan) is model_selection.LeaveOneOut else Splitter(plan)
     if hasattr(plan, "__iter__") and not isinstance(plan, str):
         return Splitter(list(plan))
     raise ValueError(

@@ -1,66 +1,174 @@
-"""What the runner needs of a model: a price, and the outcome of a batch of refits."""
+"""Refitting any estimator on a batch: in kernel calls where that is exact, or else one by one."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from sklearn import config_context, get_config
+from sklearn.base import BaseEstimator, clone
 
-from manyfit.base.batch import Batch, Effort, Outcome, Table
-from manyfit_kernels import Backend, Status
-from manyfit_kernels.codes import NO_CLASS
-
-# What a model can say beyond a class: posteriors, or scores that only rank the rows.
-Scores = Literal["posteriors", "ranks", None]
-
-
-class Refits(NamedTuple):
-    outcome: Outcome
-    causes: tuple[str, ...] = ()  # of failures
+from manyfit.base.batch import Batch, Effort, Flags, Outcome, Refits, Table
+from manyfit.base.decisions import decide
+from manyfit.base.estimators import BatchedClassifier, BatchedModel, to_host
+from manyfit.base.measures import Output
+from manyfit.engine.batches import refit_by_kind, take_replicates
+from manyfit.engine.inner_cv import parts_of
+from manyfit.evaluation.data import Data
+from manyfit.evaluation.refit.pipelines import Steps, batched_steps, flatten, with_x
+from manyfit.models.grids import Candidate, runs_of, settings_of
+from manyfit.models.real_fits import batch_equals_fit, is_ours, real_effort, refit_one_by_one
+from manyfit_kernels import Backend, Status, get_backend
 
 
 @dataclass(frozen=True, eq=False)
-class Refitter(ABC):
-    effort: Effort = field(kw_only=True)
-    scores: Scores = field(kw_only=True)
-    backend: str = field(default="auto", kw_only=True)
-    seed: int | None = field(default=None, kw_only=True)  # the model's own, if it has one
-    holds_gil: bool = field(default=False, kw_only=True)  # so only processes run it in parallel
+class Refitter:
+    """Fits a clone of each candidate to each replicate in turn, as scikit-learn would."""
 
-    @abstractmethod
-    def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> Refits:
-        """Fit every replicate and predict the table's rows."""
+    candidates: Sequence[Candidate]  # one model, or a grid's that differ only in batched settings
+    given: object  # X as the user passed it
+    config: dict[str, object]  # scikit-learn's, which belongs to the caller's thread
+    effort: Effort  # of one candidate
+    output: Output
+    backend: str  # the model's own choice, or else the run's
 
-    def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Outcome, Any] | None:
+    @property
+    def holds_gil(self) -> bool:
+        return True
+
+    def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> list[Refits]:
+        """For each candidate, fit every replicate and predict the table's rows."""
+        with config_context(**self.config):
+            return [
+                refit_one_by_one(self._model(c), self.given, kernels, batch, posteriors)
+                for c in self.candidates
+            ]
+
+    def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Outcome, Flags] | None:
         """All rows' leave-one-out answers as one replicate, and where they are exact, (n,)."""
         return None
 
+    def _model(self, candidate: Candidate) -> BaseEstimator:
+        model = clone(candidate.model)
+        for part in parts_of(model):
+            if isinstance(part, BatchedModel) and vars(part).get("backend") == "auto":
+                part.backend = self.backend
+        return model
 
-def failed_outcome(size: int, table: Table, posteriors: bool) -> Outcome:
-    """The outcome of `size` failed fits, into which those that succeed can be written."""
-    shape = (size, table.rows)
-    return Outcome(
-        np.zeros(shape) if table.classes is None else np.full(shape, NO_CLASS, np.int16),
-        np.full(size, Status.NONFINITE, np.int32),
-        np.full((*shape, table.n_classes), -np.inf) if posteriors else None,
+
+@dataclass(frozen=True, eq=False)
+class BatchedRefitter(Refitter):
+    """One of manyfit's models, alone or behind steps that all have a batched form."""
+
+    steps: Steps
+
+    @property
+    def holds_gil(self) -> bool:
+        return False
+
+    def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> list[Refits]:
+        prepared = self.steps.apply(kernels, batch)
+        if prepared is None:
+            return super().refit(kernels, batch, posteriors)
+        found: dict[int, Refits] = {}
+        for run in runs_of(self.candidates):
+            members = [self.candidates[place] for place in run]
+            model = flatten(members[0].model)[-1]
+            try:
+                refits = _refit_together(model, members, kernels, *prepared, posteriors)
+            except ValueError:
+                if is_ours(type(model)):
+                    raise
+                # A user's own model has refused some replicate, and real fits show which.
+                return super().refit(kernels, batch, posteriors)
+            found |= dict(zip(run, refits, strict=True))
+        return [found[place] for place in sorted(found)]
+
+    def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Outcome, Flags] | None:
+        model = flatten(self.candidates[0].model)[-1]
+        if len(self.candidates) > 1 or not isinstance(model, BatchedClassifier):
+            return None
+        closed = model.leave_one_out(kernels, table) if self.steps.change_nothing(table) else None
+        if closed is None:
+            return None
+        log_posterior, exact = to_host(closed)
+        log_posterior = np.where(exact[:, None], log_posterior, 0.0)[None]
+        rule = model.decision(table)
+        predicted = decide(log_posterior, rule.costs, rule.reject)
+        return Outcome(predicted, np.zeros(1, np.int32), log_posterior), exact
+
+
+def _refit_together(
+    model: BatchedModel,
+    members: list[Candidate],
+    kernels: Backend,
+    batch: Batch,
+    widths: Any,
+    posteriors: bool,
+) -> list[Refits]:
+    """Refit all the members as one batch, which holds each replicate once for each of them."""
+    size, batch, causes = batch.size, model.seeded(batch), []
+    if len(members) > 1:
+        which = np.tile(np.arange(size), len(members))
+        settings = {name: np.repeat(each, size) for name, each in settings_of(members).items()}
+        batch = replace(take_replicates(batch, which), settings=settings).knowing(
+            batch.least_weight
+        )
+        widths = None if widths is None else widths[which]
+
+    def refit(part: Batch, width: int) -> Outcome:
+        if width < part.table.columns:
+            part = with_x(part, np.ascontiguousarray(part.table.x[..., :width]))
+        outcome = model.refit(kernels, part, posteriors)
+        status = np.asarray(outcome.status)
+        if (failed := np.flatnonzero(status & int(Status.FAILED))[:1]).size:
+            causes.append(
+                model.failure_cause(int(status[failed[0]]), take_replicates(part, failed))
+            )
+        return outcome
+
+    if widths is None:
+        outcome = refit(batch, batch.table.columns)
+    else:
+        outcome = refit_by_kind(kernels, batch, widths, refit)
+    if len(members) == 1:
+        return [Refits(outcome, tuple(causes))]
+    return [
+        Refits(outcome.between(start, start + size), tuple(causes))
+        for start in range(0, batch.size, size)
+    ]
+
+
+def make_refitter(candidate: Candidate, data: Data, backend: str) -> Refitter:
+    """Check a model against the table, and choose how to refit it."""
+    *steps, last = flatten(candidate.model)
+    ours = isinstance(last, BatchedModel)
+    backend = last.backend if ours and last.backend != "auto" else backend
+    kernels, table, common = (
+        get_backend(backend),
+        data.table,
+        ([candidate], data.given, get_config()),
     )
+    forms = batched_steps(steps, data) if ours and batch_equals_fit(last) else None
+    if forms is not None and (trial := forms.trial(kernels, table)) is not None:
+        prepared, effort = trial
+        last.check_settings(prepared)
+        last.check_rows(table.rows)
+        output = Output.ANSWERS if table.classes is None else Output.POSTERIORS
+        return BatchedRefitter(*common, effort + last.effort(prepared), output, backend, forms)
+    output = Output.RANKS if hasattr(candidate.model, "decision_function") else Output.ANSWERS
+    output = Output.POSTERIORS if hasattr(candidate.model, "predict_proba") else output
+    clone(candidate.model)  # A model that cannot be cloned is refused before any fit.
+    effort = real_effort(table)
+    if ours and table.columns:
+        effort = max(effort, _guessed_effort(last, table))
+    return Refitter(*common, effort, output, backend)
 
 
-def cause_of(error: BaseException) -> str:
-    """The first paragraph of an exception's message, on one line."""
-    message = " ".join(str(error).strip().split("\n\n")[0].split())[:400]
-    return (
-        message if type(error) is ValueError and message else f"{type(error).__name__}: {message}"
-    )
-
-
-def one_shape(kernels: Backend, members: Any, size: int) -> NDArray[np.intp]:
-    """Some of a chunk's replicates. JAX compiles for every shape, so there they fill the chunk."""
-    return np.resize(members, len(members) if kernels.name == "c" else size)
-
-
-def write_into(outcome: Outcome, which: NDArray[np.intp], part: Outcome) -> None:
-    for whole, values in zip(outcome, part, strict=True):
-        if whole is not None:
-            whole[which] = np.asarray(values)
+def _guessed_effort(model: BatchedModel, table: Table) -> Effort:
+    """The price on the table as it is before the steps. Bad settings fail in the fits."""
+    try:
+        model.check_settings(table)
+    except ValueError:
+        return Effort(0, 0)
+    return model.effort(table)

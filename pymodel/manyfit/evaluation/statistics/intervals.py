@@ -12,6 +12,7 @@ from scipy.special import gammaincinv, ndtri, stdtrit
 
 from manyfit.base.batch import Floats
 from manyfit.base.measures import LEAST_LOG
+from manyfit.engine.units import units_of
 from manyfit.evaluation.statistics.estimates import Evidence, ratio
 
 TAIL = 0.025
@@ -164,7 +165,7 @@ def _clustering(
 
     One made-up group whose rows all agree is added, for when there are few errors to judge by.
     """
-    groups, weight = evidence.table.groups, evidence.weight
+    groups, weight = units_of(evidence.table).joined, evidence.weight
     if groups is None:
         return 1.0, float(ndtri(1 - tail))
     residual = weight * (row_values - strata.means(weight * row_values)[strata.of_row])

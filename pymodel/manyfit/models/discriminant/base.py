@@ -11,7 +11,6 @@ from manyfit.base.estimators import BatchedClassifier, to_host
 from manyfit.base.validation import check_number
 from manyfit.models.discriminant.fits import check_size
 from manyfit.models.discriminant.shrinkage import ESTIMATORS
-from manyfit.models.discriminant.span import is_wide
 from manyfit_kernels import Status
 from manyfit_kernels.gaussian import CovarianceRule
 
@@ -42,7 +41,7 @@ class CovarianceClassifier(BatchedClassifier):
         shrinkage = self.setting(batch, "shrinkage")
         return CovarianceRule(
             shrinkage=0.0 if isinstance(shrinkage, str) else np.asarray(shrinkage, np.float64),
-            regularise="shrinkage" in batch.settings or bool(self.shrinkage != 0),
+            regularise=bool(self.shrinkage != 0),
         )
 
     def failure_cause(self, status: int, batch: Batch) -> str:
@@ -51,7 +50,7 @@ class CovarianceClassifier(BatchedClassifier):
             return super().failure_cause(status, batch)
         remedy = "leave shrinkage at 'if_singular' to regularise it"
         fits = self._run(lambda kernels: to_host(self.fit_batch(kernels, batch)))
-        if is_wide(table) and getattr(fits, "span", None) is not None:
+        if getattr(fits, "span", None) is not None:
             return f"with more columns than rows, a covariance is singular; {remedy}"
         skipped = fits.skipped()[0]
         if len(skipped) > 1:

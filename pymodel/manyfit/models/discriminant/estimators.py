@@ -155,7 +155,8 @@ class RegularizedDiscriminant(GaussianClassifier):
 
     def _blend(self) -> _Blend:
         decision = {"priors": self.priors, "costs": self.costs, "reject": self.reject}
-        return _Blend(**decision, ddof=self.ddof, standardize=self.standardize)
+        # Any shrinkage above 0 makes it regularise a singular fit, whatever each replicate's is.
+        return _Blend(**decision, shrinkage=1.0, ddof=self.ddof, standardize=self.standardize)
 
     def _candidates(self, name: str) -> list[float]:
         given = getattr(self, name)

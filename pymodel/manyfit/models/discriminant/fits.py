@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from manyfit.base.batch import Effort, Floats, Table
 from manyfit.base.estimators import to_host
 from manyfit.models.discriminant.scatter import ratio_or_zero
-from manyfit.models.discriminant.span import Span, is_wide, span_effort
+from manyfit.models.discriminant.span import Span, span_effort
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import Gaussians
 from manyfit_kernels.shapes import Array
@@ -71,12 +71,12 @@ class GaussianFits(NamedTuple):
 
 def matrix_effort(table: Table, matrices: int, in_span: bool = True) -> Effort:
     """The price of moments, whiteners and scores for one replicate."""
-    reduced = in_span and is_wide(table)
+    reduced = in_span and table.columns > table.rows
     n, p, classes = table.rows, table.rows if reduced else table.columns, table.n_classes
     scoring = 2 * n * p * classes if matrices == 1 else n * p * p * matrices
     flops = n * (p + 4) ** 2 + scoring + matrices * p**3
     effort = Effort(flops, 8.0 * (matrices * 4 + 4) * p * p + 4 * n)
-    return Effort(*np.add(effort, span_effort(table)).tolist()) if reduced else effort
+    return effort + span_effort(table) if reduced else effort
 
 
 def check_size(effort: Effort, table: Table) -> None:

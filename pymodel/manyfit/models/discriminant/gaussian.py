@@ -1,5 +1,6 @@
 """The family of Gaussian rules from LDA to QDA, as batches of fits."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from manyfit.models.discriminant.fits import GaussianFits, matrix_effort
 from manyfit.models.discriminant.leave_one_out import closed_form
 from manyfit.models.discriminant.scatter import batch_moments, column_moments, ratio_or_zero
 from manyfit.models.discriminant.shrinkage import ESTIMATORS, estimate_shrinkage
-from manyfit.models.discriminant.span import Reduced, is_wide, reduce_to_span
+from manyfit.models.discriminant.span import Reduced, is_wide, reduce_to_span, refit_by_width
 from manyfit.models.discriminant.summary import Summary, summarise
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import CovarianceRule, Gaussians
@@ -68,7 +69,7 @@ class GaussianClassifier(CovarianceClassifier):
     def _is_fused(self, table: Table) -> bool:
         """Whether one kernel call goes from weights to scores."""
         plain = self.covariance == "full" and self.method == "plug_in"
-        return plain and self.shrinkage not in ESTIMATORS and not is_wide(table)
+        return plain and self.shrinkage not in ESTIMATORS and table.columns <= table.rows
 
     def effort(self, table: Table) -> Effort:
         n, p, classes = table.rows, table.columns, table.n_classes
@@ -98,8 +99,9 @@ class GaussianClassifier(CovarianceClassifier):
     def _fit_in_span(
         self, kernels: Backend, batch: Batch, keep_basis: bool
     ) -> tuple[GaussianFits, Reduced]:
-        shrunk = not self._is_textbook() or "shrinkage" in batch.settings
-        reduced = reduce_to_span(batch, self.ddof, self.standardize or not shrunk, keep_basis)
+        reduced = reduce_to_span(
+            batch, self.ddof, self.standardize or self._is_textbook(), keep_basis
+        )
         span = reduced.span
         gaussians = self._fit_gaussians(kernels, reduced.batch, span.dimensions)
         mean = None
@@ -111,7 +113,7 @@ class GaussianClassifier(CovarianceClassifier):
     def fit_batch(self, kernels: Backend, batch: Batch) -> GaussianFits | DiagonalFits:
         if self.covariance == "diagonal":
             return fit_diagonal(column_moments(kernels, batch, self._pooled), self._rule(batch))
-        if is_wide(batch.table):
+        if is_wide(batch):
             return self._fit_in_span(kernels, batch, keep_basis=True)[0]
         return GaussianFits.of(self._fit_gaussians(kernels, batch, None))
 
@@ -134,8 +136,13 @@ class GaussianClassifier(CovarianceClassifier):
         return _DENSITIES[self.method](count, freedom, found)
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
+        if self.covariance == "diagonal":
+            return super().refit(kernels, batch, posteriors)
+        return refit_by_width(kernels, batch, partial(self._refit, kernels, posteriors))
+
+    def _refit(self, kernels: Backend, posteriors: bool, batch: Batch, wide: int) -> Outcome:
         table = batch.table
-        if self.covariance == "full" and is_wide(table):
+        if wide:
             fits, reduced = self._fit_in_span(kernels, batch, keep_basis=False)
             density = self._density(kernels, fits, reduced.batch.table.x, reduced.outside)
             return self.outcome(kernels, batch, density, fits.status, posteriors)
@@ -154,7 +161,7 @@ class GaussianClassifier(CovarianceClassifier):
         return Outcome(refits.predicted, refits.status)
 
     def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Array, Array] | None:
-        if not (self._is_fused(table) and self._is_textbook()):
+        if not (self._is_fused(table) and self._is_textbook()) or table.columns >= table.rows:
             return None
         rule = CovarianceRule(ddof=float(self.ddof))
         return closed_form(kernels, table, self._pooled, rule, self.decision(table).priors)

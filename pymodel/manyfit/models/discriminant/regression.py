@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from manyfit.base.batch import Batch, Effort, Floats, Table
 from manyfit.base.estimators import BatchedClassifier, to_host
 from manyfit.base.validation import check_number
+from manyfit.engine.batches import take_replicates
 from manyfit.models.discriminant.fits import GaussianFits, check_size, matrix_effort
 from manyfit.models.discriminant.scatter import (
     batch_moments,
@@ -17,7 +18,7 @@ from manyfit.models.discriminant.scatter import (
     ratio_or_zero,
     times_rows,
 )
-from manyfit.models.discriminant.span import is_wide, reduce_to_span
+from manyfit.models.discriminant.span import reduce_to_span, wide_replicates
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import CovarianceRule, Moments
 from manyfit_kernels.shapes import Array
@@ -42,8 +43,20 @@ def fit_regression(kernels: Backend, batch: Batch, shrinkage: Array = 0.0) -> Re
     Redundant columns are dropped. With more columns than rows, the standardised solution is the
     shortest.
     """
+    wide = wide_replicates(batch)
+    if wide.all() or not wide.any():
+        return _fit(kernels, batch, shrinkage, bool(wide[0]))
+    which, each = np.argsort(wide, kind="stable"), np.broadcast_to(shrinkage, batch.size)
+    parts = [
+        _fit(kernels, take_replicates(batch, members), each[members], bool(wide[members[0]]))
+        for members in np.split(which, [np.count_nonzero(~wide)])
+    ]
+    return RegressionFits(*(np.concatenate(f)[which.argsort()] for f in zip(*parts, strict=True)))
+
+
+def _fit(kernels: Backend, batch: Batch, shrinkage: Array, wide: bool) -> RegressionFits:
     span = None
-    if is_wide(batch.table):
+    if wide:
         span, batch, _ = reduce_to_span(batch, ddof=0, standardize=True, keep_basis=True)
     moments: Moments = to_host(batch_moments(kernels, batch, pooled=True))
     rows, centre = (

@@ -1,19 +1,22 @@
 """Tables with more columns than rows, in coordinates of the span of each replicate's rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from manyfit.base.batch import Batch, Effort, Floats, Table
+from manyfit.base.batch import Batch, Effort, Flags, Floats, Outcome, Table
+from manyfit.engine.batches import refit_by_kind
 from manyfit.models.discriminant.scatter import ratio_or_zero
+from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import LEAST_PIVOT, ROUNDING_ULPS
 
 
 class Span(NamedTuple):
     centre: Floats  # (B, p)
     scale: Floats  # (B, p) 1 / sd, or 0 for a constant column
-    basis: Floats  # (B, n, p) orthonormal rows in scaled units, padded with zero rows
+    basis: Floats  # (B, min(n, p), p) orthonormal rows in scaled units, padded with zero rows
 
     @property
     def dimensions(self) -> Floats:
@@ -36,8 +39,32 @@ class Reduced(NamedTuple):
     outside: Floats  # (B, n) their squared distances from the span
 
 
-def is_wide(table: Table) -> bool:
-    return table.columns > table.rows
+def wide_replicates(batch: Batch) -> Flags:
+    """Whether each replicate has more columns than training rows, which count by their weight."""
+    table = batch.table
+    # Heavy weights on few rows must not lead to a p x p matrix far larger than the table.
+    if table.columns <= batch.least_weight or table.columns > 2 * table.rows:
+        return np.full(batch.size, table.columns > batch.least_weight)
+    weights = np.asarray(batch.weights)
+    rows = weights.sum(axis=1, dtype=np.float64)
+    if weights.dtype.kind == "f":
+        rows = np.maximum(rows, np.count_nonzero(weights, axis=1))
+    # A replicate without rows fails either way, so it goes along with the others.
+    return np.asarray(table.columns > np.where(rows > 0, rows, rows.max()))
+
+
+def is_wide(batch: Batch) -> bool:
+    """For a batch whose replicates agree in this, such as a single fit."""
+    return bool(wide_replicates(batch)[0])
+
+
+def refit_by_width(
+    kernels: Backend, batch: Batch, refit: Callable[[Batch, int], Outcome]
+) -> Outcome:
+    """Call `refit(part, is_wide)` on the wide replicates, and on the others."""
+    if batch.table.columns <= batch.least_weight:
+        return refit(batch, False)
+    return refit_by_kind(kernels, batch, wide_replicates(batch), refit)
 
 
 def span_effort(table: Table) -> Effort:
@@ -64,17 +91,24 @@ def reduce_to_span(batch: Batch, ddof: float, standardize: bool, keep_basis: boo
     scale = ratio_or_zero(varies, np.sqrt(variance))
     scaled *= scale[:, None]
 
-    gram = scaled @ scaled.mT
+    training = scaled
+    if table.rows > table.columns:  # Most rows are held out, and only the others span the space.
+        chosen = np.argsort(weights == 0, axis=1, kind="stable")[:, : table.columns]
+        training = np.take_along_axis(scaled, chosen[..., None], axis=1)
+        weights = np.take_along_axis(weights, chosen, axis=1)
+    gram = scaled @ training.mT
     root = np.sqrt(weights)[:, None]
-    values, vectors = np.linalg.eigh(root.mT * gram * root)
+    among = gram if training is scaled else np.take_along_axis(gram, chosen[..., None], axis=1)
+    values, vectors = np.linalg.eigh(root.mT * among * root)
     kept = values > LEAST_PIVOT * divisor
     mix = (vectors.mT * root * ratio_or_zero(kept, np.sqrt(np.abs(values)))[..., None])[:, ::-1]
     inside = gram @ mix.mT
-    basis = mix @ scaled if keep_basis else np.empty((batch.size, 0, table.columns))
+    basis = mix @ training if keep_basis else np.empty((batch.size, 0, table.columns))
+    lengths = np.einsum("bnn->bn", gram) if training is scaled else np.vecdot(scaled, scaled)
     return Reduced(
         Span(centre, scale, basis),
         replace(batch, table=replace(table, x=inside, feature_names=None)),
-        _outside(np.diagonal(gram, axis1=1, axis2=2), inside),
+        _outside(lengths, inside),
     )
 
 

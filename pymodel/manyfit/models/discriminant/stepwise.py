@@ -10,7 +10,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit.base.batch import Batch, Floats, Table
+from manyfit.base.batch import Batch, Floats, Indices, Table
 from manyfit.base.validation import (
     check_features,
     check_number,
@@ -19,10 +19,9 @@ from manyfit.base.validation import (
     encode_labels,
 )
 from manyfit.models.discriminant.scatter import column_moments, ratio_or_zero, times_rows
+from manyfit.models.steps import Ragged
 from manyfit_kernels import Backend, get_backend
 from manyfit_kernels.gaussian import LEAST_PIVOT
-
-Indices = NDArray[np.intp]
 
 _RIDGE = 1e-14  # columns that separate the classes perfectly leave no scatter within them
 
@@ -173,20 +172,19 @@ class StepwiseSelector(SelectorMixin, BaseEstimator):
                 live = search.remove(live, self.stay)
         return search
 
-    def transform_batch(self, kernels: Backend, batch: Batch) -> Floats:
-        """Each replicate's selected columns in their own order, then zeros: (B, n, q)."""
+    def transform_batch(self, kernels: Backend, batch: Batch) -> Ragged:
+        """Each replicate's selected columns, in the table's order."""
         table, search = batch.table, self._search(kernels, batch)
         filled = np.arange(search.chosen.shape[1]) < search.size[:, None]
         order = np.sort(np.where(filled, search.chosen, table.columns - 1), axis=1)
         x = table.x if table.x.ndim == 3 else table.x[None]
-        picked = np.take_along_axis(x, order[:, None], axis=2) * filled[:, None]
-        return np.pad(picked, ((0, 0), (0, 0), (0, self._most(table))))[..., : self._most(table)]
+        return Ragged(np.take_along_axis(x, order[:, None], axis=2), search.size)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         x = check_features(self, X, reset=True)
         classes, codes = encode_labels(y, len(x))
-        weights = check_weights(sample_weight, len(x))[None]
-        batch = Batch(Table(x, codes, classes), weights, 0, np.zeros(1, np.uint32))
+        weights = check_weights(sample_weight, len(x))
+        batch = Batch.single(Table(x, codes, classes), weights)
         kernels = get_backend(self.backend)
         with kernels.float64():
             search = self._search(kernels, batch)

@@ -16,6 +16,7 @@ from manyfit.base.validation import (
     check_option,
     check_weights,
     encode_labels,
+    with_groups,
 )
 from manyfit.models.neural.model import NetworkFits, NeuralModel
 from manyfit_kernels import Backend
@@ -189,9 +190,9 @@ class NeuralRegressor(RegressorMixin, NeuralModel):
     _: KW_ONLY
     learning_rate: float = 0.1  # a linear output does not saturate, so longer steps oscillate
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to y (n,) or (n, targets). `sample_weight` counts as repeating the rows."""
-        table = self.read_table(X, y)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to y (n,) or (n, targets). The other arguments are those of NeuralClassifier."""
+        table = with_groups(self.read_table(X, y), groups)
         return self._fit_table(table, check_weights(sample_weight, table.rows))
 
     def read_table(self, X: Any, y: Any) -> Table:
@@ -200,14 +201,9 @@ class NeuralRegressor(RegressorMixin, NeuralModel):
             y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         check_length(y, len(x))
         self.flat_targets_ = y.ndim == 1
-        groups = None
-        if y.ndim == 1 or y.shape[1] == 1:
-            y = y.ravel()
-        else:
-            # A table takes a matrix for one target per replicate, so several get an axis of one.
-            groups = np.unique(np.c_[x, y], axis=0, return_inverse=True)[1].astype(np.int32)
-            y = y[None]
-        return Table(x, y, None, groups, self._feature_names())
+        # A table takes a matrix for one target per replicate, so several get an axis of one.
+        y = y.ravel() if y.ndim == 1 or y.shape[1] == 1 else y[None]
+        return Table(x, y, None, feature_names=self._feature_names())
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         x = self._rows_to_score(X)

@@ -50,7 +50,8 @@ class NeighborsClassifier(NonparametricClassifier):
         11 from 1 to 31.
     metric : str
         "pooled" or "within_class" covariance; "diagonal" or "within_class_diagonal", their
-        diagonals; "standardized", by the total standard deviations; or "identity".
+        diagonals; "standardized", by the total standard deviations; or "identity". "auto" chooses
+        "pooled" or "standardized" by leave-one-out, and keeps its choice as `metric_`.
     priors, costs, reject, backend
         As for LinearDiscriminant.
     n_jobs : int
@@ -71,11 +72,11 @@ class NeighborsClassifier(NonparametricClassifier):
         return len(self._values())
 
     def _candidates(self, kernels: Backend, batch: Batch, fits: NeighbourFits) -> Floats:
-        values = self._values()
-        rows = max(batch.table.rows, fits.totals.sum(axis=1).max(initial=0))
-        if values[-1] > rows:
-            raise ValueError(f"k is {values[-1]:.0f}, but there are only {rows:.0f} rows")
-        return np.tile(values, (batch.size, 1))
+        return np.tile(self._values(), (batch.size, 1))
+
+    def check_rows(self, rows: float) -> None:
+        if (least := self._values()[-1]) > rows:
+            raise ValueError(f"k is {least:.0f}, but there are only {rows:.0f} rows")
 
     def _sums(
         self, kernels: Backend, fits: NeighbourFits, search: Search, candidates: Floats

@@ -1,58 +1,48 @@
 """Leave-one-out inside a replicate, from sums that each omit a row's own unit."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from manyfit.base.batch import Floats, Table
+from manyfit.base.batch import Codes, Floats
 from manyfit.base.decisions import log_posteriors
-from manyfit.engine.inner import find_points, is_crowded_grid
-
-# Tie-breaking moves a Brier score by 1e-10, which must not choose among equal candidates.
-_BRIER_DIGITS = 8
-
-
-def find_units(table: Table) -> NDArray[np.int32]:
-    """Rows that leave together: a group, or all rows at one point, whatever their class.
-
-    Were only the copies in its own class to leave, a repeated row would always be outvoted.
-    On a crowded grid each row leaves alone, since a new row will meet others at its point too.
-    """
-    if table.groups is not None:
-        return np.unique(table.groups, return_inverse=True)[1].astype(np.int32)
-    if table.x.ndim == 3 or table.derived(is_crowded_grid):
-        return np.arange(table.rows, dtype=np.int32)
-    return table.derived(find_points)
 
 
 class LeftOut:
-    """The T training rows of all the replicates, and the class totals that each leaves behind."""
+    """The T training rows that the replicates have in a block, and what each leaves behind."""
 
     def __init__(
-        self, y: NDArray[np.int32], weights: Floats, units: NDArray[np.int32], n_classes: int
+        self, y: Codes, weights: Floats, units: Codes, totals: Floats, block: range
     ) -> None:
-        self.batch, rows = weights.shape
-        self.replicate, self.row = np.nonzero(weights > 0)
+        self.totals, self.start, labels = totals, block.start, np.broadcast_to(y, weights.shape)
+        self.replicate, self.row = np.nonzero(weights[:, block.start : block.stop] > 0)
+        self.row += block.start
         self.weight = weights[self.replicate, self.row].astype(np.float64)
-        self.y = np.broadcast_to(y, weights.shape)[self.replicate, self.row]
-        unit = self.replicate * rows + units[self.row]
-        cells = self.batch * rows
-        in_unit = np.bincount(self.y * np.intp(cells) + unit, self.weight, n_classes * cells)
-        in_unit = in_unit.reshape(n_classes, cells)
-        self.totals = in_unit.reshape(n_classes, self.batch, rows).sum(axis=2).T
-        self.remaining = np.asfortranarray(self.totals[self.replicate] - in_unit[:, unit].T)
+        self.y = labels[self.replicate, self.row]
+        leaving = np.unique(units[block.start : block.stop])
+        members = np.flatnonzero(np.isin(units, leaving))
+        cells = len(weights) * len(leaving)
+        first_cell = np.arange(len(weights)) * len(leaving)
+        cell = first_cell[:, None] + np.searchsorted(leaving, units[members])
+        in_unit = np.bincount(
+            (labels[:, members] * np.intp(cells) + cell).ravel(),
+            weights[:, members].ravel(),
+            totals.shape[1] * cells,
+        ).reshape(-1, cells)
+        own = first_cell[self.replicate] + np.searchsorted(leaving, units[self.row])
+        remaining = totals[self.replicate] - in_unit[:, own].T
+        self.remaining = np.asfortranarray(remaining.clip(0))
 
     def log_posteriors(self, log_sum: Floats, log_det: Floats, priors: Floats | None) -> Floats:
-        """(T, C, K), from sums (B, n, C, K) and the metric's log determinants (B, G)."""
+        """(T, C, K), from the block's sums (B, m, C, K) and the metric's log determinants."""
         log_size = np.log(np.where(self.remaining > 0, self.remaining, 1))
         log_size += log_det[self.replicate] / 2
         # With the rows adjacent in memory, NumPy's inner loops are long.
-        log_density = np.asfortranarray(log_sum[self.replicate, self.row]) - log_size[:, None]
-        return np.asarray(log_posteriors(log_density, self.remaining, priors))
+        log_sum = np.asfortranarray(log_sum[self.replicate, self.row - self.start])
+        return np.asarray(log_posteriors(log_sum - log_size[:, None], self.remaining, priors))
 
-    def best(self, log_posterior: Floats, priors: Floats | None) -> NDArray[np.intp]:
-        """Each replicate's first candidate of least Brier score.
+    def brier(self, log_posterior: Floats, priors: Floats | None) -> Floats:
+        """The block's part in each replicate's Brier score under each candidate, (B, C).
 
-        The count of errors chooses classes as well, but often by a far too confident candidate.
+        The count of errors would choose classes as well, but often a far too confident candidate.
         """
         truth = np.asfortranarray(self.y[:, None] == np.arange(log_posterior.shape[2]))[:, None]
         brier = ((np.exp(log_posterior) - truth) ** 2).sum(axis=2)
@@ -60,5 +50,5 @@ class LeftOut:
             share = self.weight / self.totals.sum(axis=1)[self.replicate]
         else:
             share = priors[self.y] * self.weight / self.totals[self.replicate, self.y]
-        means = [np.bincount(self.replicate, share * one, self.batch) for one in brier.T]
-        return np.asarray(np.round(means, _BRIER_DIGITS).argmin(axis=0))
+        size = len(self.totals)
+        return np.transpose([np.bincount(self.replicate, share * one, size) for one in brier.T])

@@ -1,0 +1,192 @@
+"""Real fits of any estimator, one replicate at a time: what every batched short cut must equal."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import _safe_indexing, get_tags
+
+from manyfit.base.batch import Batch, Effort, Floats, Indices, Outcome, Refits, Table
+from manyfit.base.estimators import BatchedModel
+from manyfit.engine.failures import cause_of, is_models_own
+from manyfit.engine.inner_cv import fitting_on, follow_rows, parts_of
+from manyfit.engine.pool import alone_in_process
+from manyfit.engine.units import units_of
+from manyfit_kernels import Backend, Purpose, Status
+
+_PUBLIC_METHODS = {
+    "fit",
+    "fit_transform",
+    "transform",
+    "predict",
+    "predict_proba",
+    "predict_log_proba",
+}
+
+
+def is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("manyfit.")
+
+
+def batch_equals_fit(estimator: BaseEstimator) -> bool:
+    """Whether the batch methods are known to give what `fit` and `predict` would.
+
+    They are not for a subclass that replaces a method of a finished model, or a public method of
+    the base class: the short cuts that it inherits would pass its own code by.
+    """
+    if isinstance(inner := vars(estimator).get("model"), BatchedModel) and not batch_equals_fit(
+        inner
+    ):
+        return False
+    kinds = type(estimator).__mro__
+    last_of_ours = max((place for place, kind in enumerate(kinds) if is_ours(kind)), default=-1)
+    for place, kind in enumerate(kinds[: last_of_ours + 1]):
+        methods = {name for name, value in vars(kind).items() if hasattr(value, "__get__")}
+        finished = [base for base in kinds[place + 1 :] if _is_finished(base)]
+        replaced = {name for name in methods if any(hasattr(base, name) for base in finished)}
+        replaced = {name for name in replaced if not name.startswith(("__", "set_"))}
+        is_mixin = kind.__module__.startswith("sklearn.") and kind.__name__.endswith("Mixin")
+        if not (is_ours(kind) or is_mixin) and (replaced or methods & _PUBLIC_METHODS):
+            return False
+    return last_of_ours >= 0 and not _PUBLIC_METHODS & vars(estimator).keys()
+
+
+def _is_finished(kind: type) -> bool:
+    is_batched = hasattr(kind, "fit_batch") or hasattr(kind, "transform_batch")
+    return is_batched and not getattr(kind, "__abstractmethods__", ())
+
+
+def real_effort(table: Table) -> Effort:
+    """A guess: a scikit-learn fit takes a millisecond or more, however small the table."""
+    cells = table.rows * max(table.columns, 10)
+    return Effort(max(1e8, 1e4 * cells), 8 * table.rows * (table.n_classes + 2))
+
+
+def refit_one_by_one(
+    estimator: BaseEstimator, given: Any, kernels: Backend, batch: Batch, posteriors: bool
+) -> Refits:
+    """Fit a clone to each replicate's repeated rows of `given`, which is X as the user has it."""
+    table, counts = batch.table, np.asarray(batch.weights).astype(np.intp)
+    seeds = np.asarray(kernels.random_bits(batch.seed, batch.replicates, 1, Purpose.START))[:, 0]
+    units, template = units_of(table), clone(estimator)
+    followed = follow_rows(template, units.given or units.joined is not None or counts.max() > 1)
+    pairwise = hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise
+    outcome, causes = Outcome.failed(batch.size, table, posteriors), []
+    for replicate, seed in enumerate((seeds >> 1).tolist()):
+        x = given if table.x.ndim == 2 else _framed(table.x[replicate], given)
+        y = table.y[replicate] if table.y.ndim == 2 else table.y
+        rows = np.repeat(np.arange(table.rows), counts[replicate])
+        x = _safe_indexing(x, rows, axis=1) if pairwise else x  # Its columns are training rows.
+        asked = np.flatnonzero((counts[replicate] == 0) | (not batch.held_out_only))
+        with alone_in_process(), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                # Indexing copies, so a step that works in place never reaches the user's table.
+                model, train = _seeded_clone(template, seed), _safe_indexing(x, rows)
+                has_classes = table.classes is not None
+                with fitting_on(train, rows, units, has_classes) if followed else nullcontext():
+                    model.fit(train, y[rows] if table.classes is None else table.classes[y[rows]])
+                if asked.size:
+                    outcome.predicted[replicate, asked] = _predict(model, x, asked, table)
+                if asked.size and outcome.log_posterior is not None:
+                    outcome.log_posterior[replicate, asked] = _scores(model, x, asked, table)
+                fits = getattr(last_estimator(model), "fits_", None)
+                status = 0 if fits is None else int(fits.status[0])
+            except Exception as error:
+                if not is_models_own(error):
+                    raise
+                status = Status.NONFINITE
+                causes.append(cause_of(error))
+        if any(issubclass(warning.category, ConvergenceWarning) for warning in caught):
+            status |= Status.UNCONVERGED
+        if table.classes is not None and not np.bincount(y[rows], None, table.n_classes).all():
+            status |= Status.CLASS_ABSENT
+        outcome.status[replicate] = status
+    return Refits(outcome, tuple(dict.fromkeys(causes)))
+
+
+def last_estimator(model: BaseEstimator) -> BaseEstimator:
+    """The part that gives the answers: a Pipeline's last step, or the model inside a wrapper."""
+    if steps := vars(model).get("steps"):
+        return last_estimator(steps[-1][1])
+    for name in ("best_estimator_", "final_estimator_", "estimator_", "estimator", "model"):
+        if isinstance(inner := vars(model).get(name), BaseEstimator):
+            return last_estimator(inner)
+    return model
+
+
+def _seeded_clone(template: BaseEstimator, seed: int) -> BaseEstimator:
+    """Whatever the user left unseeded follows the run's seed, and not NumPy's global generator."""
+    model = clone(template)
+    for part in parts_of(model):
+        for holder in (part, vars(part).get("cv")):
+            if holder is not None and getattr(holder, "random_state", 0) is None:
+                holder.random_state = seed
+    return model
+
+
+def _framed(x: Floats, given: Any) -> object:
+    return type(given)(x, columns=given.columns) if hasattr(given, "iloc") else x
+
+
+def _predict(model: BaseEstimator, x: object, rows: Indices, table: Table) -> NDArray[Any]:
+    predicted = np.asarray(model.predict(_safe_indexing(x, rows))).ravel()
+    if len(predicted) != len(rows):
+        raise ValueError(f"the model gave {len(predicted)} answers for {len(rows)} rows")
+    if table.classes is None:
+        if not np.isfinite(predicted := predicted.astype(np.float64)).all():
+            raise ValueError("the model predicted NaN or infinity")
+        return predicted
+    # Anything that is not a class, such as None for a rejected row, is no answer.
+    return _places(predicted, table.classes)
+
+
+def _places(labels: NDArray[np.generic], classes: NDArray[np.generic]) -> Indices:
+    place_of = {label: place for place, label in enumerate(classes.tolist())}
+    return np.array([place_of.get(label, -1) for label in labels.tolist()], np.intp)
+
+
+def _scores(model: BaseEstimator, x: object, rows: Indices, table: Table) -> Floats:
+    """Log posteriors, or decision values scaled like them, with a column for every class."""
+    assert table.classes is not None
+    x, last = _safe_indexing(x, rows), last_estimator(model)
+    if _ends_in_exact_logs(model):
+        known = model.predict_log_proba(x)  # These still rank rows whose posteriors underflow.
+    elif hasattr(model, "predict_proba"):
+        with np.errstate(divide="ignore"):
+            known = np.log(np.asarray(model.predict_proba(x), np.float64))
+    else:
+        with _one_score_for_each_class(last):
+            values = np.asarray(model.decision_function(x))
+        known = log_softmax(np.c_[0 * values, values] if values.ndim == 1 else values, axis=1)
+    places = _places(np.asarray(model.classes_), table.classes)
+    if np.shape(known) != (len(rows), len(places)):
+        raise ValueError(f"the model's scores have shape {np.shape(known)}, not one for each class")
+    if np.isnan(known).any():
+        raise ValueError("the model's posteriors contain NaN")
+    scores = np.full((len(rows), table.n_classes), -np.inf)
+    scores[:, places] = known
+    return scores
+
+
+def _ends_in_exact_logs(model: BaseEstimator) -> bool:
+    if steps := vars(model).get("steps"):
+        return _ends_in_exact_logs(steps[-1][1])
+    return isinstance(model, BatchedModel) and is_ours(type(model))
+
+
+@contextmanager
+def _one_score_for_each_class(estimator: BaseEstimator) -> Iterator[None]:
+    """A support vector machine may be set to score pairs of classes, of which three have three."""
+    by_pairs = vars(estimator).get("decision_function_shape") == "ovo"
+    vars(estimator).update({"decision_function_shape": "ovr"} if by_pairs else {})
+    try:
+        yield
+    finally:
+        vars(estimator).update({"decision_function_shape": "ovo"} if by_pairs else {})
