@@ -16,6 +16,7 @@ lint: .venv/with-dev
 	ruff check .
 	ruff format --check .
 	mypy
+	lint-imports --no-cache
 
 bench: .venv/with-bench
 	python bench/run.py $(ARGS)

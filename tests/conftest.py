@@ -1,8 +1,14 @@
+import os
+import tempfile
 from contextlib import ExitStack
 
 import pytest
 
 from manyfit_kernels import available_backends, get_backend
+
+# Commands that the tests start keep their compiled programs out of the user's own cache.
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = _CACHE.name
 
 BACKENDS = available_backends()
 ISAS = get_backend("c").supported_isas() if "c" in BACKENDS else []

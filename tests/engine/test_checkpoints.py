@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.decomposition import PCA
+from sklearn.frozen import FrozenEstimator
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import manyfit as mf
+import released_runs
 from support import three_classes
 
 X, y = three_classes()
@@ -157,3 +160,70 @@ def test_a_version_1_file_is_still_extended(tmp_path):
     extended, kept = first_report(**run, plan=mf.Bootstrap(30), checkpoint=path)
     assert kept == 21
     assert extended.estimates == mf.evaluate(**run, plan=mf.Bootstrap(30)).estimates
+
+
+def test_a_changed_global_class_or_frozen_fit_is_another_model(tmp_path):
+    settings = {"columns": slice(None)}
+    exec("def pick(X): return X[:, columns]", settings)
+
+    def edited(columns):
+        class Own(GaussianNB):
+            def predict(self, X):
+                return super().predict(X * columns)
+
+        return Own()
+
+    def with_global(columns):
+        settings["columns"] = np.flatnonzero(columns)
+        return make_pipeline(FunctionTransformer(settings["pick"]), mf.NeuralClassifier(2))
+
+    def frozen(columns):
+        return make_pipeline(FrozenEstimator(PCA(1).fit(X * columns)), LDA)
+
+    for make in (edited, with_global, frozen):
+        run = {"X": X, "y": y, "plan": mf.KFold(3, 2), "checkpoint": tmp_path / make.__name__}
+        assert (
+            mf.evaluate(make([1, 1, 1]), **run).error == mf.evaluate(make([1, 1, 1]), **run).error
+        )
+        with pytest.raises(ValueError, match="its models"):
+            mf.evaluate(make([0, 0, 1]), **run)
+
+
+def test_weights_are_part_of_the_data(tmp_path):
+    mf.evaluate(**RUN, sample_weight=1 + y, checkpoint=tmp_path / "run")
+    with pytest.raises(ValueError, match="its data"):
+        mf.evaluate(**RUN, sample_weight=2 + y, checkpoint=tmp_path / "run")
+
+
+def released(name, folder):
+    return shutil.copy(Path(__file__).with_name("release_0_1_0") / f"{name}.npz", folder)
+
+
+@pytest.mark.parametrize("name", ["models", "function"])
+def test_the_first_releases_files_resume(name, tmp_path):
+    reports = []
+    models, rows, labels = released_runs.RUNS[name]
+    found = mf.compare(
+        models,
+        rows,
+        labels,
+        mf.Bootstrap(12),
+        checkpoint=released(name, tmp_path),
+        progress=lambda done, total: reports.append(done),
+    )
+    assert reports[0] == 9 * len(models)
+    assert repr(found["lda"]) == repr(mf.compare(models, rows, labels, mf.Bootstrap(12))["lda"])
+
+
+def test_where_a_default_has_changed_the_refusal_gives_the_setting_that_resumes(tmp_path):
+    models, rows, labels = released_runs.RUNS["defaults"]
+    run = {
+        "X": rows,
+        "y": labels,
+        "plan": mf.Bootstrap(12),
+        "checkpoint": released("defaults", tmp_path),
+    }
+    with pytest.raises(ValueError, match=r"metric='pooled'\), groups=range\(len\(y\)\)"):
+        mf.compare(models, **run)
+    former = {"knn": mf.NeighborsClassifier(metric="pooled")}
+    assert mf.compare(former, **run, groups=range(len(labels)))["knn"].fits.total == 12

@@ -18,7 +18,8 @@ from threadpoolctl import threadpool_info
 import manyfit as mf
 from manyfit.base.batch import Effort
 from manyfit.engine import executors
-from manyfit.engine.devices import Devices, chunk_size
+from manyfit.engine.sizing import chunk_size
+from manyfit_kernels import Devices
 from support import ROOT, three_classes
 
 X, y = three_classes()
@@ -144,14 +145,14 @@ def test_several_devices_split_the_replicates():
     pytest.importorskip("jax")
     code = """
 import jax
-from manyfit.evaluation import tasks
+from manyfit.evaluation.statistics.tally import Tallying
 seen = set()
 
-def watched(self, outcome, draw, numbers, reduce=tasks.Task._reduce):
+def watched(self, chunk, outcome, causes, reduce=Tallying.reduce):
     seen.add((len(outcome.predicted), outcome.predicted.addressable_shards[0].data.shape[0]))
-    return reduce(self, outcome, draw, numbers)
+    return reduce(self, chunk, outcome, causes)
 
-tasks.Task._reduce = watched
+Tallying.reduce = watched
 result = mf.evaluate(mf.LinearDiscriminant(), X, y, mf.Bootstrap(100), backend="jax")
 print(json.dumps([result.estimates, list(seen), jax.config.jax_enable_x64]))
 """

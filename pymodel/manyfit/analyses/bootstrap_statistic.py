@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, ndtri
 
 from manyfit.analyses import moment_statistics as statistics
-from manyfit.base.batch import Batch, Floats, Table
-from manyfit.base.validation import check_number, check_option, check_seed, check_table
-from manyfit.engine.pool import map_chunks, thread_count
-from manyfit.models.discriminant.scatter import ratio_or_zero
+from manyfit.base.batch import Effort, Floats, Table, ratio_or_zero
+from manyfit.base.validation import Seed, check_number, check_option, check_seed, check_table
+from manyfit.engine.draws import AllRows, Draws, LeaveOut, Population, Resamples
+from manyfit.engine.executors import Remote
+from manyfit.engine.jobs import Chunk, Job
+from manyfit.engine.progress import Progress
+from manyfit.engine.runner import Execution, collect
 from manyfit_kernels import Backend, Purpose, get_backend
 from manyfit_kernels.gaussian import Moments
 
@@ -22,7 +25,6 @@ if TYPE_CHECKING:
 
 MOST_VALUES = 1 << 28  # kept for the intervals: replicates times the size of the statistic
 _JACKKNIFE_GROUPS = 2000  # past this many rows, random groups of them are left out in turn
-_CHUNK_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,7 +78,7 @@ class Distribution:
         import pandas as pd
 
         low, high = self.interval(method, level)
-        columns: dict[str, Any] = {"estimate": self.estimate, "low": low, "high": high}
+        columns: dict[str, Floats] = {"estimate": self.estimate, "low": low, "high": high}
         columns |= {name: getattr(self, name) for name in ("bias", "standard_error", "undefined")}
         axes = self.labels or {"value": [0]}
         index = pd.MultiIndex.from_product(list(axes.values()), names=list(axes))
@@ -96,41 +98,43 @@ def _mean(values: Floats, ddof: int = 0) -> Floats:
 
 
 def bootstrap_statistic(
-    statistic: str | Callable[[Moments], Any],
-    X: Any,
-    y: Any = None,
+    statistic: str | Callable[[Moments], ArrayLike],
+    X: ArrayLike,
+    y: ArrayLike | None = None,
     *,
-    against: Any = None,
+    against: ArrayLike | None = None,
     replicates: int = 2000,
     stratified: bool = False,
-    random_state: Any = 0,
+    random_state: Seed = 0,
     backend: str = "auto",
-    n_jobs: int = -1,
+    n_jobs: int | None = -1,
+    executor: "Remote | None" = None,
+    progress: Progress = "auto",
 ) -> Distribution:
     """Resample the rows of X, and take a statistic of each resample's moments.
 
     `statistic` is "mean", "covariance" or "correlation" (for each class, given labels y),
     "pooled_covariance", "discriminant_coefficients", "canonical_correlation" (with the classes, or
     with a second table `against`), or a function from batched `Moments` to an array (B, ...).
+    The last four arguments are those of `compare`.
     """
-    check_number("replicates", replicates, 2, 2**32, whole=True)
+    check_number("replicates", replicates, 2, 2**31, whole=True)
     table, chosen = _choose(statistic, X, y, against)
     seed, n = check_seed(random_state), table.rows
     square = table.columns ** (1 if statistic == "mean" else 2) * table.n_classes
     if square * 2 > MOST_VALUES:
         raise ValueError(f"the moments of {table.columns} columns are too large; select fewer")
-    kernels = get_backend(backend)
-    size = int(np.clip(_CHUNK_BYTES // (8 * (4 * square + n)), 1, 256))
+    execution = Execution(backend, n_jobs, executor, progress)
+    effort = Effort(n * square / table.n_classes + 200.0 * square, 64.0 * (4 * square + n))
 
-    def run(total: int, draw: Callable[[NDArray[np.uint32]], Any]) -> Floats:
-        def chunk(first: int) -> Floats:
-            numbers = np.arange(first, min(first + size, total), dtype=np.uint32)
-            with kernels.float64():
-                return chosen.compute(kernels, Batch(table, draw(numbers), seed, numbers))
+    def compute(chunk: Chunk) -> Floats:
+        return chosen.compute(chunk.kernels, chunk.batch)[: len(chunk.numbers)]
 
-        return np.concatenate(list(map_chunks(chunk, range(0, total, size), thread_count(n_jobs))))
+    def run(draws: Draws, execution: Execution) -> Floats:
+        job = Job(compute, draws, table, seed, effort, backend, placed_for=replicates)
+        return np.concatenate(collect(job, execution))
 
-    estimate = np.asarray(run(1, lambda _: np.ones((1, n), np.uint8))[0])
+    estimate = np.asarray(run(AllRows(n), replace(execution, progress=False))[0])
     if np.isnan(estimate).all():
         raise ValueError("the statistic is undefined on this table: a covariance is singular")
     if estimate.size * replicates > MOST_VALUES:
@@ -139,9 +143,9 @@ def bootstrap_statistic(
             "take fewer replicates or columns"
         )
     strata = table.y if stratified else None
-    values = run(replicates, lambda numbers: kernels.bootstrap_counts(seed, numbers, n, strata))
-    group = _jackknife_groups(kernels, seed, n)
-    left_out = run(group.max() + 1, lambda numbers: (group != numbers[:, None]).view(np.uint8))
+    values = run(Resamples(Population(n, None, strata), replicates), execution)
+    group = _jackknife_groups(get_backend(backend), seed, n)
+    left_out = run(LeaveOut(group, np.unique(group)), replace(execution, progress=False))
     if chosen.align:
         values, left_out = chosen.align(values, estimate), chosen.align(left_out, estimate)
     influence = _mean(left_out) - left_out
@@ -159,7 +163,12 @@ def _jackknife_groups(kernels: Backend, seed: int, rows: int) -> NDArray[np.int3
     return np.asarray(np.asarray(ranks)[0] % _JACKKNIFE_GROUPS)
 
 
-def _choose(statistic: Any, X: Any, y: Any, against: Any) -> tuple[Table, statistics.Statistic]:
+def _choose(
+    statistic: str | Callable[[Moments], ArrayLike],
+    X: ArrayLike,
+    y: ArrayLike | None,
+    against: ArrayLike | None,
+) -> tuple[Table, statistics.Statistic]:
     if not callable(statistic):
         check_option("statistic", statistic, statistics.NAMED)
     table = check_table(X, y, labelled=y is not None)

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from html import escape
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
@@ -15,18 +15,20 @@ from manyfit.analyses.dominance_trials import (
     MEASURES,
     UNION,
     Design,
-    Flags,
+    Sets,
     Stack,
     Trials,
     run_trials,
     stack_sets,
 )
-from manyfit.base.batch import Floats, Table
+from manyfit.base.batch import Flags, Floats, Table, Values, ratio_or_zero
 from manyfit.base.text import counted, listed, visible
-from manyfit.base.validation import check_number, check_option, check_seed
+from manyfit.base.validation import Seed, check_number, check_option, check_seed
+from manyfit.engine.executors import Remote
+from manyfit.engine.progress import Progress
+from manyfit.engine.runner import Execution
 from manyfit.engine.units import equal_rows, units_of
 from manyfit.evaluation.data import check_data
-from manyfit.models.discriminant.scatter import ratio_or_zero
 from manyfit.models.neural import NeuralClassifier, NeuralRegressor
 
 _MOST_CLASSES = 20  # whole numbers with more values than this are taken as a numeric target
@@ -62,8 +64,8 @@ class Dominance:
 
 
 def dominance(
-    sets: Any,
-    model: Any = None,
+    sets: Sets,
+    model: BaseEstimator | None = None,
     *,
     target: str = "auto",
     protocol: str = "held_out",
@@ -71,9 +73,11 @@ def dominance(
     test_share: float = 0.3,
     tolerance: float = 0.05,
     balance: bool = False,
-    random_state: Any = 0,
+    random_state: Seed = 0,
     backend: str = "auto",
     n_jobs: int | None = -1,
+    executor: "Remote | None" = None,
+    progress: Progress = "auto",
 ) -> Dominance:
     """Train one model on each data set and on their union, and test each of them on every set.
 
@@ -94,6 +98,8 @@ def dominance(
         Iskandarani's (2015): one run, tested on its training rows, where only perfection matches.
     balance : bool
         Train on as many rows of each set as the smallest has.
+    random_state, backend, n_jobs, executor, progress
+        As for `compare`.
     """
     check_option("target", target, ("auto", *MEASURES))
     check_option("protocol", protocol, ("held_out", "paper"))
@@ -112,7 +118,7 @@ def dominance(
         model = NeuralClassifier() if target == "class" else NeuralRegressor()
     if np.isnan(data.table.x).any():
         model = make_pipeline(SimpleImputer(keep_empty_features=True), model)
-    trials = run_trials(model, stack, data, design, backend, n_jobs)
+    trials = run_trials(model, stack, data, design, Execution(backend, n_jobs, executor, progress))
     reading = _read_one_run(trials) if paper else _read_repeats(trials, stack, design, tolerance)
     table = _tabulate(stack, design, trials, reading)
     axes = pd.Index([*stack.names, UNION], name="trained on"), table.index.rename("tested on")
@@ -128,7 +134,7 @@ def dominance(
     )
 
 
-def _find_target(target: str, stack: Stack, model: Any) -> str:
+def _find_target(target: str, stack: Stack, model: BaseEstimator) -> str:
     if model is not None:
         if not hasattr(model, "fit") or not (is_classifier(model) or is_regressor(model)):
             raise ValueError(f"model must be a classifier or a regressor, not {model!r}")
@@ -162,12 +168,12 @@ class _Reading(NamedTuple):
     missed: Flags  # (k + 1, k) it is clearly worse; in between, there is no telling
 
 
-def _own(cells: Any) -> Any:
+def _own(cells: Values) -> Values:
     """From (R, k + 1, k), each set's own model on it: (R, 1, k)."""
     return np.diagonal(cells, axis1=1, axis2=2)[:, None]
 
 
-def _margin(values: Floats, design: Design, units: Any) -> Floats:
+def _margin(values: Floats, design: Design, units: Values) -> Floats:
     """Half of a 95% interval for the mean over overlapping splits (Nadeau and Bengio 2003).
 
     One row's or group's worth is added, since the splits of a few may all agree by chance.
@@ -231,7 +237,7 @@ def _tabulate(stack: Stack, design: Design, trials: Trials, reading: _Reading) -
 
 
 def _verdict(table: pd.DataFrame, tolerance: float) -> str:
-    def named(chosen: Any) -> str:
+    def named(chosen: pd.Series) -> str:
         return listed(map(repr, table.index[chosen]))
 
     dominant, recessive, unsure, unlearned = (

@@ -1,37 +1,38 @@
 """Train on each of several data sets and on their union, and test every model on each set."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.stats import rankdata
+from sklearn.base import BaseEstimator
 
-from manyfit.base.batch import Batch, Floats
+from manyfit.base.batch import Flags, Floats, Table, Values, ratio_or_zero
 from manyfit.base.estimators import to_host
 from manyfit.base.text import listed
-from manyfit.engine.devices import chunk_size, find_devices
-from manyfit.engine.pool import map_chunks, one_blas_thread, thread_count
+from manyfit.engine.draws import Draw, Draws, Numbers
+from manyfit.engine.jobs import Chunk, Job
+from manyfit.engine.runner import Execution, collect
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.refit.refitters import make_refitter
-from manyfit.models.discriminant.scatter import ratio_or_zero
 from manyfit.models.grids import Candidate
-from manyfit_kernels import Backend, Purpose, Status, get_backend
+from manyfit_kernels import Backend, Purpose, Status
 
 UNION = "union"
 MEASURES = {"class": "accuracy", "numeric": "R squared", "rank": "rank correlation"}
 
-Flags = NDArray[np.bool_]
+Sets = Mapping[Hashable, Sequence[ArrayLike]] | Iterable[Sequence[ArrayLike]]
 
 
 class Stack(NamedTuple):
     """Several data sets, one below another."""
 
-    names: list[Any]
-    X: Any
-    y: NDArray[Any]
+    names: list[Hashable]
+    X: ArrayLike
+    y: Values
     sizes: NDArray[np.intp]
     groups: NDArray[np.integer] | None  # numbered from 0
 
@@ -55,7 +56,7 @@ class Stack(NamedTuple):
         return np.asarray(self.membership().sum(axis=0))
 
 
-def stack_sets(sets: Any) -> Stack:
+def stack_sets(sets: Sets) -> Stack:
     """From a mapping or a list of (X, y) or (X, y, groups). DataFrames are matched by column."""
     if not isinstance(sets, Iterable):
         raise ValueError(f"sets must be a dict or a list of (X, y), not {sets!r}")
@@ -86,7 +87,9 @@ def stack_sets(sets: Any) -> Stack:
     )
 
 
-def _checked_groups(name: Any, groups: Any, rows: int) -> NDArray[np.object_] | None:
+def _checked_groups(
+    name: Hashable, groups: ArrayLike | None, rows: int
+) -> NDArray[np.object_] | None:
     if groups is None:
         return None
     labels = np.asarray(groups, dtype=object)
@@ -97,7 +100,7 @@ def _checked_groups(name: Any, groups: Any, rows: int) -> NDArray[np.object_] | 
     return labels
 
 
-def _stack_groups(groups: list[Any], sizes: NDArray[np.intp]) -> NDArray[np.intp] | None:
+def _stack_groups(groups: list[Values | None], sizes: NDArray[np.intp]) -> NDArray[np.intp] | None:
     """A label means one group in every set. In a set without groups, each row is its own."""
     if all(labels is None for labels in groups):
         return None
@@ -108,7 +111,7 @@ def _stack_groups(groups: list[Any], sizes: NDArray[np.intp]) -> NDArray[np.intp
     return np.asarray(pd.factorize(np.concatenate(list(filled)))[0])
 
 
-def _stack_tables(tables: dict[Any, Any]) -> Any:
+def _stack_tables(tables: dict[Hashable, pd.DataFrame]) -> pd.DataFrame | Values:
     (first, model), *others = tables.items()
     by_name = all(hasattr(X, "iloc") for X in tables.values())
     for name, X in others:
@@ -141,53 +144,72 @@ class Trials(NamedTuple):
     unconverged: int
 
 
-def run_trials(
-    model: Any, stack: Stack, data: Data, design: Design, backend: str, n_jobs: int | None
-) -> Trials:
-    refitter, table, sets = (
-        make_refitter(Candidate("model", model, {}, {}), data, backend),
-        data.table,
-        len(stack.sizes),
-    )
-    count = design.repeats * (sets + 1)
-    kernels = get_backend(refitter.backend, refitter.effort.flops * count)
-    compiled = kernels.name != "c" and not refitter.holds_gil
-    size = chunk_size(refitter.effort, table.rows, count, find_devices(kernels), compiled)
-    of_row = stack.set_of_row
+@dataclass(frozen=True, eq=False)
+class _Trainings(Draws):
+    """A round is one repeat: a fit to each set's training rows, and then to all of them."""
 
-    def run(start: int) -> tuple[Any, ...]:
-        stop = start + size if compiled else min(start + size, count)
-        repeat, trained_on = np.divmod(np.minimum(np.arange(start, stop), count - 1), sets + 1)
-        # The models of a repeat share its number, and with it their starting weights.
-        numbers, own = repeat.astype(np.uint32), trained_on[:, None]
-        with kernels.float64():
-            train, test = _split(kernels, stack, data, design, numbers)
-            weights = (train & ((of_row == own) | (own == sets))).view(np.uint8)
-            batch = Batch(table, weights, design.seed, numbers, held_out_only=design.test_share > 0)
-            outcome, causes = to_host(refitter.refit(kernels, batch, False)[0])
+    stack: Stack
+    table: Table
+    design: Design
+
+    @property
+    def count(self) -> int:
+        return self.design.repeats * self.per_round
+
+    @property
+    def per_round(self) -> int:
+        return len(self.stack.sizes) + 1
+
+    @property
+    def held_out_only(self) -> bool:
+        return self.design.test_share > 0
+
+    def streams_of(self, numbers: Numbers) -> Numbers:
+        """The models of a repeat share their starting weights."""
+        return self.round_of(numbers)
+
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        train, test = _split(kernels, self.stack, self.table, self.design, self.round_of(numbers))
+        own = numbers[:, None] % self.per_round
+        chosen = (self.stack.set_of_row == own) | (own == self.per_round - 1)
+        return Draw((train & chosen).view(np.uint8), test)
+
+
+def run_trials(
+    model: BaseEstimator, stack: Stack, data: Data, design: Design, execution: Execution
+) -> Trials:
+    refitter = make_refitter(Candidate("model", model, {}, {}), data, execution)
+    table, sets = data.table, len(stack.sizes)
+
+    def work(chunk: Chunk) -> list[Values]:
+        outcome, causes = to_host(refitter.refit(chunk.kernels, chunk.batch, False)[0])
         if (failed := np.flatnonzero(outcome.status & Status.FAILED)).size:
-            name = [*stack.names, UNION][trained_on[failed[0]]]
+            name = [*stack.names, UNION][chunk.numbers[failed[0]] % (sets + 1)]
             raise ValueError(f"the model cannot be fitted to {name!r}: {listed(causes[:1])}")
+        test = np.asarray(chunk.draw.tested)
         parts = [
             _score(design.target, table.y[rows], outcome.predicted[:, rows], test[:, rows])
-            for rows in (of_row == j for j in range(sets))
+            for rows in (stack.set_of_row == j for j in range(sets))
         ]
-        return *np.stack(parts, axis=2), (outcome.status & Status.UNCONVERGED) > 0
+        found = *np.stack(parts, axis=2), (outcome.status & Status.UNCONVERGED) > 0
+        return [values[: len(chunk.numbers)] for values in found]
 
-    with one_blas_thread:
-        chunks = list(map_chunks(run, range(0, count, size), thread_count(n_jobs)))
-    *cells, unconverged = (np.concatenate(part)[:count] for part in zip(*chunks, strict=True))
+    draws = _Trainings(stack, table, design)
+    job = Job(
+        work, draws, table, design.seed, refitter.effort, refitter.backend, refitter.holds_gil
+    )
+    *cells, unconverged = map(np.concatenate, zip(*collect(job, execution), strict=True))
     scores, perfect, trivial = (part.reshape(design.repeats, sets + 1, sets) for part in cells)
     return Trials(scores, perfect > 0, trivial[:, 0], int(unconverged.sum()))
 
 
 def _split(
-    kernels: Backend, stack: Stack, data: Data, design: Design, repeats: NDArray[np.uint32]
+    kernels: Backend, stack: Stack, table: Table, design: Design, repeats: Numbers
 ) -> tuple[Flags, Flags]:
     """Training rows and test rows, each (B, n), in proportion within every set and class."""
-    table, of_row, member = data.table, stack.set_of_row, stack.membership()
+    of_row, member = stack.set_of_row, stack.membership()
 
-    def ranks(strata: NDArray[Any], purpose: Purpose) -> NDArray[np.int32]:
+    def ranks(strata: Values, purpose: Purpose) -> NDArray[np.int32]:
         codes = np.unique(strata, return_inverse=True)[1].astype(np.int32)
         return np.asarray(kernels.shuffled_ranks(design.seed, repeats, len(codes), codes, purpose))
 
@@ -213,7 +235,7 @@ def _split(
     return train, held_out if design.test_share else train
 
 
-def _score(target: str, y: NDArray[Any], predicted: NDArray[Any], test: Flags) -> Floats:
+def _score(target: str, y: Values, predicted: Values, test: Flags) -> Floats:
     """One set's score, whether it is perfect, and the trivial score: (3, B)."""
     if target == "class":
         share = test / test.sum(axis=1, keepdims=True)

@@ -1,19 +1,20 @@
 """Statistics that are functions of a replicate's moments, for `bootstrap_statistic`."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from manyfit.base.batch import Batch, Floats, Table
+from manyfit.base.batch import Batch, Floats, Table, ratio_or_zero
 from manyfit.base.estimators import to_host
 from manyfit.models.discriminant.canonical import canonical_variates
 from manyfit.models.discriminant.fits import GaussianFits
-from manyfit.models.discriminant.scatter import batch_moments, column_moments, ratio_or_zero
+from manyfit.models.discriminant.scatter import batch_moments, column_moments
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.gaussian import CovarianceRule, Moments
 
-Labels = dict[str, Sequence[Any]]  # for each axis of a statistic
+Labels = dict[str, Sequence[Hashable]]  # for each axis of a statistic
 
 
 class Statistic(NamedTuple):
@@ -23,11 +24,13 @@ class Statistic(NamedTuple):
     align: Callable[[Floats, Floats], Floats] | None = None
 
 
-def _columns(table: Table) -> Sequence[Any]:
+def _columns(table: Table) -> Sequence[Hashable]:
     return table.feature_names or range(table.columns)
 
 
-def _by_class(table: Table, compute: Callable[[Backend, Batch], Floats], **axes: Any) -> Statistic:
+def _by_class(
+    table: Table, compute: Callable[[Backend, Batch], Floats], **axes: Sequence[Hashable]
+) -> Statistic:
     if table.classes is not None and table.n_classes > 1:
         return Statistic(compute, {"class": table.classes.tolist(), **axes})
     return Statistic(lambda kernels, batch: compute(kernels, batch)[:, 0], axes)
@@ -123,7 +126,7 @@ def canonical_correlation_of_blocks(table: Table, first_columns: int) -> Statist
     return Statistic(compute, {"variate": range(1, pairs + 1)})
 
 
-def of_moments(function: Callable[[Moments], Any]) -> Statistic:
+def of_moments(function: Callable[[Moments], ArrayLike]) -> Statistic:
     def compute(kernels: Backend, batch: Batch) -> Floats:
         values = np.asarray(function(to_host(batch_moments(kernels, batch, False))), np.float64)
         if values.shape[:1] != (batch.size,):

@@ -1,7 +1,7 @@
 """What passes between evaluation and the models: a table, its replicates, and their outcome."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ from manyfit_kernels.shapes import Array
 
 T = TypeVar("T")
 Floats = NDArray[np.float64]
+Values = NDArray[Any]  # an array on the host whose type varies, such as labels or targets
 Codes = NDArray[np.int32]
 Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
@@ -61,12 +62,22 @@ class Table:
     """Checked data on the host. `x` and `y` carry a leading B where replicates differ in them."""
 
     x: NDArray[np.float64]  # (n, p) or (B, n, p)
-    y: NDArray[Any]  # (n,) or (B, n) int32 indices into `classes`, or a regressor's targets
-    classes: NDArray[Any] | None  # (K,) sorted labels; None for a regressor
+    y: Values  # (n,) or (B, n) int32 indices into `classes`, or a regressor's targets
+    classes: Values | None  # (K,) sorted labels; None for a regressor
     groups: Codes | None = None  # (n,) as the caller gave them
     feature_names: tuple[str, ...] | None = None
     units: Units | None = None  # set once they are found; `engine.units.units_of` reads them
-    _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    # (n,) or (B, n). An evaluation applies these, so a model finds them in its batch's weights.
+    sample_weight: Floats | None = None
+    _derived: dict[object, object] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        # What has been derived stays behind, since it may be large or live on a device.
+        return {**vars(self), "_derived": {}}
+
+    @property
+    def row_weights(self) -> Floats:
+        return np.ones(self.rows) if self.sample_weight is None else self.sample_weight
 
     @property
     def rows(self) -> int:
@@ -79,6 +90,18 @@ class Table:
     @property
     def n_classes(self) -> int:
         return 0 if self.classes is None else len(self.classes)
+
+    @property
+    def is_stacked(self) -> bool:
+        return self.x.ndim == 3 or self.y.ndim == 2
+
+    def at(self, which: Indices | int) -> "Table":
+        """The tables of some replicates, or the plain table of one."""
+        x, y = (
+            self.x[which] if self.x.ndim == 3 else self.x,
+            self.y[which] if self.y.ndim == 2 else self.y,
+        )
+        return replace(self, x=x, y=y) if self.is_stacked else self
 
     def derived(self, compute: Callable[["Table"], T]) -> T:
         """`compute(self)`, worked out once for all the chunks that share this table."""
@@ -106,6 +129,9 @@ class Batch:
         weights = np.ones(table.rows, np.uint8) if weights is None else weights
         return cls(table, weights[None], seed, np.zeros(1, np.uint32))
 
+    def alone(self, replicate: int) -> "Batch":
+        return replace(take_replicates(self, np.array([replicate])), table=self.table.at(replicate))
+
     def knowing(self, least_weight: float) -> "Batch":
         """This batch with a bound that spares a model from summing the weights."""
         object.__setattr__(self, "least_weight", least_weight)
@@ -116,12 +142,23 @@ class Batch:
         return len(self.replicates)
 
 
+def take_replicates(batch: Batch, which: Indices) -> Batch:
+    """The batch whose replicate i is replicate `which[i]` of `batch`."""
+    return replace(
+        batch,
+        table=batch.table.at(which),
+        weights=np.asarray(batch.weights)[which],
+        replicates=batch.replicates[which],
+        settings={name: values[which] for name, values in batch.settings.items()},
+    ).knowing(batch.least_weight)
+
+
 class Outcome(NamedTuple):
     """What a batch of refits says about the table's rows."""
 
     predicted: Array  # (B, n) int16 classes, or NO_CLASS; float64 values for a regressor
     status: Array  # (B,) int32 bits of Status
-    log_posterior: Array | None = None  # (B, n, K), if asked for
+    log_posterior: Array = None  # (B, n, K), if asked for
 
     @classmethod
     def failed(cls, size: int, table: Table, posteriors: bool) -> "Outcome":
@@ -133,11 +170,16 @@ class Outcome(NamedTuple):
             np.full((*shape, table.n_classes), -np.inf) if posteriors else None,
         )
 
+    @classmethod
+    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+        fields = zip(*parts, strict=True)
+        return cls(*(None if each[0] is None else np.concatenate(each) for each in fields))
+
     def between(self, start: int, stop: int) -> "Outcome":
         return Outcome._make(None if part is None else part[start:stop] for part in self)
 
 
-class Refits(NamedTuple):
+class Refitted(NamedTuple):
     outcome: Outcome
     causes: tuple[str, ...] = ()  # of the fits that failed
 
@@ -150,6 +192,11 @@ class Effort(NamedTuple):
 
     def __add__(self, other: tuple[float, ...]) -> "Effort":  # type: ignore[override]
         return Effort(self.flops + other[0], self.bytes + other[1])
+
+
+def ratio_or_zero(above: Array, below: Array) -> Floats:
+    """above / below, or 0 where below is not above 0."""
+    return np.asarray(above / np.where(below > 0, below, np.inf))
 
 
 def row_blocks(rows: int, cells_per_row: int) -> list[range]:

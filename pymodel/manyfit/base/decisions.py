@@ -3,17 +3,22 @@
 The array functions use their input's namespace, so they run on the host or on a device.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from manyfit.base.batch import Values
 from manyfit.base.validation import check_number
 from manyfit_kernels.codes import NO_CLASS
 from manyfit_kernels.shapes import Array
 
 _SLACK = 1e-9  # three votes of five must reach a threshold of 0.6, however they are rounded
+
+
+Priors = ArrayLike | Mapping[Hashable, float] | None
+Costs = ArrayLike | None
 
 
 class Decision(NamedTuple):
@@ -22,13 +27,13 @@ class Decision(NamedTuple):
     reject: float | None  # the least top posterior at which a row is classified
 
 
-def check_decision(priors: Any, costs: Any, reject: Any, classes: NDArray[Any]) -> Decision:
+def check_decision(priors: Priors, costs: Costs, reject: float | None, classes: Values) -> Decision:
     if reject is not None:
         check_number("reject", reject, low=0, high=1)
     return Decision(check_priors(priors, classes), check_costs(costs, classes), reject)
 
 
-def check_priors(priors: Any, classes: NDArray[Any]) -> NDArray[np.float64] | None:
+def check_priors(priors: Any, classes: Values) -> NDArray[np.float64] | None:
     """None, "equal", or a weight for each class: in the order of `classes`, or by label."""
     if priors is None:
         return None
@@ -43,7 +48,7 @@ def check_priors(priors: Any, classes: NDArray[Any]) -> NDArray[np.float64] | No
     return values / float(values.sum())
 
 
-def check_costs(costs: Any, classes: NDArray[Any]) -> NDArray[np.float64] | None:
+def check_costs(costs: Any, classes: Values) -> NDArray[np.float64] | None:
     """None, or a K x K matrix whose [i, j] is the cost of saying j when the truth is i."""
     if costs is None:
         return None
@@ -58,7 +63,7 @@ def check_costs(costs: Any, classes: NDArray[Any]) -> NDArray[np.float64] | None
 
 
 def _non_negative(
-    name: str, given: Any, shape: tuple[int, ...], labels: list[Any]
+    name: str, given: object, shape: tuple[int, ...], labels: list[Hashable]
 ) -> NDArray[np.float64]:
     try:
         values = np.array(given, dtype=np.float64)
@@ -116,7 +121,7 @@ def _classes_last(values: Array) -> Array:
     return values.transpose(*range(1, values.ndim), 0)
 
 
-def over_classes(combine: Any, values: Array) -> Array:
+def over_classes(combine: np.ufunc, values: Array) -> Array:
     """Reduce the last axis to length 1. NumPy reduces a short last axis far slower than slices."""
     if values.shape[-1] > 12:
         return combine.reduce(values, axis=-1, keepdims=True)

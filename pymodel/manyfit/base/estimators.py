@@ -4,16 +4,35 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, ClassVar, Self, TypeVar
+from functools import partial
+from numbers import Real
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
-from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table, class_totals, row_blocks
-from manyfit.base.decisions import Decision, check_decision, decide, log_joint, normalised
+from manyfit.base.batch import (
+    Batch,
+    Effort,
+    Floats,
+    Outcome,
+    Table,
+    Values,
+    class_totals,
+    row_blocks,
+)
+from manyfit.base.decisions import (
+    Costs,
+    Decision,
+    Priors,
+    check_decision,
+    decide,
+    log_joint,
+    normalised,
+)
 from manyfit.base.validation import (
     as_labels,
     check_features,
@@ -38,12 +57,16 @@ FAILURE_CAUSES = {
 }
 
 
-def to_host(value: Any) -> Any:
+def to_host(value: T) -> T:
     """A tree of tuples with every device array as a NumPy array."""
     if isinstance(value, tuple):
         parts = [to_host(part) for part in value]
-        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-    return np.asarray(value) if hasattr(value, "__dlpack__") else value
+        return cast(T, type(value)(*parts) if hasattr(value, "_fields") else tuple(parts))
+    return cast(T, np.asarray(value)) if hasattr(value, "__dlpack__") else value
+
+
+def status_of(fits: object, size: int) -> Array:
+    return fits.status if hasattr(fits, "status") else np.zeros(size, np.int32)
 
 
 class BatchedModel(BaseEstimator, ABC):
@@ -55,29 +78,37 @@ class BatchedModel(BaseEstimator, ABC):
 
     # Numeric parameters that `Batch.settings` may give for each replicate: a grid is one batch.
     batched_settings: ClassVar[tuple[str, ...]] = ()
-    backend: str
+    backend: str = "auto"
 
-    @abstractmethod
     def check_settings(self, table: Table) -> None:
         """Refuse bad parameters, or a table past a limit, before anything is allocated."""
 
     def check_rows(self, rows: float) -> None:
         """Refuse a table whose rows, counted by their weight, are too few for the settings."""
 
-    @abstractmethod
     def effort(self, table: Table) -> Effort:
-        """The price of refitting and predicting one replicate."""
+        """The rough price of one replicate. This default allows for a few copies of the table."""
+        cells = table.rows * (table.columns + 4) * max(table.n_classes, 1)
+        return Effort(100.0 * cells, 32.0 * cells)
 
     @abstractmethod
     def fit_batch(self, kernels: Backend, batch: Batch) -> Any:
-        """Fit every replicate. Returns a NamedTuple of arrays with a leading B, and a `status`."""
+        """Fit every replicate. Returns a NamedTuple of arrays with a leading B.
+
+        A field named `status`, (B,) bits of `Status`, may say which fits failed.
+        """
 
     @abstractmethod
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
         """Fit every replicate and predict the table's rows."""
 
     def setting(self, batch: Batch, name: str) -> Any:
-        return batch.settings.get(name, getattr(self, name))
+        """A parameter's value in each replicate, (B,), whether it came from a grid or from `self`.
+
+        One that is not a number, such as "auto", is returned as it is.
+        """
+        value = batch.settings.get(name, getattr(self, name))
+        return np.full(batch.size, value, np.float64) if isinstance(value, Real) else value
 
     def seeded(self, batch: Batch) -> Batch:
         """With a `random_state` of its own, every replicate draws what a real fit would."""
@@ -90,10 +121,18 @@ class BatchedModel(BaseEstimator, ABC):
         """Why the single replicate of `batch` failed."""
         return next(cause for bit, cause in FAILURE_CAUSES.items() if status & bit)
 
+    @property
+    def _is_ours(self) -> bool:
+        return self.fit_batch.__module__.startswith("manyfit.")
+
+    def _as_written_for(self, batch: Batch) -> Batch:
+        """Counts are bytes, whose arithmetic wraps around, so a user's own model gets floats."""
+        return batch if self._is_ours else replace(batch, weights=batch.weights.astype(np.float64))
+
     def _describe(self, kernels: Backend, batch: Batch) -> None:
         """Set the public fitted attributes from `self.fits_`."""
 
-    def _fit_table(self, table: Table, weights: NDArray[Any]) -> Self:
+    def _fit_table(self, table: Table, weights: Values) -> Self:
         self.__dict__.pop("fits_", None)
         self.check_settings(table)
         self.check_rows(max(table.rows, weights.sum(dtype=np.float64)))
@@ -101,8 +140,8 @@ class BatchedModel(BaseEstimator, ABC):
         batch = Batch.single(table, weights, seed)
 
         def fit(kernels: Backend) -> None:
-            fits = to_host(self.fit_batch(kernels, batch))
-            if (status := int(fits.status[0])) & Status.FAILED:
+            fits = to_host(self.fit_batch(kernels, self._as_written_for(batch)))
+            if (status := int(status_of(fits, 1)[0])) & Status.FAILED:
                 cause = self.failure_cause(status, batch)
                 raise ValueError(f"{type(self).__name__} cannot be fitted: {cause}")
             self.fits_ = fits
@@ -121,7 +160,7 @@ class BatchedModel(BaseEstimator, ABC):
 
         return interruptibly(run) if flops > _LONG_CALL_FLOPS else run()
 
-    def _rows_to_score(self, X: Any) -> NDArray[np.float64]:
+    def _rows_to_score(self, X: ArrayLike) -> NDArray[np.float64]:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
         return check_features(self, X, reset=False)
@@ -134,18 +173,50 @@ class BatchedModel(BaseEstimator, ABC):
 
 
 class BatchedClassifier(ClassifierMixin, BatchedModel):
-    """A model supplies class densities; priors, costs and rejection are applied here."""
+    """A classifier defines `fit_batch`, and one of `log_density` and `log_posterior`.
 
-    priors: Any
-    costs: Any
-    reject: float | None
+    Priors, costs and rejection are applied here. To offer them, or a choice of backend, a subclass
+    only has to take them as parameters. examples/own_model.py is a complete model.
+    """
 
-    @abstractmethod
+    priors: Priors = None
+    costs: Costs = None
+    reject: float | None = None
+    # Behind a Pipeline's steps, and in a permutation test, each replicate has its own x (B, n, p)
+    # or y (B, n). A model that says that it takes those gets them as one batch, and any other gets
+    # one replicate at a time.
+    takes_stacked_tables: ClassVar[bool] = False
+
     def log_density(self, kernels: Backend, fits: Any, x: Array) -> Array:
-        """Log density of each class at x (m, p) or (B, m, p), up to a constant a row: (B, m, K).
+        """The log of p(x | class) at rows x (m, p), up to a constant for each row: (B, m, K).
 
-        A model of posteriors subtracts the log of its training class shares.
+        This is for a model of each class on its own, which has not used the classes' sizes.
         """
+        raise NotImplementedError(f"{type(self).__name__} needs log_density or log_posterior")
+
+    def log_posterior(self, kernels: Backend, fits: Any, x: Array) -> Array | None:
+        """The log of p(class | x) at rows x (m, p), up to a constant for each row: (B, m, K).
+
+        This is for a model such as logistic regression, which has learnt the classes' sizes.
+        """
+        return None
+
+    def _scores(
+        self, kernels: Backend, fits: object, x: Array, size: int, totals: Callable[[], Array]
+    ) -> Array:
+        log_posterior = self.log_posterior(kernels, fits, x)
+        scores = self.log_density(kernels, fits, x) if log_posterior is None else log_posterior
+        if self._is_ours and log_posterior is None:
+            return scores
+        in_class = totals()
+        if scores.shape != (wanted := (size, x.shape[-2], in_class.shape[1])):
+            raise ValueError(
+                f"{type(self).__name__} gave scores of shape {scores.shape}, but its replicates, "
+                f"rows and classes need {wanted}"
+            )
+        xp = scores.__array_namespace__()
+        learnt = xp.log(xp.where(in_class > 0, in_class, 1.0))[:, None]
+        return scores if log_posterior is None else scores - learnt
 
     def decision(self, table: Table) -> Decision:
         assert table.classes is not None
@@ -155,10 +226,14 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         self.decision(table)
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
-        fits = self.fit_batch(kernels, batch)
-        return self.outcome(
-            kernels, batch, self.log_density(kernels, fits, batch.table.x), fits.status, posteriors
-        )
+        table = batch.table
+        if table.is_stacked and not (self._is_ours or self.takes_stacked_tables):
+            each = [self.refit(kernels, batch.alone(b), posteriors) for b in range(batch.size)]
+            return Outcome.joined(each)
+        fits = self.fit_batch(kernels, self._as_written_for(batch))
+        totals = partial(class_totals, table.y, batch.weights, table.n_classes)
+        density = self._scores(kernels, fits, table.x, batch.size, totals)
+        return self.outcome(kernels, batch, density, status_of(fits, batch.size), posteriors)
 
     def outcome(
         self, kernels: Backend, batch: Batch, log_density: Array, status: Array, posteriors: bool
@@ -175,7 +250,13 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         """
         return None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit the model. `sample_weight` counts as repeating the rows.
 
         `groups` has a label for each row. Whatever the model tunes or stops on inner splits then
@@ -192,19 +273,20 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         self.priors_ = self.class_totals_ / self.class_totals_.sum() if priors is None else priors
         return self._fit_table(with_groups(table, groups), weights)
 
-    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_log_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """Log posteriors, (rows, classes), which stay finite where the posteriors underflow."""
         return np.ascontiguousarray(normalised(self._log_joint(self._rows_to_score(X))))
 
     def _log_joint(self, x: Floats) -> Array:
-        log_density = self._run(lambda kernels: self.log_density(kernels, self.fits_, x))
-        return log_joint(log_density, self.class_totals_[None], self.priors_)[0]
+        totals = self.class_totals_[None]
+        density = self._run(lambda kernels: self._scores(kernels, self.fits_, x, 1, lambda: totals))
+        return log_joint(density, totals, self.priors_)[0]
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """Posteriors, (rows, classes), in the order of `classes_`."""
         return np.exp(self.predict_log_proba(X))
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: ArrayLike) -> Values:
         """The class of least expected cost. With `reject`, an object array with None if unsure."""
         x, answers = self._rows_to_score(X), []
         rule = check_decision(None, self.costs, self.reject, self.classes_)
@@ -219,12 +301,14 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
             raise ValueError(f"row {codes.argmin()} of X is too far from the data to be scored")
         return np.asarray(self.classes_[codes])
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows classified correctly; a rejected row is not."""
         answers, labels = self.predict(X), as_labels(y)
         if self.reject is None:
             return float(accuracy_score(labels, answers, sample_weight=sample_weight))
-        return float(np.average(answers == labels, weights=sample_weight))
+        return float(
+            np.average(answers == labels, weights=check_weights(sample_weight, len(labels)))
+        )
 
 
 def _conclude(

@@ -1,5 +1,6 @@
 """Putting users' words, counts and tables into text."""
 
+import io
 import math
 import re
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NUMBER_FIRST = re.compile(r"[-+<]?\d|-?inf$|-?$")
+_RULE = "    \n" * 2 + " -  \n" + "    \n" * 5  # Only the headings are underlined.
 
 
 def visible(value: object) -> str:
@@ -26,6 +28,30 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     if len(words) > most + 1:
         return f"{', '.join(words[:most])} and {len(words) - most:,} more"
     return ", ".join(words)
+
+
+def table_text(table: "pd.DataFrame", width: int = 1000) -> str:
+    """A table as plain text. Columns that do not fit in `width` go into further blocks."""
+    from rich import box, cells, console, text
+    from rich import table as tables
+
+    columns = table_cells(table)
+    labels = columns[: table.index.nlevels]
+    blocks = [list(labels)]
+    for column in columns[len(labels) :]:
+        used = sum(2 + max(map(cells.cell_len, part)) for part, _ in [*blocks[-1], column])
+        if used - 2 > width and len(blocks[-1]) > len(labels):
+            blocks.append(list(labels))
+        blocks[-1].append(column)
+    screen = console.Console(file=io.StringIO(), width=100_000, force_jupyter=False, record=True)
+    for block in blocks:
+        drawn = tables.Table(box=box.Box(_RULE, ascii=True), show_edge=False, padding=(0, 1, 0, 0))
+        for part, align_right in block:
+            drawn.add_column(text.Text(part[0]), justify="right" if align_right else "left")
+        for row in zip(*(part[1:] for part, _ in block), strict=True):
+            drawn.add_row(*map(text.Text, row))  # As Text, users' words are not read as markup.
+        screen.print(drawn, "")
+    return "\n".join(line.rstrip() for line in screen.export_text().splitlines()).rstrip()
 
 
 def table_cells(table: "pd.DataFrame") -> list[tuple[list[str], bool]]:

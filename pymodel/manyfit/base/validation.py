@@ -1,20 +1,27 @@
 """Checks on what users pass in, each with one message that names the cause."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from manyfit.base.batch import Table, Units
+from manyfit.base.batch import Floats, Table, Units, Values
 from manyfit_kernels.codes import MAX_CLASSES
+from manyfit_kernels.shapes import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Seed = int | np.random.Generator | np.random.RandomState | None
+Choice = float | Iterable[float] | str  # a value, candidates to choose from, or a rule's name
 
 
 def check_number(
@@ -29,12 +36,12 @@ def check_number(
         )
 
 
-def check_option(name: str, value: Any, options: Collection[Any]) -> None:
+def check_option(name: str, value: object, options: Collection[object]) -> None:
     if not any(isinstance(value, type(option)) and value == option for option in options):
         raise ValueError(f"unknown {name} {value!r}; choose one of {', '.join(map(repr, options))}")
 
 
-def check_seed(random_state: Any) -> int:
+def check_seed(random_state: Seed) -> int:
     """A 32-bit seed. None takes one from the system, and leaves NumPy's global generator alone."""
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**32))
@@ -44,7 +51,7 @@ def check_seed(random_state: Any) -> int:
     return int(random_state)
 
 
-def as_floats(values: NDArray[Any], what: str) -> NDArray[np.float64]:
+def as_floats(values: Values, what: str) -> NDArray[np.float64]:
     try:
         if values.dtype.kind in "cmM":
             raise TypeError(f"its type is {values.dtype}")
@@ -53,11 +60,11 @@ def as_floats(values: NDArray[Any], what: str) -> NDArray[np.float64]:
         raise ValueError(f"{what} is not numeric ({error}); encode it in a Pipeline") from None
 
 
-def _is_frame(X: Any) -> bool:
-    return hasattr(X, "iloc") and X.ndim == 2
+def _is_frame(X: object) -> TypeGuard["pd.DataFrame"]:
+    return hasattr(X, "iloc") and hasattr(X, "columns")
 
 
-def numeric_cells(X: Any) -> Any:
+def numeric_cells(X: ArrayLike) -> Any:
     """X with NaN for masked or missing cells. Names a DataFrame's column that is not numeric."""
     if isinstance(X, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(X), np.nan, as_floats(X.data, "X"))
@@ -74,7 +81,7 @@ def numeric_cells(X: Any) -> Any:
     return pd.DataFrame(np.column_stack(columns), columns=X.columns)
 
 
-def check_features(estimator: Any, X: Any, *, reset: bool) -> NDArray[np.float64]:
+def check_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> NDArray[np.float64]:
     """X as finite float64 rows; records its columns on `estimator`, or checks them against it."""
     # scikit-learn's checks take longer than a small fit, and a plain matrix needs few of them.
     plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype == np.float64
@@ -100,7 +107,7 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> NDArray[np.float64
     return x
 
 
-def check_finite(x: NDArray[np.float64], feature_names: Any = None) -> None:
+def check_finite(x: NDArray[np.float64], feature_names: Sequence[str] | None = None) -> None:
     finite = np.isfinite(x)
     if finite.all():
         return
@@ -118,7 +125,7 @@ def check_length(y: Any, rows: int) -> None:
         raise ValueError(f"X and y have unequal lengths: {rows} rows, but {len(y)} targets")
 
 
-def as_labels(y: Any) -> NDArray[Any]:
+def as_labels(y: Any) -> Values:
     """y as a vector of text, whole numbers or booleans."""
     import pandas as pd
 
@@ -126,7 +133,7 @@ def as_labels(y: Any) -> NDArray[Any]:
         y = y.to_numpy(object)  # scikit-learn would turn nullable integers and booleans into floats
     if isinstance(y, np.ndarray) and y.dtype.kind == "T":
         y = y.astype(object)
-    labels: NDArray[Any] = column_or_1d(y, warn=True)
+    labels: Values = column_or_1d(y, warn=True)
     if labels.dtype.kind == "U" and isinstance(y, list | tuple):
         given = np.array(y, object).ravel()  # NumPy has written any NaN or number as text
         labels = labels if all(isinstance(label, str) for label in given) else given
@@ -148,7 +155,7 @@ def as_labels(y: Any) -> NDArray[Any]:
     return labels
 
 
-def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
+def encode_labels(y: Any, rows: int) -> tuple[Values, NDArray[np.int32]]:
     """The sorted classes, and each row's place among them."""
     plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iubU"
     if not plain and y is not None:
@@ -170,8 +177,8 @@ def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
 
 
 def check_targets(
-    y: Any, rows: int, *, regression: bool
-) -> tuple[NDArray[Any] | None, NDArray[Any]]:
+    y: ArrayLike | None, rows: int, *, regression: bool
+) -> tuple[Values | None, Values]:
     """The classes and each row's index into them; for a regressor, None and the targets."""
     if not regression:
         return encode_labels(y, rows)
@@ -180,7 +187,7 @@ def check_targets(
     return None, np.asarray(targets)
 
 
-def with_groups(table: Table, groups: Any) -> Table:
+def with_groups(table: Table, groups: ArrayLike | Units | None) -> Table:
     """The table with the caller's groups. An evaluation may hand down the `Units` that it found."""
     if groups is None or isinstance(groups, Units):
         return replace(table, units=groups)
@@ -198,7 +205,15 @@ def with_groups(table: Table, groups: Any) -> Table:
     return replace(table, groups=np.asarray(codes, np.int32))
 
 
-def check_table(X: Any, y: Any, *, labelled: bool = True) -> Table:
+def with_sample_weight(table: Table, sample_weight: ArrayLike | None) -> Table:
+    """Equal weights of at most 1 are no weights at all, since a fit scales them up to 1."""
+    weights = check_weights(sample_weight, table.rows)
+    if (weights == 1).all():
+        return table
+    return replace(table, sample_weight=np.full(table.rows, np.asarray(sample_weight, np.float64)))
+
+
+def check_table(X: ArrayLike, y: ArrayLike | None, *, labelled: bool = True) -> Table:
     """X and its labels as a Table. Without labels, every row is of one class."""
     record = BaseEstimator()
     x = check_features(record, X, reset=True)
@@ -209,7 +224,7 @@ def check_table(X: Any, y: Any, *, labelled: bool = True) -> Table:
     return Table(x, codes, classes, feature_names=names)
 
 
-def check_weights(sample_weight: Any, rows: int) -> NDArray[Any]:
+def check_weights(sample_weight: ArrayLike | None, rows: int) -> Values:
     """Row weights as frequencies, (n,).
 
     Weights that average under 1 cannot be frequencies, so they are scaled up to average 1.
@@ -227,4 +242,11 @@ def check_weights(sample_weight: Any, rows: int) -> NDArray[Any]:
         raise ValueError(f"sample_weight is negative at row {weights.argmin()}")
     if not weights.any():
         raise ValueError("sample_weight is zero for every row")
-    return weights / min(1.0, float(weights[weights > 0].mean()))
+    return np.asarray(as_frequencies(weights, np.ones(rows)))
+
+
+def as_frequencies(weights: Floats, counts: Array) -> Array:
+    """The weights of rows that occur `counts` times each, scaled to average at least 1."""
+    total = (weights * counts).sum(axis=-1, keepdims=True)
+    rows = (counts * (weights > 0)).sum(axis=-1, keepdims=True, dtype=np.float64)
+    return weights * counts / (total / rows.clip(1)).clip(np.finfo(np.float64).tiny, 1)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _LEAST_REPEATS = 2
 
@@ -10,10 +10,10 @@ _LEAST_REPEATS = 2
 class Timing(NamedTuple):
     first: float  # seconds, with any compiling
     best: float
-    result: Any
+    result: object
 
 
-def _finished(result: Any) -> Any:
+def _finished(result: object) -> object:
     """A device returns before its work is done."""
     for part in result if isinstance(result, tuple) else (result,):
         if hasattr(part, "block_until_ready"):
@@ -21,13 +21,13 @@ def _finished(result: Any) -> Any:
     return result
 
 
-def time_once(run: Callable[[], Any]) -> tuple[float, Any]:
+def time_once(run: Callable[[], object]) -> tuple[float, object]:
     start = time.perf_counter()
     result = _finished(run())
     return time.perf_counter() - start, result
 
 
-def time_call(run: Callable[[], Any], budget: float) -> Timing:
+def time_call(run: Callable[[], object], budget: float) -> Timing:
     """The best of the later calls that fit into `budget` seconds."""
     first, result = time_once(run)
     times: list[float] = []

@@ -1,7 +1,7 @@
 """Each kernel as a job of any batch size and precision, with its check and its operation count."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import softmax
@@ -38,7 +38,7 @@ class Workload(ABC):
         return self.counts.__array_namespace__().asarray(values, dtype=self.precision)
 
     @abstractmethod
-    def run(self) -> Any: ...
+    def run(self) -> Array: ...
 
     @abstractmethod
     def error(self) -> float:
@@ -61,7 +61,7 @@ def _largest(found: Array, expected: Array) -> float:
 class Covariance(Workload):
     name = "covariance"
 
-    def run(self) -> Any:
+    def run(self) -> Array:
         return self.kernels.moments(self.x, self.y, self.counts, self.sample.classes)
 
     def error(self) -> float:
@@ -84,7 +84,7 @@ class Quadratic(Workload):
     name = "qda"
     pooled = False
 
-    def run(self, scores: bool = False) -> Any:
+    def run(self, scores: bool = False) -> Array:
         problem = self.x, self.y, self.counts, self.sample.classes, self.pooled
         return self.kernels.refit_discriminants(*problem, scores=scores)
 
@@ -127,7 +127,7 @@ class Marquardt(Workload):
         super().__init__(kernels, sample, batch, precision)
         self.start = self.place(kernels.network_start(architecture(sample), 0, self.numbers)[:, 0])
 
-    def run(self, epochs: int = EPOCHS) -> Any:
+    def run(self, epochs: int = EPOCHS) -> Array:
         training = Training(max_epochs=epochs, min_gradient=0.0)
         problem = self.x, self.y, self.counts, self.start, training
         return self.kernels.train_network(architecture(self.sample), *problem)
@@ -167,7 +167,7 @@ class Elimination(Workload):
             kernels.network_start(architecture(sample), 0, self.numbers)[:, 0]
         )
 
-    def run(self) -> Any:
+    def run(self) -> Array:
         return self.kernels.elimination_penalty(self.weights, 1.0, 0.5)
 
     def error(self) -> float:

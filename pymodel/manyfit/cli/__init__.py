@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -80,7 +80,7 @@ def run(arguments: Sequence[str]) -> int:
     return 1
 
 
-def _show_warning(message: Warning | str, *where: Any, **details: Any) -> None:
+def _show_warning(message: Warning | str, *where: object, **details: object) -> None:
     remark(f"warning: {message}")
 
 

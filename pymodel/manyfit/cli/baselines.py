@@ -1,51 +1,41 @@
 """The two baselines of a comparison. Both heed the priors and costs that the other models get."""
 
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from manyfit.base.batch import Batch, Effort, Table, class_totals
-from manyfit.base.decisions import Decision
+from manyfit.base.batch import Batch, Effort, Table
+from manyfit.base.decisions import Costs, Decision, Priors
 from manyfit.base.estimators import BatchedClassifier
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
 
-class _Totals(NamedTuple):
-    totals: Array  # (B, K)
-    status: Array  # (B,)
-
-
+@dataclass(eq=False, repr=False)
 class Majority(BatchedClassifier):
     """Every class is equally dense everywhere, so the priors and costs alone decide."""
 
-    def __init__(
-        self,
-        priors: Any = None,
-        costs: Any = None,
-        reject: float | None = None,
-        backend: str = "auto",
-    ) -> None:
-        self.priors, self.costs, self.reject, self.backend = priors, costs, reject, backend
+    priors: Priors = None
+    costs: Costs = None
+    reject: float | None = None
+    backend: str = "auto"
 
     def effort(self, table: Table) -> Effort:
         return Effort(50.0 * table.rows * table.n_classes, 40.0 * table.rows * table.n_classes)
 
-    def fit_batch(self, kernels: Backend, batch: Batch) -> _Totals:
-        totals = class_totals(batch.table.y, batch.weights, batch.table.n_classes)
-        return _Totals(totals, np.zeros(batch.size, np.int32))
+    def fit_batch(self, kernels: Backend, batch: Batch) -> Array:
+        return np.zeros((batch.size, 1, batch.table.n_classes))
 
-    def log_density(self, kernels: Backend, fits: _Totals, x: Array) -> Array:
-        replicates, classes = fits.totals.shape
-        return fits.totals.__array_namespace__().zeros((replicates, x.shape[-2], classes))
+    def log_density(self, kernels: Backend, fits: Array, x: Array) -> Array:
+        return kernels.xp.repeat(fits, x.shape[-2], axis=1)
 
 
 def support_vector_machine(
-    settings: dict[str, Any], decision: Decision, classes: dict[str, int]
+    settings: dict[str, object], decision: Decision, classes: dict[str, int]
 ) -> Pipeline:
     """An SVM has no posteriors to apply priors and costs to, so they weight its classes."""
     weights = np.ones(len(classes))

@@ -1,7 +1,7 @@
 """`manyfit compare`: which model is better on a table, and how sure can one be?"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,6 +21,8 @@ from manyfit.cli.progress import waiting
 from manyfit.cli.resampling import ResamplingOptions, Runs
 
 if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
     from manyfit.files import Dataset
 
 
@@ -72,19 +74,19 @@ def compare(
 
 
 def _print(runs: Runs) -> None:
-    from manyfit.display import tables
+    from manyfit.evaluation import wording
 
     folds, bootstrap = runs
     beside = f"; .632+ by {bootstrap[bootstrap.best].plan}" if bootstrap else ""
-    print_table(tables.comparison_title(folds) + beside, tables.comparison_table(*runs))
+    print_table(wording.comparison_title(folds) + beside, wording.comparison_table(*runs))
     print()
     print_paragraphs([folds.verdict])
-    if notes := tables.comparison_notes(*runs):
+    if notes := wording.comparison_notes(*runs):
         print()
         print_paragraphs(notes, hanging=2)
 
 
-def _as_json(runs: Runs, data: "Dataset", seed: int) -> dict[str, Any]:
+def _as_json(runs: Runs, data: "Dataset", seed: int) -> dict[str, object]:
     folds, bootstrap = runs
     return {
         "rows": data.audit.rows,
@@ -100,7 +102,7 @@ def _as_json(runs: Runs, data: "Dataset", seed: int) -> dict[str, Any]:
     }
 
 
-def _model_json(name: str, runs: Runs) -> dict[str, Any]:
+def _model_json(name: str, runs: Runs) -> dict[str, object]:
     result, gap = runs.folds[name], runs.folds.difference(name, runs.folds.best)
     sampled = runs.bootstrap.get(name) if runs.bootstrap else None
     fits = [run.fits for run in (result, sampled) if run]
@@ -124,7 +126,7 @@ def _write_report(
     path: Path,
     runs: Runs,
     data: "Dataset",
-    models: dict[str, Any],
+    models: "dict[str, BaseEstimator]",
     audit: list[tuple[str, str]],
     command: str,
 ) -> None:

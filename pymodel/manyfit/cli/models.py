@@ -2,19 +2,21 @@
 
 import ast
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import manyfit as mf
 from manyfit.base.text import listed
 
 if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
     from manyfit.base.decisions import Decision
 
 
 class Choice(NamedTuple):
     description: str
     estimator: str | None  # its name in manyfit; None for a baseline
-    settings: tuple[tuple[str, Any], ...] = ()
+    settings: tuple[tuple[str, object], ...] = ()
 
 
 _DIAGONAL = (("covariance", "diagonal"),)
@@ -55,7 +57,7 @@ def split_models(text: str) -> list[str]:
     return list(dict.fromkeys(specs))
 
 
-def parse_model(spec: str) -> tuple[Choice, dict[str, Any]]:
+def parse_model(spec: str) -> tuple[Choice, dict[str, object]]:
     name, *parts = spec.split(":")
     if (choice := CHOICES.get(name.lower())) is None:
         raise ValueError(f"unknown model {name!r}; choose from {', '.join(CHOICES)}")
@@ -68,7 +70,7 @@ def parse_model(spec: str) -> tuple[Choice, dict[str, Any]]:
     return choice, settings
 
 
-def _value(text: str) -> Any:
+def _value(text: str) -> object:
     if re.fullmatch(r"\d+(x\d+)+", text):  # the sizes of several layers
         return tuple(map(int, text.split("x")))
     try:
@@ -79,7 +81,7 @@ def _value(text: str) -> Any:
 
 def build_model(
     spec: str, decision: "Decision", classes: dict[str, int], seed: int, backend: str
-) -> Any:
+) -> "BaseEstimator":
     choice, settings = parse_model(spec)
     if choice.estimator is None:
         from manyfit.cli.baselines import Majority, support_vector_machine
@@ -92,7 +94,7 @@ def build_model(
     return configured(model, spec, shared | settings)
 
 
-def configured(model: Any, spec: str, settings: dict[str, Any]) -> Any:
+def configured(model: "BaseEstimator", spec: str, settings: dict[str, object]) -> "BaseEstimator":
     known = model.get_params()
     if unknown := [key for key in settings if key not in known]:
         raise ValueError(f"{spec} has no setting {unknown[0]!r}; it has {listed(known, 40)}")

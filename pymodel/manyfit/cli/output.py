@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from manyfit.base.text import table_cells, visible
+from manyfit.base.text import table_text, visible
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,31 +58,15 @@ def print_entries(entries: Sequence[tuple[str, str]]) -> None:
 
 def print_table(title: str, table: "pd.DataFrame", most_rows: int | None = None) -> None:
     """A blank line, a title and a table. Columns that do not fit go into further blocks."""
-    from rich.cells import cell_len
-
     print()
     if title:
         print(_bold("\n".join(_wrapped(title, 0))))
-    columns = []
-    for cells, align_right in table_cells(table.iloc[:most_rows]):
-        width = max(map(cell_len, cells))
-        pads = [" " * (width - cell_len(cell)) for cell in cells]
-        padded = [p + c if align_right else c + p for c, p in zip(cells, pads, strict=True)]
-        columns.append([padded[0], "-" * width, *padded[1:]])
-    labels = columns[: table.index.nlevels]
-    blocks = [list(labels)]
-    for column in columns[len(labels) :]:
-        rule = _GAP.join(part[1] for part in [*blocks[-1], column])
-        if len(rule) > _width() and len(blocks[-1]) > len(labels):
-            blocks.append(list(labels))
-        blocks[-1].append(column)
-    lines = [[_GAP.join(row).rstrip() for row in zip(*block, strict=True)] for block in blocks]
-    print("\n\n".join(map("\n".join, lines)))
+    print(table_text(table.iloc[:most_rows], _width()))
     if most_rows is not None and len(table) > most_rows:
         print(f"and {len(table) - most_rows:,} more rows; --json has them all")
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     print(json.dumps(_plain(value), indent=2, allow_nan=False))
 
 

@@ -5,17 +5,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import manyfit as mf
 from manyfit.cli.options import BackendName, Jobs, Seed, option
 
 if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+    from manyfit.base.batch import Table
     from manyfit.base.decisions import Decision
+    from manyfit.engine.executors import Remote
     from manyfit.evaluation import Comparison
     from manyfit.files import Dataset
 
-_MEASURES = ("error", "balanced_error", "cost", "log_loss", "brier", "auc")
 _USUAL_REPLICATES, _LEAST_REPLICATES = 2000, 100
 _BOOTSTRAP_FLOPS = 1e12  # the bootstrap only stands beside the ranking, so it gets no more unasked
 _CONNECT_SECONDS = 10
@@ -31,7 +34,10 @@ class Runs(NamedTuple):
 class ResamplingOptions:
     measure: Annotated[
         str | None,
-        option(f"{', '.join(_MEASURES)}. By default error, or cost with --cost.", "NAME"),
+        option(
+            "Such as balanced_error, log_loss, brier or auc. By default error, or cost.",
+            "NAME",
+        ),
     ] = None
     folds: Annotated[int | None, option("Of cross-validation; 10 by default.", "N", min=2)] = None
     repeats: Annotated[int, option("Of cross-validation.", "N", min=1)] = 10
@@ -57,26 +63,33 @@ class ResamplingOptions:
         return {"--checkpoint": self.checkpoint, _FOLDS_FILE: Path(f"{self.checkpoint}.folds")}
 
     def check(self, decision: "Decision") -> None:
+        from manyfit.base.measures import MEASURES
         from manyfit.base.validation import check_option
-        from manyfit.engine.pool import thread_count
-        from manyfit_kernels import get_backend
+        from manyfit.engine.runner import Execution
 
-        if self.measure is not None:
-            check_option("measure", self._measure, _MEASURES)
-        if self._measure == "cost" and decision.costs is None:
-            raise ValueError("--measure cost needs --cost")
-        get_backend(self.backend)
-        thread_count(self.jobs)
+        if self._measure is not None:
+            names = [name for name, measure in MEASURES.items() if not measure.for_regression]
+            check_option("measure", self._measure, names)
+            if MEASURES[self._measure].uses_costs and decision.costs is None:
+                raise ValueError(f"--measure {self._measure} needs --cost")
+        Execution(self.backend, self.jobs)
 
     @property
     def _measure(self) -> str | None:
         return self.measure and self.measure.lower().replace("-", "_")
 
     def run(
-        self, models: dict[str, Any], data: "Dataset", decision: "Decision", posteriors: bool
+        self,
+        models: "dict[str, BaseEstimator]",
+        data: "Dataset",
+        decision: "Decision",
+        posteriors: bool,
     ) -> Runs:
-        units = len(data.y) if data.groups is None else len(set(data.groups))
-        plan = mf.KFold(self.folds or max(2, min(10, units)), self.repeats)
+        from manyfit.engine.units import units_of
+        from manyfit.evaluation.data import check_data
+
+        table = check_data(data.X, data.y, data.groups, regression=False).table
+        plan = mf.KFold(self.folds or max(2, min(10, units_of(table).size)), self.repeats)
         with _cluster(self.scheduler) as client:
             run = partial(
                 mf.compare,
@@ -98,7 +111,7 @@ class ResamplingOptions:
                 checkpoint=self.files().get(_FOLDS_FILE),
             )
             working = {name: model for name, model in models.items() if not folds[name].failure}
-            replicates = _affordable(working, data) if self.replicates is None else self.replicates
+            replicates = _affordable(working, table) if self.replicates is None else self.replicates
             if not replicates:
                 return Runs(folds, None)
             prepared = {name: data.prepare(model) for name, model in working.items()}
@@ -106,19 +119,17 @@ class ResamplingOptions:
         return Runs(folds, bootstrap)
 
 
-def _affordable(models: dict[str, Any], data: "Dataset") -> int:
+def _affordable(models: "dict[str, BaseEstimator]", table: "Table") -> int:
     """From a count of operations, not a clock, so that a command always gives one result."""
-    from manyfit.evaluation.data import check_data
     from manyfit.models.real_fits import real_effort
 
-    table = check_data(data.X, data.y, None, regression=False).table
     flops = sum(getattr(model, "effort", real_effort)(table).flops for model in models.values())
     hundreds = int(_BOOTSTRAP_FLOPS / flops) // 100
     return max(_LEAST_REPLICATES, min(_USUAL_REPLICATES, 100 * hundreds))
 
 
 @contextmanager
-def _cluster(address: str | None) -> Iterator[Any]:
+def _cluster(address: str | None) -> Iterator["Remote | None"]:
     if address is None:
         yield None
         return

@@ -1,28 +1,12 @@
-"""Taking some of a batch's replicates, and refitting a batch whose replicates differ in kind."""
+"""Refitting a batch whose replicates differ in kind."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.base.batch import Batch, Indices, Outcome
+from manyfit.base.batch import Batch, Outcome, take_replicates
 from manyfit_kernels import Backend
-
-
-def take_replicates(batch: Batch, which: Indices) -> Batch:
-    """The batch whose replicate i is replicate `which[i]` of `batch`."""
-    table = batch.table
-    if table.x.ndim == 3 or table.y.ndim == 2:
-        x = table.x[which] if table.x.ndim == 3 else table.x
-        table = replace(table, x=x, y=table.y[which] if table.y.ndim == 2 else table.y)
-    return replace(
-        batch,
-        table=table,
-        weights=np.asarray(batch.weights)[which],
-        replicates=batch.replicates[which],
-        settings={name: values[which] for name, values in batch.settings.items()},
-    ).knowing(batch.least_weight)
 
 
 def refit_by_kind(
@@ -42,7 +26,4 @@ def refit_by_kind(
         parts.append(refit(take_replicates(batch, which), kind))
         places.append(which)
     order = np.unique(np.concatenate(places), return_index=True)[1]
-    return Outcome._make(
-        None if field[0] is None else np.concatenate(field)[order]
-        for field in zip(*parts, strict=True)
-    )
+    return Outcome._make(None if each is None else each[order] for each in Outcome.joined(parts))

@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.base.batch import Codes, Table
-from manyfit.engine.devices import spread
+from manyfit.base.batch import Codes, Table, Values
 from manyfit.engine.units import units_of
 from manyfit_kernels import Backend, Purpose
 from manyfit_kernels.shapes import Array
@@ -46,6 +45,18 @@ class Draws(ABC):
         return 1
 
     @property
+    def held_out_only(self) -> bool:
+        return self.keeps in ("held_out", "totals")
+
+    @property
+    def keeps_rows(self) -> bool:
+        return self.keeps in ("held_out", "bootstrap")
+
+    def streams_of(self, numbers: Numbers) -> Numbers:
+        """The numbers that fix whatever is random in each replicate's fit."""
+        return numbers
+
+    @property
     def least_weight(self) -> int:
         """A lower bound on the rows that a replicate is fitted on, where one is known."""
         return 0
@@ -54,7 +65,7 @@ class Draws(ABC):
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         """`numbers` are consecutive, except that the last may be repeated as padding."""
 
-    def round_of(self, numbers: Numbers) -> NDArray[Any]:
+    def round_of(self, numbers: Numbers) -> Values:
         return numbers // np.uint32(self.per_round)
 
 
@@ -89,11 +100,12 @@ def by_row(values: Array, of_row: Array | None) -> Array:
 @dataclass(frozen=True, eq=False)
 class AllRows(Draws):
     rows: int
+    times: int = 1
     keeps = "outcome"
 
     @property
     def count(self) -> int:
-        return 1
+        return self.times
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         return Draw(np.ones((len(numbers), self.rows), np.uint8))
@@ -115,13 +127,13 @@ class Resamples(Draws):
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         size, of_row, strata = self.units
-        counts = kernels.bootstrap_counts(seed, spread(kernels, numbers), size, strata)
+        counts = kernels.bootstrap_counts(seed, kernels.spread(numbers), size, strata)
         return Draw(by_row(counts, of_row))
 
 
 @dataclass(frozen=True, eq=False)
 class GivenCounts(Draws):
-    counts: NDArray[Any]
+    counts: Values
     keeps = "bootstrap"
 
     @property
@@ -153,14 +165,14 @@ class Folds(Draws):
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         fold_of_row = self.fold_of_row(kernels, seed, numbers, self.per_round)
         held = (numbers % self.folds).astype(fold_of_row.dtype)
-        return Draw(kernels.compile(_all_but)(fold_of_row, spread(kernels, held)))
+        return Draw(kernels.compile(_all_but)(fold_of_row, kernels.spread(held)))
 
     def fold_of_row(self, kernels: Backend, seed: int, numbers: Numbers, per_repeat: int) -> Array:
         """Each row's fold, (B, n). The replicates of one repeat share one shuffle."""
         size, of_row, strata = self.units
         repeats, which = shared_rounds(numbers, per_repeat)
         ranks = kernels.shuffled_ranks(seed, repeats, size, strata)
-        return kernels.compile(_deal, "folds")(ranks, spread(kernels, which), of_row, self.folds)
+        return kernels.compile(_deal, "folds")(ranks, kernels.spread(which), of_row, self.folds)
 
 
 def shared_rounds(numbers: Numbers, per_round: int) -> tuple[Numbers, Numbers]:
@@ -193,7 +205,7 @@ class LeaveOut(Draws):
         return max(1, self.count)
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
-        held = spread(kernels, self.left_out[numbers % self.per_round])
+        held = kernels.spread(self.left_out[numbers % self.per_round])
         return Draw(kernels.compile(_all_but)(self.unit_of_row, held))
 
 
@@ -214,7 +226,7 @@ class Splits(Draws):
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         size, of_row, strata = self.units
-        placed = spread(kernels, numbers)
+        placed = kernels.spread(numbers)
         ranks = kernels.shuffled_ranks(seed, placed, size, strata)
         offsets = kernels.random_bits(seed, placed, 2, Purpose.RESAMPLE)
         split = kernels.compile(_split, "test", "unused")
@@ -250,7 +262,7 @@ class GivenSplits(Draws):
     def count(self) -> int:
         return len(self.tests)
 
-    def round_of(self, numbers: Numbers) -> NDArray[Any]:
+    def round_of(self, numbers: Numbers) -> Values:
         return self.rounds[numbers]
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
@@ -265,6 +277,6 @@ class GivenSplits(Draws):
         return Draw(as_weights(weights), tested)
 
 
-def as_weights(counts: NDArray[Any]) -> NDArray[Any]:
+def as_weights(counts: Values) -> Values:
     """Whole counts in the type that the kernels read fastest."""
     return counts.astype(np.uint8 if counts.max() <= 255 else np.float64)

@@ -1,10 +1,10 @@
 """A digest of data and settings that is the same in every process, and needs no pickle."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from numbers import Integral, Real
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 _DEEPEST = 30  # an object may refer to itself
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: object) -> str:
     digest = hashlib.sha256()
     for piece in _pieces(value, 0):
         data = piece.encode(errors="surrogatepass") if isinstance(piece, str) else piece
@@ -21,7 +21,15 @@ def fingerprint(value: Any) -> str:
     return digest.hexdigest()
 
 
-def _pieces(value: Any, depth: int) -> Iterator[str | bytes]:
+def holds(value: object, is_wanted: Callable[[object], bool], depth: int = 0) -> bool:
+    """Whether `value`, or anything that it is made of, is wanted."""
+    if is_wanted(value):
+        return True
+    parts = () if isinstance(value, np.ndarray) or depth == _DEEPEST else _parts(value) or ()
+    return any(holds(part, is_wanted, depth + 1) for part in parts)
+
+
+def _pieces(value: object, depth: int) -> Iterator[str | bytes]:
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, Real) and not isinstance(value, bool):
         yield repr(int(value) if isinstance(value, Integral) else float(value))
@@ -36,7 +44,7 @@ def _pieces(value: Any, depth: int) -> Iterator[str | bytes]:
             yield from _pieces(part, depth + 1)
 
 
-def _parts(value: Any) -> list[Any] | None:
+def _parts(value: Any) -> list[object] | None:
     """What a value is made of; None if its repr says it all."""
     name = type(value).__name__
     if isinstance(value, type):
@@ -46,7 +54,7 @@ def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
     if isinstance(value, Mapping):
-        return sorted(value.items(), key=lambda item: repr(item[0]))
+        return [(key, value[key]) for key in sorted(value, key=repr)]
     if isinstance(value, np.ndarray):
         return [value.shape, repr(value.tolist())]
     if issparse(value):
@@ -64,17 +72,7 @@ def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, FunctionType):
-        return _function_parts(value)
-    if isinstance(value, CodeType):
-        return [value.co_code, value.co_names, value.co_consts]
+        return [value.__qualname__]
     if hasattr(value, "__array__") and hasattr(value, "shape"):
         return [np.asarray(value)]
     return [name, vars(value)] if getattr(value, "__dict__", None) else None
-
-
-def _function_parts(function: FunctionType) -> list[Any]:
-    """A library's function is known by its name, and the user's own by its code too."""
-    if (function.__module__ or "").partition(".")[0] in ("sklearn", "manyfit", "numpy", "scipy"):
-        return [function.__qualname__]
-    enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
-    return [function.__qualname__, function.__code__, function.__defaults__, enclosed]

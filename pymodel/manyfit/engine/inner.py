@@ -7,14 +7,14 @@ rows, on rows outside the replicate, or on whether rows are weighted or repeated
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.base.batch import Batch, Outcome, Table, Units
-from manyfit.base.estimators import BatchedClassifier, BatchedModel
-from manyfit.engine.batches import take_replicates
+from manyfit.base.batch import Batch, Outcome, Table, Units, Values, take_replicates
+from manyfit.base.estimators import BatchedClassifier, BatchedModel, to_host
+from manyfit.base.measures import MEASURES, Scoring, squared_misses
 from manyfit.engine.units import units_of
 from manyfit_kernels import Backend, Purpose, Status
 
@@ -22,13 +22,13 @@ _BYTES_AT_ONCE = 128 << 20
 _LEADING_COLUMNS = 3  # These usually order the rows, and sorting on all of them costs far more.
 
 
-def _unit_labels(table: Table) -> NDArray[Any]:
+def _unit_labels(table: Table) -> Values:
     """Each unit's least target, (U,) or (B, U), whatever the order of its rows."""
     units, y = units_of(table), table.y[0, :, 0] if table.y.ndim == 3 else table.y
     return _over_units(np.minimum, y, units)
 
 
-def _over_units(combine: np.ufunc, values: NDArray[Any], units: Units) -> NDArray[Any]:
+def _over_units(combine: np.ufunc, values: Values, units: Units) -> Values:
     if units.joined is None:
         return values
     order = np.argsort(units.of_row, kind="stable")
@@ -39,7 +39,7 @@ def _over_units(combine: np.ufunc, values: NDArray[Any], units: Units) -> NDArra
 def _unit_order(table: Table) -> NDArray[np.intp]:
     """The units in order of their columns and then their targets, (1, U) or (B, U)."""
     units = units_of(table)
-    if units.are_groups:
+    if units.given:
         return np.arange(units.size)[None]
     x = table.x if table.x.ndim == 3 else table.x[None]
     x = x if units.joined is None else x[:, units.first_rows]
@@ -122,16 +122,12 @@ def inner_losses(
 def _held_out_sums(
     model: BatchedModel, outcome: Outcome, table: Table, test_weights: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    predicted = np.asarray(outcome.predicted)
+    outcome = to_host(outcome)
     if isinstance(model, BatchedClassifier):
-        rule = model.decision(table)
-        costs = 1 - np.eye(table.n_classes) if rule.costs is None else rule.costs
-        # NO_CLASS picks the last column: no answer costs as much as the worst answer.
-        loss = np.column_stack([costs, costs.max(axis=1)])[table.y, predicted]
-        truth = table.y[..., None] == np.arange(table.n_classes)
-        misses = np.exp(np.asarray(outcome.log_posterior)) - truth
-        brier = np.einsum("bnk,bnk->bn", misses, misses)
+        costs = model.decision(table).costs
+        loss = Scoring(MEASURES["cost"], table.n_classes, costs).losses(table.y, outcome)
+        brier = squared_misses(outcome.log_posterior, table.y)
     else:
-        loss = brier = (predicted - table.y) ** 2
+        loss = brier = Scoring(MEASURES["squared_error"], 0).losses(table.y, outcome)
     sums = (np.where(test_weights > 0, [loss, brier], 0) * test_weights).sum(axis=2)
     return np.where(np.asarray(outcome.status) & Status.FAILED, np.inf, sums)

@@ -4,23 +4,23 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from manyfit.base.validation import check_option
 
 Report = Callable[[int, int], object]  # fits done, fits in all
+Progress = bool | str | Report | None
 
 _QUIET_SECONDS = 1.0  # a shorter run needs no bar
 _REDRAW_SECONDS = 0.2
 
 
-def check_progress(progress: Any) -> None:
+def check_progress(progress: Progress) -> None:
     if not callable(progress):
         check_option("progress", progress, ("auto", True, False, None))
 
 
 @contextmanager
-def reporting(progress: Any) -> Iterator[Report]:
+def reporting(progress: Progress) -> Iterator[Report]:
     if callable(progress):
         yield progress
         return
@@ -50,10 +50,10 @@ def _in_notebook() -> bool:
 @contextmanager
 def _bar() -> Iterator[Report]:
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress as Bar
 
     console = Console(stderr=True)
-    with Progress(
+    with Bar(
         console=console, auto_refresh=False, transient=console.is_terminal, redirect_stdout=False
     ) as bar:
         task = bar.add_task("Refitting", total=None)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import issparse, sparray
 
 from manyfit.base.batch import Codes, Floats, Table, Units
 from manyfit.engine.chance import are_copies
@@ -19,7 +19,7 @@ def units_of(table: Table) -> Units:
     return table.units or table.derived(_own_units)
 
 
-def with_units(table: Table, given: Any = None) -> Table:
+def with_units(table: Table, given: object = None) -> Table:
     """The table with its units fixed, so that no later change to x or y can lose them.
 
     `given` is X as the user passed it, which is read if it is not a table of numbers.
@@ -27,10 +27,10 @@ def with_units(table: Table, given: Any = None) -> Table:
     return replace(table, units=table.units or _own_units(table, given))
 
 
-def _own_units(table: Table, given: Any = None) -> Units:
+def _own_units(table: Table, given: object = None) -> Units:
     if table.groups is not None:
         return Units.of(table.groups, given=True)
-    if table.x.ndim == 3 or table.y.ndim == 2:
+    if table.is_stacked:
         return Units.alone(table.rows)
     x = table.x if table.columns or given is None else _as_codes(given)
     if not _may_repeat(x):
@@ -96,7 +96,7 @@ def _as_codes(given: Any) -> Floats:
     return np.array(columns, np.float64).reshape(-1, given.shape[0]).T
 
 
-def _sparse_codes(given: Any) -> Floats:
+def _sparse_codes(given: sparray) -> Floats:
     """The table itself if it is narrow, or else random projections of its bands of columns."""
     bands = 64
     if given.shape[1] <= 4 * bands:

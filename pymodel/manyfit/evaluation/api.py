@@ -3,26 +3,30 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import TypeVar
 
-from sklearn.base import is_regressor
+from numpy.typing import ArrayLike
+from sklearn import config_context, get_config
+from sklearn.base import BaseEstimator, is_regressor
 from sklearn.exceptions import FitFailedWarning
 
+from manyfit.base.decisions import Costs, Priors
 from manyfit.base.measures import check_scoring
-from manyfit.base.validation import check_option, check_seed
+from manyfit.base.validation import Seed, check_option, check_seed, with_sample_weight
 from manyfit.engine.checkpoint import Checkpoint
-from manyfit.engine.executors import check_executor
-from manyfit.engine.pool import one_blas_thread, thread_count
-from manyfit.engine.progress import check_progress, reporting
-from manyfit.engine.runner import run_streams
+from manyfit.engine.executors import Remote
+from manyfit.engine.process import one_blas_thread
+from manyfit.engine.progress import Progress
+from manyfit.engine.runner import Execution
 from manyfit.engine.units import units_of
 from manyfit.evaluation.comparison import Comparison
-from manyfit.evaluation.data import check_data
-from manyfit.evaluation.job import Job
-from manyfit.evaluation.plans.standard import KFold, LeaveOneOut, check_plan
+from manyfit.evaluation.data import Data, check_data
+from manyfit.evaluation.plans.standard import KFold, LeaveOneOut, Plan, Splits, check_plan
 from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.results import Result
-from manyfit_kernels import get_backend
+from manyfit.evaluation.resume import run_saving
+from manyfit.evaluation.run import Evaluation
 from manyfit_kernels.cancellation import interruptibly
 
 T = TypeVar("T")
@@ -31,23 +35,24 @@ _LARGE_TABLE = 20_000  # cells from which a single fit is worth a thread, for Ct
 
 
 def evaluate(
-    model: Any,
-    X: Any = None,
-    y: Any = None,
-    plan: Any = None,
-    random_state: Any = 0,
+    model: BaseEstimator,
+    X: ArrayLike | None = None,
+    y: ArrayLike | None = None,
+    plan: "Plan | Splits | None" = None,
+    random_state: Seed = 0,
     backend: str = "auto",
     n_jobs: int | None = -1,
-    executor: Any = None,
+    executor: "Remote | None" = None,
     *,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
     measure: str | None = None,
-    costs: Any = None,
-    priors: Any = None,
+    costs: Costs = None,
+    priors: Priors = None,
     posteriors: bool = False,
     per_replicate: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
-    progress: bool | str | Callable[[int, int], object] | None = "auto",
+    progress: Progress = "auto",
 ) -> Result:
     """Estimate how well a model does on new rows, by refitting it under a plan.
 
@@ -59,6 +64,7 @@ def evaluate(
     result = compare(
         *({name: model}, X, y, plan, random_state, backend, n_jobs, executor),
         groups=groups,
+        sample_weight=sample_weight,
         measure=measure,
         costs=costs,
         priors=priors,
@@ -73,23 +79,24 @@ def evaluate(
 
 
 def compare(
-    models: Mapping[str, Any],
-    X: Any = None,
-    y: Any = None,
-    plan: Any = None,
-    random_state: Any = 0,
+    models: Mapping[str, BaseEstimator],
+    X: ArrayLike | None = None,
+    y: ArrayLike | None = None,
+    plan: "Plan | Splits | None" = None,
+    random_state: Seed = 0,
     backend: str = "auto",
     n_jobs: int | None = -1,
-    executor: Any = None,
+    executor: "Remote | None" = None,
     *,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
     measure: str | None = None,
-    costs: Any = None,
-    priors: Any = None,
+    costs: Costs = None,
+    priors: Priors = None,
     posteriors: bool = False,
     per_replicate: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
-    progress: bool | str | Callable[[int, int], object] | None = "auto",
+    progress: Progress = "auto",
 ) -> Comparison:
     """Refit several models on the same resamples, and say which differences are real.
 
@@ -104,6 +111,10 @@ def compare(
     n_jobs : the number of cores, counted as in scikit-learn
     executor : a `concurrent.futures.Executor` or a Dask `Client` to run the refits on
     groups : a label for each row; the rows of a group are never on both sides of a split
+        Without groups, the same holds for a row and its copies.
+    sample_weight : a survey weight for each row
+        It weights the fit, or a Pipeline's last step, and the score. A row is still one
+        observation, which is held out whole whatever its weight.
     measure : "error", "balanced_error", "cost", "log_loss", "brier", "auc" or "squared_error"
     costs, priors : a matrix of [truth, answer] and class shares, by which answers are scored
         They do not change the answers: for that, give them to the models too.
@@ -113,50 +124,51 @@ def compare(
     progress : "auto" for a bar on long runs, True, False, or a function of (done, total)
     """
     regression = _check_models(models)
-    threads = thread_count(n_jobs)
-    get_backend(backend)
-    check_executor(executor)
-    check_progress(progress)
+    execution = Execution(backend, n_jobs, executor, progress)
     check_option("posteriors", posteriors, (False, True))
     check_option("per_replicate", per_replicate, (False, True))
     saved = None if checkpoint is None else Checkpoint(checkpoint)
-    resumed_seed = saved.seed if saved and random_state is None else None
-    seed = check_seed(random_state) if resumed_seed is None else resumed_seed
+    if saved and saved.identity and random_state is None:
+        random_state = int(saved.identity["seed"])
+    seed = check_seed(random_state)
     if plan is None:
         data = check_data(X, y, groups, regression=regression)
         plan = KFold(max(2, min(10, units_of(data.table).size)))
     else:
         plan = check_plan(plan)
         data = plan.data(X, y, groups, regression, seed)
+    if sample_weight is not None and not plan.keeps_rows:
+        raise ValueError("a Simulation draws its own rows, so it takes no sample_weight")
+    data = replace(data, table=with_sample_weight(data.table, sample_weight))
     scoring = check_scoring(measure, costs, priors, data.table)
-    if scoring.measure == "auc" and isinstance(plan, LeaveOneOut) and groups is None:
-        raise ValueError("AUC ranks rows that are held out together, so use KFold, not LeaveOneOut")
-    job = Job(models, data, plan, scoring, seed, backend, posteriors, per_replicate)
-    with one_blas_thread:
-        _run(job, threads, executor, progress, saved)
-        comparison = _stoppably(job.conclude, job)
+    if scoring.measure.ranks_rows and isinstance(plan, LeaveOneOut) and groups is None:
+        title = scoring.measure.title
+        raise ValueError(
+            f"{title} ranks rows that are held out together, so use KFold, not LeaveOneOut"
+        )
+    run = Evaluation(models, data, plan, scoring, seed, execution, posteriors, per_replicate)
+    with one_blas_thread():
+        _stoppably(run.prepare, data)
+        if saved and run.refittings:
+            run_saving(run, saved)
+        elif run.refittings:
+            run.refit()
+        comparison = _stoppably(run.conclude, data)
     if all(result.failure for result in comparison.values()):
-        raise ValueError(_why_none(comparison)) from job.refusal(next(iter(models)))
+        raise ValueError(_why_none(comparison)) from run.refusal(next(iter(models)))
     return comparison
 
 
-def _run(job: Job, threads: int, executor: Any, progress: Any, saved: Checkpoint | None) -> None:
-    streams = _stoppably(job.prepare, job)
-    if not streams:
-        return
-    if saved:
-        saved.resume(streams, job.identity())
-    try:
-        with reporting(progress) as report:
-            save = saved.save_if_due if saved else lambda: None
-            run_streams(list(streams.values()), threads, executor, report, save)
-    finally:
-        if saved:
-            saved.save()
+def _stoppably(step: Callable[[], T], data: Data) -> T:
+    if data.table.x.size <= _LARGE_TABLE:
+        return step()
+    config = get_config()  # It belongs to this thread, and the step runs on another.
 
+    def configured() -> T:
+        with config_context(**config):
+            return step()
 
-def _stoppably(step: Callable[[], T], job: Job) -> T:
-    return interruptibly(step) if job.data.table.x.size > _LARGE_TABLE else step()
+    return interruptibly(configured)
 
 
 def _why_none(comparison: Comparison) -> str:
@@ -166,7 +178,7 @@ def _why_none(comparison: Comparison) -> str:
     return "; ".join(result.verdict for result in comparison.values())
 
 
-def _check_models(models: Any) -> bool:
+def _check_models(models: Mapping[str, BaseEstimator]) -> bool:
     """Whether they are regressors."""
     if not isinstance(models, Mapping) or not models:
         raise ValueError("models must be a dict of names and estimators, with at least one")
@@ -178,7 +190,7 @@ def _check_models(models: Any) -> bool:
     return bool(kinds.pop())
 
 
-def _check_model(what: str, model: Any) -> None:
+def _check_model(what: str, model: BaseEstimator) -> None:
     if isinstance(model, type):
         raise ValueError(f"{what} is a class; write {model.__name__}() with its brackets")
     # Some estimators, such as a stack, only offer `predict` once they are fitted.

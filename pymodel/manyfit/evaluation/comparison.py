@@ -1,16 +1,18 @@
 """What `compare` returns: a result for each model, and their paired differences."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from manyfit.base.measures import MEASURES
-from manyfit.base.text import listed, visible
-from manyfit.evaluation.results import Result, paragraphs, shown
+from manyfit.base.text import listed, table_text, visible
+from manyfit.evaluation import wording
+from manyfit.evaluation.results import Result, paragraphs
 
-CANNOT_TELL = "cannot tell"
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Difference(NamedTuple):
@@ -33,6 +35,23 @@ class Comparison(Mapping[str, Result]):
 
     results: dict[str, Result]
     differences: tuple[Difference, ...]
+    _pairs: dict[tuple[str, str], Difference] = field(default_factory=dict, init=False)
+    _ranking: list[str] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        """Rank by paired differences, which use only the resamples that both models could fit."""
+        self._pairs.update({pair[:2]: pair for pair in self.differences})
+        measure, wins = MEASURES[self.measure], dict.fromkeys(self, 0)
+        for first, second, gap, *_ in self.differences:
+            if abs(gap) > 1e-12:
+                wins[first if (gap > 0) == measure.higher_is_better else second] += 1
+
+        def order(name: str) -> tuple[float, ...]:
+            result = self[name]
+            loss = round(measure.shown(result.error), 12)
+            return (1,) if result.failure else (0, -wins[name], result.fits.failed, loss)
+
+        self._ranking.extend(sorted(self, key=order))
 
     def __getitem__(self, name: str) -> Result:
         if name not in self.results:
@@ -52,27 +71,24 @@ class Comparison(Mapping[str, Result]):
     @property
     def ranking(self) -> list[str]:
         """The names from best to worst, then those of models that failed."""
-        losses = [self._sign * result.error for result in self.values()]
-        names = list(self)
-        return [names[place] for place in np.argsort(np.round(losses, 12), kind="stable")]
+        return list(self._ranking)
 
     @property
     def best(self) -> str:
         """The model with the best estimate. `verdict` says whether its lead means anything."""
-        return self.ranking[0]
+        return self._ranking[0]
 
     def difference(self, first: str, second: str) -> Difference:
         """The first model's measure minus the second's; NaN if either failed."""
-        for pair in self.differences:
-            if (pair.first, pair.second) == (first, second):
-                return pair
-            if (pair.second, pair.first) == (first, second):
-                return Difference(first, second, -pair.difference, -pair.high, -pair.low)
+        if pair := self._pairs.get((first, second)):
+            return pair
+        if pair := self._pairs.get((second, first)):
+            return Difference(first, second, -pair.difference, -pair.high, -pair.low)
         value = np.nan if self[first].failure or self[second].failure else 0.0
         return Difference(first, second, value, value, value)
 
     @property
-    def table(self) -> Any:
+    def table(self) -> "pd.DataFrame":
         """A DataFrame with a row for each model, best first. Differences are from the best."""
         import pandas as pd
 
@@ -100,75 +116,25 @@ class Comparison(Mapping[str, Result]):
         return pd.DataFrame(rows, index=pd.Index(ranking, name="model"))
 
     @property
-    def pairs(self) -> Any:
+    def pairs(self) -> "pd.DataFrame":
         """A DataFrame with a row for each pair of models that have estimates."""
         import pandas as pd
 
-        rows = [(*pair, self._judge(pair)) for pair in self.differences]
+        rows = [(*pair, wording.judgement(self, pair)) for pair in self.differences]
         return pd.DataFrame(rows, columns=[*Difference._fields, "verdict"])
 
     @property
     def verdict(self) -> str:
-        best, *others = self.ranking
-        error, low, high = (
-            shown(v, self.measure) for v in (self[best].error, *self[best].interval)
-        )
-        scored = [name for name in others if not self[name].failure]
-        lead = f"the {'highest' if self._sign < 0 else 'lowest'} " if scored else ""
-        words = [
-            f"{best} has {lead}{MEASURES[self.measure]}, {error} (95% interval {low} to {high})."
-        ]
-        beaten = [name for name in scored if self.difference(name, best).is_clear]
-        if beaten:
-            words.append(f"It is better than {listed(beaten)}.")
-        if close := [name for name in scored if name not in beaten]:
-            words.append(f"These data {CANNOT_TELL} it from {listed(close)}.")
-        for name in self.ranking:
-            result = self[name]
-            if result.failure:
-                words.append(result.verdict.rstrip(".") + ".")
-            elif result.fits.failed:
-                failed, total = result.fits.failed, result.fits.total
-                words.append(
-                    f"{name} is judged without {failed:,} of {total:,} fits, which failed."
-                )
-        return " ".join(words)
+        return wording.verdict(self)
 
     def __repr__(self) -> str:
-        rows = [list(map(visible, row)) for row in self._rows()]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([*lines, *map(visible, self._remarks())])
+        table = table_text(wording.comparison_table(self))
+        return "\n".join([table, *map(visible, self._remarks())])
 
     def _repr_html_(self) -> str:
-        import pandas as pd
-
-        header, *rows = self._rows()
-        table = pd.DataFrame(rows, columns=header).to_html(index=False, border=0)
+        table = wording.comparison_table(self).to_html(border=0)
         return f"<div>{table}{paragraphs(self._remarks())}</div>"
 
-    @property
-    def _sign(self) -> int:
-        return -1 if self.measure == "auc" else 1
-
-    def _judge(self, pair: Difference) -> str:
-        if not pair.is_clear:
-            return CANNOT_TELL
-        return f"{pair.first if self._sign * pair.difference < 0 else pair.second} is better"
-
-    def _rows(self) -> list[list[str]]:
-        measure, best = self.measure, self.best
-        rows = [["model", MEASURES[measure], "95% interval", "difference from the best"]]
-        for name in self.ranking:
-            result = self[name]
-            error, low, high = (shown(v, measure) for v in (result.error, *result.interval))
-            gap, least, most = (shown(v, measure, "+") for v in self.difference(name, best)[2:])
-            versus = "" if name == best else f"{gap} ({least} to {most})"
-            cells = ["failed", "", ""] if result.failure else [error, f"{low} to {high}", versus]
-            rows.append([str(name), *cells])
-        return rows
-
     def _remarks(self) -> list[str]:
-        best = self[self.best]
-        notes = [f"{name}: {note}" for name, result in self.items() for note in result.notes]
-        return [f"{best.plan.capitalize()}, seed {best.seed}.", self.verdict, *notes]
+        title = f"{wording.comparison_title(self)}, seed {self[self.best].seed}."
+        return [title, self.verdict, *wording.comparison_notes(self)]

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 
-from manyfit.base.batch import Table
+from manyfit.base.batch import Table, Values
 from manyfit.base.validation import (
     as_floats,
     check_targets,
@@ -19,7 +19,7 @@ from manyfit.engine.units import with_units
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    given: Any  # X as passed, for other libraries' estimators
+    given: object  # X as passed, for other libraries' estimators
     table: Table  # x may hold NaN, and has no columns if X is not a table of numbers
     not_numeric: str | None = None  # why it is not
 
@@ -28,7 +28,7 @@ class Data:
             raise ValueError(self.not_numeric)
 
 
-def check_data(X: Any, y: Any, groups: Any, *, regression: bool) -> Data:
+def check_data(X: Any, y: ArrayLike | None, groups: ArrayLike | None, *, regression: bool) -> Data:
     if X is None:
         raise ValueError("X is missing; only a Simulation runs without a table")
     given = X.tocsr() if issparse(X) else X if hasattr(X, "shape") else _as_array(X)
@@ -47,7 +47,7 @@ def check_data(X: Any, y: Any, groups: Any, *, regression: bool) -> Data:
     return Data(given, with_units(table, given), not_numeric)
 
 
-def _as_array(X: Any) -> NDArray[Any]:
+def _as_array(X: ArrayLike) -> Values:
     try:
         array = np.asarray(X)
     except ValueError:

@@ -3,22 +3,25 @@
 from dataclasses import replace
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
-from manyfit.base.batch import Outcome, Table
-from manyfit.base.measures import FROM_VOTES, Scoring, losses
+from manyfit.base.batch import Floats, Outcome, Table
+from manyfit.base.measures import MEASURES, Output, Scoring
 from manyfit.base.text import counted, listed
 from manyfit.engine.units import units_of
 from manyfit.evaluation.plans.standard import Plan
-from manyfit.evaluation.results import Fits, Result
-from manyfit.evaluation.statistics.curves import Scores
+from manyfit.evaluation.results import Result
+from manyfit.evaluation.statistics.curves import Curve, Scores
 from manyfit.evaluation.statistics.estimates import (
+    Evidence,
     Finding,
     gather,
     mean_loss,
-    round_means,
-    row_sums,
 )
-from manyfit.evaluation.statistics.tally import Totals
+from manyfit.evaluation.statistics.totals import Fits, Totals
+from manyfit.models.real_fits import last_estimator
+
+_SAME = 1e-12  # Losses this close differ only in the order of their sums.
 
 
 def fill_result(
@@ -31,37 +34,69 @@ def fill_result(
 ) -> Result:
     """`totals` are those of the plan's main stream."""
     evidence = finding.evidence[0]
-    scoring, table = evidence.scoring, evidence.table
-    scored = row_sums(totals, table, scoring)[1] > 0
-    row_losses = np.where(scored, evidence.row_loss, np.nan)
-    measures = {scoring.measure: float(scoring.shown(evidence.mean))}
-    votes = scores = values = None
+    scoring, table, measure = evidence.scoring, evidence.table, evidence.scoring.measure
+    measures = {measure.name: float(measure.shown(evidence.mean))}
+    scores = None
     if table.classes is not None:
-        votes = totals["votes"].T.copy()
-        measures |= _vote_measures(totals, table, scoring, "out_of_bag" in finding.estimates)
-    if "sample_scores" in totals:
-        cells = np.nonzero(evidence.scored)
-        scores = Scores(cells[1].astype(np.int32), totals["sample_scores"][cells], are_posteriors)
+        measures |= _vote_measures(totals, evidence)
+    if totals.sample_scores.size:
+        cells = np.nonzero(totals.sample_scores.any(axis=2))
+        scores = Scores(cells[1].astype(np.int32), totals.sample_scores[cells], are_posteriors)
         measures = _posterior_measures(scores, table, scoring) | measures
-    if "totals" in totals:
-        values = scoring.shown(round_means(totals["totals"], scoring))
-        if "closed_form" in totals:
-            values = row_losses.copy()
-    row_notes = [*_copy_notes(table, plan), *_row_notes(table, scored)] if plan.keeps_rows else []
+    row_notes = [*_copy_notes(table, plan), *_row_notes(table, evidence.times > 0)]
+
+    def shown(loss: Floats | None) -> Floats | None:
+        return None if loss is None else measure.shown(loss)
+
+    def point(found: Finding | None) -> tuple[float, ...]:
+        if found is None:
+            return np.nan, np.nan, np.nan
+        return float(measure.shown(found.loss)), *measure.shown_interval(*plan.interval(found))
+
+    error, low, high = point(finding)
+    curve = [(rows, *point(found)) for rows, found in finding.curve]
     return replace(
         blank,
-        error=float(scoring.shown(finding.loss)),
-        interval=scoring.shown_interval(*plan.interval(finding)),
-        estimates={name: float(scoring.shown(value)) for name, value in finding.estimates.items()},
+        error=error,
+        interval=(low, high),
+        estimates={name: float(measure.shown(value)) for name, value in finding.estimates.items()},
         monte_carlo_error=finding.monte_carlo_error,
         measures=measures,
-        notes=(*_fit_notes(blank.fits, causes), *row_notes, *finding.notes),
-        row_losses=row_losses,
+        notes=(*_fit_notes(blank.fits, causes), *row_notes * plan.keeps_rows, *finding.notes),
+        row_losses=np.where(evidence.times > 0, evidence.row_loss, np.nan),
         row_weights=evidence.weight,
-        votes=votes,
-        replicate_values=values,
+        votes=None if table.classes is None else totals.votes.T,
+        distribution=shown(finding.distribution),
+        replicate_values=shown(finding.replicates),
         scores=scores,
-        **finding.extras,
+        p_value=_p_value(finding),
+        permuted=shown(finding.permuted),
+        curve=Curve(*np.transpose(curve)) if curve else None,
+        sample_weight=table.sample_weight,
+        sweep_weights=scores
+        and gather(
+            totals, table, replace(scoring, measure=MEASURES["error"]), evidence.by_row
+        ).weight,
+    )
+
+
+def _p_value(finding: Finding) -> float | None:
+    if (permuted := finding.permuted) is None:
+        return None
+    # A permutation that gave no estimate counts against the model.
+    as_good = len(permuted) - np.count_nonzero(permuted > finding.loss + _SAME)
+    return float((1 + as_good) / (1 + len(permuted)))
+
+
+def cost_notes(model: BaseEstimator, scoring: Scoring) -> tuple[str, ...]:
+    """A note if the costs score answers that were chosen without them."""
+    costs, last = scoring.costs, last_estimator(model)
+    is_told = any(getattr(last, name, None) is not None for name in ("costs", "class_weight"))
+    if costs is None or is_told or np.allclose(costs, costs.max() * (1 - np.eye(len(costs)))):
+        return ()
+    return (
+        "The costs scored the answers but did not shape them. To choose the answers of least "
+        "expected cost, give the costs to the model too.",
     )
 
 
@@ -69,19 +104,20 @@ def unlike_the_full_fit(finding: Finding, share: float) -> Finding:
     """A `share` of the fits was regularised and the fit on all rows is not: it is another rule."""
     note = (
         "The fit on all rows is not regularised, so it may do worse than these fits, and the "
-        "interval is widened. A fixed shrinkage would make them alike."
+        "interval is widened. With a fixed shrinkage, all the fits would follow the same rule."
     )
     evidence = tuple(replace(each, unlike=share) for each in finding.evidence)
     return replace(finding, evidence=evidence, notes=finding.notes + (note,) * (share >= 0.1))
 
 
-def _vote_measures(
-    totals: Totals, table: Table, scoring: Scoring, by_row: bool
-) -> dict[str, float]:
+def _vote_measures(totals: Totals, evidence: Evidence) -> dict[str, float]:
+    scoring = evidence.scoring
     return {
-        measure: gather(totals, table, replace(scoring, measure=measure), by_row=by_row).mean
-        for measure in FROM_VOTES
-        if measure != scoring.measure and (measure != "cost" or scoring.costs is not None)
+        name: gather(totals, evidence.table, replace(scoring, measure=each), evidence.by_row).mean
+        for name, each in MEASURES.items()
+        if each.counts_answers
+        and each != scoring.measure
+        and (scoring.costs is not None or not each.uses_costs)
     }
 
 
@@ -91,10 +127,11 @@ def _posterior_measures(scores: Scores, table: Table, scoring: Scoring) -> dict[
     cells = Outcome(scores.rows[None], None, scores.log_posterior[None])
     times = np.bincount(scores.rows, minlength=table.rows).astype(np.float64)
     found = {}
-    for measure in ("log_loss", "brier"):
-        loss = losses(measure, table.y[scores.rows], cells, None, None)[0]
-        sums = np.bincount(scores.rows, loss, table.rows).astype(np.float64)
-        found[measure] = mean_loss(sums, times, table, replace(scoring, measure=measure))
+    for name, measure in MEASURES.items():
+        if measure.output == Output.POSTERIORS and measure.loss:
+            own = replace(scoring, measure=measure)
+            sums = np.bincount(scores.rows, own.losses(table.y[scores.rows], cells)[0], table.rows)
+            found[name] = mean_loss(sums.astype(np.float64), times, table, own)
     return found
 
 

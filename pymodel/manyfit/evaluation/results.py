@@ -1,29 +1,23 @@
 """What `evaluate` returns: plain arrays and values, from which tables are built when asked for."""
 
 import html
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from manyfit.base.batch import Floats
+from manyfit.base.batch import Floats, Values, ratio_or_zero
 from manyfit.base.measures import MEASURES
 from manyfit.base.text import counted, visible
 from manyfit.evaluation.statistics.curves import Curve, Roc, Scores, roc_curve, sweep_costs
-from manyfit.evaluation.statistics.estimates import ratio
+from manyfit.evaluation.statistics.totals import Fits
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 DEFAULT_RATIOS = tuple(2.0 ** (step / 2) for step in range(-8, 9))
-
-
-class Fits(NamedTuple):
-    """How many fits were made, and how many of them were not ordinary."""
-
-    total: int = 0
-    failed: int = 0
-    regularised: int = 0
-    class_absent: int = 0
-    unconverged: int = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,8 +29,8 @@ class Result:
     plan: str
     seed: int
     backend: str
-    classes: NDArray[Any] | None
-    y: NDArray[Any]  # (n,) places in `classes`, or a regressor's targets
+    classes: Values | None
+    y: Values  # (n,) each row's class as an index into `classes`, or a regressor's targets
     fits: Fits
     error: float = np.nan  # the plan's headline estimate of the measure
     interval: tuple[float, float] = (np.nan, np.nan)  # 95%, for the true value
@@ -54,6 +48,10 @@ class Result:
     p_value: float | None = None  # of a permutation test
     permuted: Floats | None = None  # the measure under each permutation
     curve: Curve | None = None  # of a LearningCurve
+    sample_weight: Floats | None = None
+    sweep_weights: Floats | None = (
+        None  # (n,) each row's part in a cost sweep, whatever the measure
+    )
 
     @property
     def confusion(self) -> Floats:
@@ -61,7 +59,7 @@ class Result:
         return self._answers()[:, :-1]
 
     @property
-    def class_rates(self) -> Any:
+    def class_rates(self) -> "pd.DataFrame":
         """A DataFrame of each class's held-out rows, error, recall, precision and specificity."""
         import pandas as pd
 
@@ -77,7 +75,7 @@ class Result:
         }
         return pd.DataFrame(rates).set_axis(pd.Index(self.classes, name="class"))
 
-    def worst_rows(self, count: int = 10) -> Any:
+    def worst_rows(self, count: int = 10) -> "pd.DataFrame":
         """A DataFrame of the rows with the most held-out loss, by their position in X."""
         import pandas as pd
 
@@ -106,11 +104,15 @@ class Result:
         times = np.bincount(rows, minlength=len(self.y))
         return np.asarray(np.transpose(sums / np.where(times > 0, times, np.nan)))
 
-    def roc(self, positive: Any = None) -> Roc:
+    def roc(self, positive: Hashable = None) -> Roc:
         """The ROC curve of one class (by default the last) against the rest, over all folds."""
-        return roc_curve(self._scores(posteriors=False), self.y, self._place(positive))
+        return roc_curve(
+            self._scores(posteriors=False), self.y, self._weights(), self._place(positive)
+        )
 
-    def cost_sweep(self, ratios: Any = DEFAULT_RATIOS, positive: Any = None) -> Any:
+    def cost_sweep(
+        self, ratios: ArrayLike = DEFAULT_RATIOS, positive: Hashable = None
+    ) -> "pd.DataFrame":
         """A DataFrame of losses if missing class `positive` costs `ratio` and other errors 1.
 
         Each ratio's rule of least expected cost is applied to the same fits; none is refitted.
@@ -120,7 +122,8 @@ class Result:
         values = np.atleast_1d(np.asarray(ratios, np.float64))
         if values.ndim != 1 or not values.size or not (np.isfinite(values) & (values > 0)).all():
             raise ValueError(f"ratios must be positive numbers, not {ratios!r}")
-        scores, weights = self._scores(posteriors=True), self._need(self.row_weights)
+        scores = self._scores(posteriors=True)
+        weights = self._need(self.row_weights if self.sweep_weights is None else self.sweep_weights)
         swept = sweep_costs(scores, self.y, weights, self._place(positive), values)
         return pd.DataFrame(swept).set_index("ratio")
 
@@ -128,8 +131,9 @@ class Result:
     def verdict(self) -> str:
         if self.failure:
             return f"{self.name} could not be evaluated: {self.failure}"
-        error, low, high = (shown(value, self.measure) for value in (self.error, *self.interval))
-        words = f"{self.name}: {MEASURES[self.measure]} {error} (95% interval {low} to {high})."
+        measure = MEASURES[self.measure]
+        error, low, high = map(measure.format, (self.error, *self.interval))
+        words = f"{self.name}: {measure.title} {error} (95% interval {low} to {high})."
         if self.p_value is not None:
             tries = counted(len(self._need(self.permuted)), "permutation")
             words += f" Against {tries}, p = {self.p_value:.2g}."
@@ -149,12 +153,13 @@ class Result:
         )
 
     def _facts(self) -> list[tuple[str, str]]:
+        shown = MEASURES[self.measure].format
         facts = [("plan", f"{self.plan}, {counted(len(self.y), 'row')}, seed {self.seed}")]
         if len(self.estimates) > 1:
-            facts += [(name, shown(value, self.measure)) for name, value in self.estimates.items()]
+            facts += [(name, shown(value)) for name, value in self.estimates.items()]
         if self.curve is not None:
             for rows, *values in zip(*self.curve, strict=True):
-                error, low, high = (shown(value, self.measure) for value in values)
+                error, low, high = (shown(value) for value in values)
                 facts.append((f"trained on {rows:,.0f} rows", f"{error} ({low} to {high})"))
         if self.monte_carlo_error:
             facts.append(("Monte Carlo error", f"{self.monte_carlo_error:.2g}"))
@@ -164,10 +169,15 @@ class Result:
         if self.classes is None:
             raise ValueError("a regressor has no classes to count")
         votes = self._need(self.votes)
-        shares = ratio(votes, votes.sum(axis=1, keepdims=True))
+        shares = ratio_or_zero(votes, votes.sum(axis=1, keepdims=True)) * self._weights()[:, None]
         return np.transpose([np.bincount(self.y, each, len(self.classes)) for each in shares.T])
 
-    def _need(self, value: NDArray[Any] | None) -> NDArray[Any]:
+    def _weights(self) -> Floats:
+        """The rows' weights, scaled to average 1."""
+        weights = self.sample_weight
+        return np.ones(len(self.y)) if weights is None else weights / weights.mean()
+
+    def _need(self, value: Values | None) -> Values:
         if value is None:
             raise ValueError(self.verdict)
         return value
@@ -181,22 +191,12 @@ class Result:
             )
         return self.scores
 
-    def _place(self, label: Any) -> int:
+    def _place(self, label: Hashable) -> int:
         labels = self._need(self.classes).tolist()
         if label is not None and label not in labels:
             raise ValueError(f"unknown class {label!r}; the classes are {labels}")
         return len(labels) - 1 if label is None else int(labels.index(label))
 
 
-def shown(value: float, measure: str, sign: str = "") -> str:
-    if np.isnan(value):
-        return "-"
-    if measure in ("error", "balanced_error"):
-        return f"{value:{sign}z.1%}"
-    return (
-        f"{value:{sign}z.3f}" if measure in ("auc", "brier") else f"{value:{sign}#.3g}".rstrip(".")
-    )
-
-
-def paragraphs(texts: Any) -> str:
+def paragraphs(texts: Iterable[str]) -> str:
     return "".join(f"<p>{html.escape(text)}</p>" for text in texts)

@@ -5,17 +5,19 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from manyfit.base.batch import Floats
 from manyfit.engine.fingerprint import fingerprint
 
+Settings = Mapping[str, Sequence[object]] | Sequence[Mapping[str, Sequence[object]]]
+
 
 class Candidate(NamedTuple):
     name: str
-    model: Any
-    params: dict[str, Any]
+    model: BaseEstimator
+    params: dict[str, object]
     batched: dict[str, float]  # those of `params` that the final step takes for each replicate
 
 
@@ -37,13 +39,13 @@ def settings_of(run: Sequence[Candidate]) -> dict[str, Floats]:
     return {name: np.array([candidate.batched[name] for candidate in run]) for name in names}
 
 
-class Grid(Mapping[str, Any]):
+class Grid(Mapping[str, BaseEstimator]):
     """A model at every combination of settings, by names such as "k=3", for `compare`.
 
     `grid` maps parameters to lists of values, as for GridSearchCV.
     """
 
-    def __init__(self, model: Any, grid: Any) -> None:
+    def __init__(self, model: BaseEstimator, grid: Settings) -> None:
         from sklearn.model_selection import ParameterGrid
 
         try:
@@ -75,7 +77,7 @@ class Grid(Mapping[str, Any]):
             batches.setdefault(fingerprint(shape) if batched else name, []).append(candidate)
         self.batches = list(batches.values())
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> BaseEstimator:
         return self._models[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -85,7 +87,7 @@ class Grid(Mapping[str, Any]):
         return len(self._models)
 
 
-def batches_of(models: Mapping[str, Any]) -> list[list[Candidate]]:
+def batches_of(models: Mapping[str, BaseEstimator]) -> list[list[Candidate]]:
     if isinstance(models, Grid):
         return models.batches
     return [[Candidate(name, model, {}, {})] for name, model in models.items()]

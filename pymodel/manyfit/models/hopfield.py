@@ -3,14 +3,15 @@
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from manyfit.base.batch import Values
 from manyfit.base.validation import check_number, check_option
 
 _MOST_UNITS = 20_000  # whose weights take 3.2 GB
 
 
-def _as_array(patterns: Any) -> NDArray[Any]:
+def _as_array(patterns: ArrayLike) -> Values:
     array = np.asarray(patterns)
     return np.array(array.tolist()) if array.dtype == object else array  # pandas holds text so
 
@@ -36,13 +37,13 @@ class HopfieldMemory:
         self.weights = np.zeros((self.units, self.units))
         return self
 
-    def store(self, patterns: Any) -> Self:
+    def store(self, patterns: ArrayLike) -> Self:
         signs = np.atleast_2d(self._signs(patterns))
         self.weights += signs.T @ signs
         np.fill_diagonal(self.weights, 0)
         return self
 
-    def recall(self, patterns: Any, update: str = "settle") -> Any:
+    def recall(self, patterns: ArrayLike, update: str = "settle") -> Values | str | list[str]:
         """What each pattern brings to mind, in the form in which it was given.
 
         "settle" updates the units in turn, keeping a unit whose field is 0, until none changes.
@@ -58,7 +59,7 @@ class HopfieldMemory:
         words = ["".join(row) for row in bits.astype(str)]
         return words[0] if given.ndim == 1 else words
 
-    def energy(self, patterns: Any) -> Any:
+    def energy(self, patterns: ArrayLike) -> Any:
         """-s'Ws / 2 for each pattern, with its bits as -1 and 1. Settling never raises it."""
         signs = self._signs(patterns)
         return -(signs @ self.weights * signs).sum(axis=-1) / 2
@@ -73,7 +74,7 @@ class HopfieldMemory:
                 field[flips] += 2 * signs[flips, unit, None] * self.weights[unit]
         return signs
 
-    def _signs(self, patterns: Any) -> NDArray[np.float64]:
+    def _signs(self, patterns: ArrayLike) -> NDArray[np.float64]:
         """Bits as -1 and 1, (units,) or (patterns, units)."""
         bits = _as_array(patterns)
         if bits.dtype.kind == "U":

@@ -6,18 +6,26 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 
-from manyfit.base.batch import Batch, Effort, Floats, Table, class_totals
+from manyfit.base.batch import (
+    Batch,
+    Effort,
+    Floats,
+    Table,
+    class_totals,
+    ratio_or_zero,
+    take_replicates,
+)
+from manyfit.base.decisions import Costs, Priors
 from manyfit.base.estimators import BatchedClassifier, to_host
 from manyfit.base.text import listed
-from manyfit.base.validation import check_number, check_option
-from manyfit.engine.batches import take_replicates
+from manyfit.base.validation import Seed, check_number, check_option
 from manyfit.engine.units import units_of
 from manyfit.models.discriminant.fits import MOST_MATRIX_BYTES, matrix_effort
 from manyfit.models.discriminant.regression import fit_regression
-from manyfit.models.discriminant.scatter import ratio_or_zero, times_rows
+from manyfit.models.discriminant.scatter import times_rows
 from manyfit.models.neural import NeuralClassifier
 from manyfit.models.neural.model import NetworkFits
 from manyfit.models.schemes import SCHEMES, Sides, choose_sides, combine, count_models
@@ -66,22 +74,22 @@ class HybridClassifier(BatchedClassifier):
 
     batched_settings = NeuralClassifier.batched_settings
 
-    hidden: Any = NeuralClassifier.hidden
+    hidden: int | tuple[int, ...] = NeuralClassifier.hidden
     solver: str = NeuralClassifier.solver
     loss: str = NeuralClassifier.loss
     decay: float | str = NeuralClassifier.decay
     validation: float = NeuralClassifier.validation
     max_epochs: int = NeuralClassifier.max_epochs
     elimination: float | str | None = NeuralClassifier.elimination
-    random_state: Any = None
+    random_state: Seed = None
     backend: str = "auto"
     _: KW_ONLY
     scheme: str = "one_vs_all"
-    order: Any = None
+    order: ArrayLike | None = None
     shrinkage: float | str = "auto"
     network: Mapping[str, Any] | None = None
-    priors: Any = None
-    costs: Any = None
+    priors: Priors = None
+    costs: Costs = None
     reject: float | None = None
 
     def _network(self) -> NeuralClassifier:
@@ -127,7 +135,7 @@ class HybridClassifier(BatchedClassifier):
         return Effort(*(each * count_models(self.scheme, table.n_classes)).tolist())
 
     def _regress(self, kernels: Backend, batch: Batch) -> tuple[Floats, Floats, NDArray[np.int32]]:
-        shrinkage: Any = self.shrinkage
+        shrinkage: Floats | float | str = self.shrinkage
         if isinstance(shrinkage, str):
             # On a wide table this is the mean eigenvalue of the correlations, which it halves.
             width = ratio_or_zero(batch.table.columns, batch.weights.sum(axis=1, dtype=np.float64))

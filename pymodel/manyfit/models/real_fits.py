@@ -3,20 +3,22 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from inspect import signature
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
+from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import _safe_indexing, get_tags
 
-from manyfit.base.batch import Batch, Effort, Floats, Indices, Outcome, Refits, Table
-from manyfit.base.estimators import BatchedModel
+from manyfit.base.batch import Batch, Effort, Floats, Indices, Outcome, Refitted, Table, Values
+from manyfit.base.estimators import BatchedModel, status_of
 from manyfit.engine.failures import cause_of, is_models_own
 from manyfit.engine.inner_cv import fitting_on, follow_rows, parts_of
-from manyfit.engine.pool import alone_in_process
+from manyfit.engine.process import alone_in_process
 from manyfit.engine.units import units_of
 from manyfit_kernels import Backend, Purpose, Status
 
@@ -62,6 +64,15 @@ def _is_finished(kind: type) -> bool:
     return is_batched and not getattr(kind, "__abstractmethods__", ())
 
 
+def refit_as_fitted(
+    model: BatchedModel, kernels: Backend, batch: Batch, posteriors: bool
+) -> Outcome:
+    """What real fits of one of our models would give, by its batch methods if they can."""
+    if batch_equals_fit(model):
+        return model.refit(kernels, model.seeded(batch), posteriors)
+    return refit_one_by_one(model, batch.table.x, kernels, batch, posteriors).outcome
+
+
 def real_effort(table: Table) -> Effort:
     """A guess: a scikit-learn fit takes a millisecond or more, however small the table."""
     cells = table.rows * max(table.columns, 10)
@@ -70,7 +81,7 @@ def real_effort(table: Table) -> Effort:
 
 def refit_one_by_one(
     estimator: BaseEstimator, given: Any, kernels: Backend, batch: Batch, posteriors: bool
-) -> Refits:
+) -> Refitted:
     """Fit a clone to each replicate's repeated rows of `given`, which is X as the user has it."""
     table, counts = batch.table, np.asarray(batch.weights).astype(np.intp)
     seeds = np.asarray(kernels.random_bits(batch.seed, batch.replicates, 1, Purpose.START))[:, 0]
@@ -84,6 +95,11 @@ def refit_one_by_one(
         rows = np.repeat(np.arange(table.rows), counts[replicate])
         x = _safe_indexing(x, rows, axis=1) if pairwise else x  # Its columns are training rows.
         asked = np.flatnonzero((counts[replicate] == 0) | (not batch.held_out_only))
+        targets = y[rows] if table.classes is None else table.classes[y[rows]]
+        weights = table.sample_weight
+        weights = (
+            weights if weights is None else np.broadcast_to(weights, counts.shape)[replicate, rows]
+        )
         with alone_in_process(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             try:
@@ -91,13 +107,12 @@ def refit_one_by_one(
                 model, train = _seeded_clone(template, seed), _safe_indexing(x, rows)
                 has_classes = table.classes is not None
                 with fitting_on(train, rows, units, has_classes) if followed else nullcontext():
-                    model.fit(train, y[rows] if table.classes is None else table.classes[y[rows]])
+                    model.fit(train, targets, **weight_arguments(model, weights))
                 if asked.size:
                     outcome.predicted[replicate, asked] = _predict(model, x, asked, table)
                 if asked.size and outcome.log_posterior is not None:
                     outcome.log_posterior[replicate, asked] = _scores(model, x, asked, table)
-                fits = getattr(last_estimator(model), "fits_", None)
-                status = 0 if fits is None else int(fits.status[0])
+                status = int(status_of(getattr(last_estimator(model), "fits_", None), 1)[0])
             except Exception as error:
                 if not is_models_own(error):
                     raise
@@ -108,7 +123,24 @@ def refit_one_by_one(
         if table.classes is not None and not np.bincount(y[rows], None, table.n_classes).all():
             status |= Status.CLASS_ABSENT
         outcome.status[replicate] = status
-    return Refits(outcome, tuple(dict.fromkeys(causes)))
+    return Refitted(outcome, tuple(dict.fromkeys(causes)))
+
+
+def weight_arguments(model: BaseEstimator, weights: Floats | None) -> dict[str, Floats]:
+    """The argument of `fit` that hands the weights to the model, or to a Pipeline's last step."""
+    if weights is None or get_config()["enable_metadata_routing"]:
+        return {} if weights is None else {"sample_weight": weights}
+    if steps := vars(model).get("steps"):
+        if any(hasattr(step, "fit_resample") for _, step in steps):
+            raise ValueError("a sampler changes the rows, so sample_weight cannot follow them")
+        name, last = steps[-1]
+        return {f"{name}__{key}": value for key, value in weight_arguments(last, weights).items()}
+    arguments = signature(model.fit).parameters
+    if "sample_weight" in arguments:
+        return {"sample_weight": weights}
+    if hasattr(model, "estimator") and any(a.kind == a.VAR_KEYWORD for a in arguments.values()):
+        return weight_arguments(model.estimator, weights)  # A search passes its arguments on.
+    raise ValueError(f"{type(model).__name__} takes no sample_weight")
 
 
 def last_estimator(model: BaseEstimator) -> BaseEstimator:
@@ -135,7 +167,7 @@ def _framed(x: Floats, given: Any) -> object:
     return type(given)(x, columns=given.columns) if hasattr(given, "iloc") else x
 
 
-def _predict(model: BaseEstimator, x: object, rows: Indices, table: Table) -> NDArray[Any]:
+def _predict(model: BaseEstimator, x: object, rows: Indices, table: Table) -> Values:
     predicted = np.asarray(model.predict(_safe_indexing(x, rows))).ravel()
     if len(predicted) != len(rows):
         raise ValueError(f"the model gave {len(predicted)} answers for {len(rows)} rows")

@@ -6,15 +6,16 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.base import MetaEstimatorMixin, clone, is_regressor
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit.base.batch import Batch, Effort, Floats, Indices, Outcome, Table
+from manyfit.base.batch import Batch, Effort, Floats, Indices, Outcome, Table, Values
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.validation import (
+    Seed,
     check_features,
     check_number,
     check_targets,
@@ -23,8 +24,8 @@ from manyfit.base.validation import (
 )
 from manyfit.engine.batches import refit_by_kind
 from manyfit.engine.inner import InnerLosses, inner_losses
-from manyfit.models.grids import Candidate, Grid, runs_of, settings_of
-from manyfit.models.real_fits import batch_equals_fit, refit_one_by_one
+from manyfit.models.grids import Candidate, Grid, Settings, runs_of, settings_of
+from manyfit.models.real_fits import batch_equals_fit, refit_as_fitted
 from manyfit_kernels import Backend
 
 
@@ -32,13 +33,6 @@ class Choices(NamedTuple):
     best: NDArray[np.intp]  # (B,) places among the candidates, batch after batch
     loss: Floats  # (B, candidates)
     status: NDArray[np.int32]
-
-
-def _refit(candidate: Candidate, kernels: Backend, batch: Batch, posteriors: bool) -> Outcome:
-    model: BatchedModel = candidate.model
-    if batch_equals_fit(model):
-        return model.refit(kernels, model.seeded(batch), posteriors)
-    return refit_one_by_one(model, batch.table.x, kernels, batch, posteriors).outcome
 
 
 def _offered(method: str) -> Any:
@@ -53,7 +47,9 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
     `best_params_` and `best_estimator_`, and every candidate's loss is in `losses_`.
     """
 
-    def __init__(self, model: Any, grid: Any, folds: int = 5, random_state: Any = 0) -> None:
+    def __init__(
+        self, model: BaseEstimator, grid: Settings, folds: int = 5, random_state: Seed = 0
+    ) -> None:
         self.model = model
         self.grid = grid
         self.folds = folds
@@ -103,7 +99,12 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
     ) -> Choices:
         parts = [
             inner_losses(
-                run[0].model, kernels, batch, settings_of(run), self.folds, partial(_refit, run[0])
+                run[0].model,
+                kernels,
+                batch,
+                settings_of(run),
+                self.folds,
+                partial(refit_as_fitted, run[0].model),
             )
             for _, run in runs
         ]
@@ -120,14 +121,22 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
             places, run = runs[number]
             member = np.searchsorted(places, part.settings["best"])
             settings = {name: values[member] for name, values in settings_of(run).items()}
-            return _refit(run[0], kernels, replace(part, settings=settings), posteriors)
+            return refit_as_fitted(
+                run[0].model, kernels, replace(part, settings=settings), posteriors
+            )
 
         kinds = np.array([run_of[place] for place in best])
         return refit_by_kind(
             kernels, replace(batch, settings={"best": best.astype(np.float64)}), kinds, refit
         )
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Choose the settings, holding out any `groups` whole, then fit with them on all rows."""
         x = check_features(self, X, reset=True)
         classes, targets = check_targets(y, len(x), regression=is_regressor(self.model))
@@ -150,20 +159,20 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
             self.classes_ = classes
         return self
 
-    def _best(self) -> Any:
+    def _best(self) -> BaseEstimator:
         check_is_fitted(self)
         return self.best_estimator_
 
-    def predict(self, X: Any) -> Any:
-        return self._best().predict(X)
+    def predict(self, X: ArrayLike) -> Values:
+        return np.asarray(self._best().predict(X))
 
     @_offered("predict_proba")  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Any:
-        return self._best().predict_proba(X)
+    def predict_proba(self, X: ArrayLike) -> Values:
+        return np.asarray(self._best().predict_proba(X))
 
     @_offered("predict_log_proba")  # type: ignore[untyped-decorator]
-    def predict_log_proba(self, X: Any) -> Any:
-        return self._best().predict_log_proba(X)
+    def predict_log_proba(self, X: ArrayLike) -> Values:
+        return np.asarray(self._best().predict_log_proba(X))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         return float(self._best().score(X, y, sample_weight))

@@ -4,17 +4,17 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 
 from manyfit import __version__
 from manyfit.base.measures import MEASURES
 from manyfit.base.text import counted, listed
 from manyfit.display import tables
-from manyfit.evaluation import Comparison
+from manyfit.evaluation import Comparison, wording
 from manyfit.files import Dataset
 from manyfit.report import models as model_plots
 from manyfit.report import page
@@ -27,7 +27,7 @@ def write_report(
     *,
     bootstrap: Comparison | None = None,
     data: Dataset | None = None,
-    models: Mapping[str, Any] | None = None,
+    models: Mapping[str, BaseEstimator] | None = None,
     descriptions: Mapping[str, str] | None = None,
     audit: Sequence[tuple[str, str]] | None = None,
     command: str | None = None,
@@ -42,9 +42,9 @@ def write_report(
     parts = [
         page.element("p", comparison.verdict, "verdict"),
         page.table(
-            tables.comparison_title(comparison), tables.comparison_table(comparison, bootstrap)
+            wording.comparison_title(comparison), wording.comparison_table(comparison, bootstrap)
         ),
-        *(page.element("p", note) for note in tables.comparison_notes(comparison, bootstrap)),
+        *(page.element("p", note) for note in wording.comparison_notes(comparison, bootstrap)),
         page.element("h2", "Data") + page.entries(audit) if audit else "",
         page.gallery("How sure is the ranking?", _ranking_figures(comparison, bootstrap)),
         *_details(comparison, bootstrap),
@@ -87,7 +87,7 @@ def _details(comparison: Comparison, bootstrap: Comparison | None) -> list[str]:
     if comparison.differences:
         parts.append(page.table("Every pair", tables.pairs_table(comparison)))
     if bootstrap:
-        title = tables.comparison_title(bootstrap)
+        title = wording.comparison_title(bootstrap)
         parts.append(page.table(title, tables.estimates_table(bootstrap)))
     return parts
 
@@ -121,7 +121,7 @@ def _class_tables(comparison: Comparison, data: Dataset | None) -> list[str]:
 
 
 def _fitted_galleries(
-    comparison: Comparison, data: Dataset, models: Mapping[str, Any]
+    comparison: Comparison, data: Dataset, models: Mapping[str, BaseEstimator]
 ) -> list[str]:
     X, y = clone(data.encoder).fit_transform(data.frame), data.y
     caption = "The linear directions that best separate the classes."
@@ -135,7 +135,7 @@ def _fitted_galleries(
     return [page.gallery("Fits to all rows", figures)]
 
 
-def _network_figures(name: str, model: Any, X: Any, y: Any) -> list[str]:
+def _network_figures(name: str, model: BaseEstimator, X: ArrayLike, y: ArrayLike) -> list[str]:
     if not hasattr(model, "curves_"):
         return []
     captions = {
@@ -160,8 +160,8 @@ def _methods(
     classes = "" if best.classes is None else f" in {len(best.classes)} classes"
     sentences = [
         f"We evaluated {listed(names, len(names))} on {counted(len(best.y), 'row')}{classes}.",
-        f"The {MEASURES[comparison.measure]} was estimated by {best.plan}, with the same resamples "
-        "for every model, and each model was refitted from the start in each resample.",
+        f"The {MEASURES[comparison.measure].title} was estimated by {best.plan}, with the same "
+        "resamples for every model, and each model was refitted from the start in each one.",
     ]
     if data and data.groups is not None:
         sentences.append(

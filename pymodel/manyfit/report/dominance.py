@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 
@@ -13,8 +13,11 @@ from manyfit.display.tables import dominance_tables
 from manyfit.report import page
 from manyfit.report.style import prepared, shaded_matrix
 
+if TYPE_CHECKING:
+    from manyfit.analyses.dominance import Dominance
 
-def plot_dominance(result: Any, *, ax: Axes | None = None) -> Axes:
+
+def plot_dominance(result: "Dominance", *, ax: Axes | None = None) -> Axes:
     """Each model's score on each set, shaded by how often it matched that set's own model."""
     ax = prepared(ax, f"Dominance: mean {result.measure}, and matches")
     scores, matches = result.scores.to_numpy(), result.matches.to_numpy()
@@ -28,7 +31,7 @@ def plot_dominance(result: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def write_dominance_report(
-    result: Any,
+    result: "Dominance",
     path: str | os.PathLike[str],
     *,
     audit: Sequence[tuple[str, str]] = (),

@@ -1,14 +1,18 @@
 """Pictures of one fitted model. Each draws on `ax`, or on a new figure, and returns the axes."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
 
 import manyfit as mf
+from manyfit.base.batch import Values
 from manyfit.base.text import counted
 from manyfit.report.style import (
     BLUE,
@@ -27,7 +31,9 @@ _MOST_CLASSES = 12
 _MOST_INPUTS = 30
 
 
-def plot_variates(X: Any, y: Any, *, model: Any = None, ax: Axes | None = None) -> Axes:
+def plot_variates(
+    X: ArrayLike, y: ArrayLike, *, model: BaseEstimator | None = None, ax: Axes | None = None
+) -> Axes:
     """The rows on the first two canonical variates of a fitted LDA, or of one fitted here."""
     ax = prepared(ax, "Canonical variates")
     model = mf.LinearDiscriminant().fit(X, y) if model is None else model
@@ -36,7 +42,7 @@ def plot_variates(X: Any, y: Any, *, model: Any = None, ax: Axes | None = None) 
         raise ValueError("the class means coincide, so there is no canonical variate")
     shown = np.random.default_rng(0).permutation(len(labels)) < _MOST_POINTS
     edges = np.histogram_bin_edges(scores[:, 0], 30).tolist()
-    handles: list[Any] = []
+    handles: list[Artist] = []
     for place, label in enumerate(model.classes_):
         members = labels == label
         if scores.shape[1] == 1:
@@ -54,7 +60,7 @@ def plot_variates(X: Any, y: Any, *, model: Any = None, ax: Axes | None = None) 
     return ax
 
 
-def plot_training(model: Any, *, ax: Axes | None = None) -> Axes:
+def plot_training(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     """A fitted network's loss at each epoch."""
     ax = prepared(ax, "Training curves")
     for place, (name, losses) in enumerate(model.curves_.items()):
@@ -68,7 +74,9 @@ def plot_training(model: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_error_histogram(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+def plot_error_histogram(
+    model: BaseEstimator, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None
+) -> Axes:
     """Targets minus outputs. A classifier has a target of 0 or 1 for each row and class."""
     ax = prepared(ax, "Error histogram")
     if hasattr(model, "classes_"):
@@ -81,7 +89,7 @@ def plot_error_histogram(model: Any, X: Any, y: Any, *, ax: Axes | None = None) 
     return ax
 
 
-def plot_network(model: Any, *, ax: Axes | None = None) -> Axes:
+def plot_network(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     """A fitted network's links, thicker for larger weights. Pruned links are left out."""
     layers = _standardised_layers(model)
     kept, total = sum(map(np.count_nonzero, layers)), sum(layer.size for layer in layers)
@@ -113,19 +121,19 @@ def plot_network(model: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _standardised_layers(model: Any) -> list[NDArray[np.float64]]:
+def _standardised_layers(model: BaseEstimator) -> list[NDArray[np.float64]]:
     """The weights on scaled inputs, since a column's units would otherwise set its links' size."""
     first, *rest = model.coefs_
     gain = np.asarray(model.fits_.gain[0])[:, None]
     return [np.divide(first, gain, out=np.zeros_like(first), where=gain != 0), *rest]
 
 
-def _input_names(model: Any, count: int) -> list[Any]:
+def _input_names(model: BaseEstimator, count: int) -> list[Hashable]:
     names = list(getattr(model, "feature_names_in_", []))
     return names + [f"x{place}" for place in range(len(names), count)]
 
 
-def _draw_links(ax: Axes, depth: int, weights: NDArray[Any], left: Any, right: Any) -> None:
+def _draw_links(ax: Axes, depth: int, weights: Values, left: Values, right: Values) -> None:
     sources, targets = np.nonzero(weights)
     values = weights[sources, targets]
     strength = np.abs(values) / np.abs(values).max(initial=1e-300)

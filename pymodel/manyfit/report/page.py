@@ -10,6 +10,7 @@ from typing import Any
 
 import matplotlib
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from manyfit.base.atomic import replacing
@@ -60,7 +61,7 @@ def table(caption: str, frame: pd.DataFrame) -> str:
     return f'<div class="scroll"><table>{element("caption", caption)}\n{rows}</table></div>'
 
 
-def figure(draw: Callable[..., Any], caption: str, height: float = 3.6) -> str:
+def figure(draw: Callable[..., Axes], caption: str, height: float = 3.6) -> str:
     """`draw(ax=...)` as an embedded picture; or, if it cannot be drawn, the reason."""
     buffer = io.BytesIO()
     with matplotlib.rc_context(_SVG_SETTINGS), warnings.catch_warnings():

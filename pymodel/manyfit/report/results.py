@@ -1,7 +1,6 @@
 """Pictures of results and comparisons. A model has the same colour in all of them."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,8 +8,9 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import PercentFormatter
 
 from manyfit.base.measures import MEASURES
-from manyfit.display.tables import Scale, ranked_pairs
+from manyfit.display.tables import ranked_pairs
 from manyfit.evaluation import Comparison, Result
+from manyfit.evaluation.wording import Scale
 from manyfit.report.style import GREY, colour, legend, line_style, literal, prepared, shaded_matrix
 
 Results = Comparison | Result
@@ -30,7 +30,7 @@ def _scored(results: Results) -> Iterator[tuple[int, Result]]:
 
 
 def _label_measure(axis: Axis, results: Results, prefix: str = "") -> None:
-    axis.set_label_text(prefix + MEASURES[results.measure])
+    axis.set_label_text(prefix + MEASURES[results.measure].title)
     if Scale(as_comparison(results)).is_percent:
         axis.set_major_formatter(PercentFormatter(1))
 
@@ -134,12 +134,12 @@ def _with_scores(results: Results, *, posteriors: bool) -> list[tuple[int, Resul
     return kept
 
 
-def _class_name(result: Result, positive: Any) -> str:
+def _class_name(result: Result, positive: Hashable) -> str:
     assert result.classes is not None
     return literal(result.classes[-1] if positive is None else positive)
 
 
-def plot_roc(results: Results, positive: Any = None, *, ax: Axes | None = None) -> Axes:
+def plot_roc(results: Results, positive: Hashable = None, *, ax: Axes | None = None) -> Axes:
     """ROC curves of one class, by default the last, against the rest."""
     kept = _with_scores(results, posteriors=False)
     ax = prepared(ax, f"ROC for {_class_name(kept[0][1], positive)}")
@@ -154,7 +154,7 @@ def plot_roc(results: Results, positive: Any = None, *, ax: Axes | None = None) 
     return ax
 
 
-def plot_costs(results: Results, positive: Any = None, *, ax: Axes | None = None) -> Axes:
+def plot_costs(results: Results, positive: Hashable = None, *, ax: Axes | None = None) -> Axes:
     """Expected cost when missing one class, by default the last, costs more or less than 1."""
     kept = _with_scores(results, posteriors=True)
     ax, lines = prepared(ax, "Loss against cost ratio"), []

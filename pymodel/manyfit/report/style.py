@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
+from numpy.typing import ArrayLike
 
 from manyfit.base.text import visible
 
@@ -48,7 +50,7 @@ def line_style(place: int) -> str:
     return _LINES[place % len(_LINES)]
 
 
-def legend(ax: Axes, handles: Sequence[Any], labels: Iterable[str], **options: Any) -> None:
+def legend(ax: Axes, handles: Sequence[Artist], labels: Iterable[str], **options: Any) -> None:
     # The space keeps matplotlib from hiding a label that starts with an underscore.
     ax.legend(
         handles, [f" {label}" for label in labels], fontsize="small", frameon=False, **options
@@ -56,7 +58,7 @@ def legend(ax: Axes, handles: Sequence[Any], labels: Iterable[str], **options: A
 
 
 def shaded_matrix(
-    ax: Axes, shades: Any, texts: Any, rows: Sequence[object], columns: Sequence[object]
+    ax: Axes, shades: ArrayLike, texts: Any, rows: Sequence[object], columns: Sequence[object]
 ) -> None:
     """Cells shaded from 0 to 1, with a text in each where there is room."""
     palette = LinearSegmentedColormap.from_list("shades", ["#F7F7F7", BLUE])

@@ -33,7 +33,8 @@ _MODULES: dict[str, dict[str, str]] = {
         "manyfit.models.discriminant.summary": "Summary",
         "manyfit.evaluation.comparison": "Comparison Difference",
         "manyfit.evaluation.statistics.curves": "Curve Roc Scores",
-        "manyfit.evaluation.results": "Fits Result",
+        "manyfit.evaluation.results": "Result",
+        "manyfit.evaluation.statistics.totals": "Fits",
         "manyfit.models.tuning": "Choices",
         "manyfit.models.neural.model": "NetworkFits",
         "manyfit.models.nonparametric.base": "NeighbourFits",
@@ -60,7 +61,7 @@ def look_up(name: str, kind: str) -> Any:
     return getattr(importlib.import_module(_HOMES[name][1]), name)
 
 
-def stored_name(thing: Any) -> str:
+def stored_name(thing: object) -> str:
     name: str = getattr(thing, "__name__", repr(thing))
     if name not in _HOMES or look_up(name, _HOMES[name][0]) is not thing:
         steps = " ".join(v for k, v in _MODULES["estimator"].items() if k.startswith("sklearn."))

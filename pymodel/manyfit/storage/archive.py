@@ -20,7 +20,7 @@ MAX_BYTES = 8_000_000_000  # unpacked
 _MANIFEST, _CONTENT = "manifest.json", "content.json"
 
 
-def save(value: Any, path: str | os.PathLike[str]) -> None:
+def save(value: object, path: str | os.PathLike[str]) -> None:
     """Write a model, a Pipeline, a result or a comparison. On any failure `path` is untouched."""
     if isinstance(value, str | os.PathLike):
         raise TypeError("save takes the model first and the path second")

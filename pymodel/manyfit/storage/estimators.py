@@ -2,8 +2,8 @@
 
 import warnings
 from itertools import pairwise
-from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
@@ -15,13 +15,16 @@ def _is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def fitted_state(estimator: BaseEstimator) -> dict[str, Any]:
+def fitted_state(estimator: BaseEstimator) -> dict[str, object]:
     return {name: value for name, value in vars(estimator).items() if _is_fitted_name(name)}
 
 
 def rebuild(
-    kind: Any, parameters: dict[str, Any], fitted: dict[str, Any], backend: str | None
-) -> Any:
+    kind: type[BaseEstimator],
+    parameters: dict[str, object],
+    fitted: dict[str, object],
+    backend: str | None,
+) -> BaseEstimator:
     if not all(map(_is_fitted_name, fitted)):
         raise ValueError(f"{kind.__name__} has no fitted attributes {sorted(fitted)}")
     known = kind.__init__.__code__.co_varnames
@@ -29,7 +32,7 @@ def rebuild(
         parameters = {name: value for name, value in parameters.items() if name in known}
     estimator = kind(**parameters)
     if "backend" in parameters:
-        estimator.backend = backend or _if_installed(parameters["backend"])
+        estimator.backend = backend or _if_installed(estimator.backend)
     if isinstance(estimator, SimpleImputer) and fitted:
         _prime(estimator, fitted["statistics_"])
     if isinstance(estimator, Pipeline):
@@ -46,11 +49,11 @@ def _if_installed(backend: str) -> str:
     return backend
 
 
-def _prime(imputer: SimpleImputer, statistics: Any) -> None:
+def _prime(imputer: SimpleImputer, statistics: object) -> None:
     """Fitting on its own statistics gives an imputer the private state that this release needs."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # the median of an empty column
-        imputer.fit(statistics[None])
+        imputer.fit(np.asarray(statistics)[None])
 
 
 def _pass_names_along(pipeline: Pipeline) -> None:

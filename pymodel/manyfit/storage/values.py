@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
+from manyfit.base.batch import Values
 from manyfit.storage.allowed import look_up, stored_name
 from manyfit.storage.estimators import fitted_state, rebuild
 
 
 class Encoder:
     def __init__(self) -> None:
-        self.arrays: dict[str, NDArray[Any]] = {}
+        self.arrays: dict[str, Values] = {}
         self._names: dict[int, str] = {}  # an array that several objects share is stored once
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: object) -> object:
         match value:
             case Enum():
                 return {"enum": stored_name(type(value)), "value": value.value}
@@ -38,7 +38,7 @@ class Encoder:
                 return self._pandas(value)
         return self._object(value)
 
-    def _object(self, value: Any) -> Any:
+    def _object(self, value: Any) -> object:
         if isinstance(value, BaseEstimator):
             if getattr(value, "add_indicator", False):  # its state is private to scikit-learn
                 raise TypeError("an imputer with add_indicator cannot be saved")
@@ -60,17 +60,17 @@ class Encoder:
             return {"tuple": self.encode(list(value))}
         return {"function": stored_name(value if callable(value) else type(value))}
 
-    def _fields(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+    def _fields(self, fields: Mapping[str, object]) -> dict[str, object]:
         return {name: self.encode(value) for name, value in fields.items()}
 
-    def _array(self, array: NDArray[Any]) -> Any:
+    def _array(self, array: Values) -> object:
         if array.dtype.hasobject:
             return {"objects": self.encode(array.ravel().tolist()), "shape": array.shape}
         name = self._names.setdefault(id(array), f"arrays/{len(self.arrays)}.npy")
         self.arrays[name] = array
         return {"array": name}
 
-    def _pandas(self, value: Any) -> Any:
+    def _pandas(self, value: pd.DataFrame | pd.Series | pd.Index) -> object:
         if isinstance(value, pd.Index):
             return {"index": self.encode(value.tolist()), "names": self.encode(list(value.names))}
         index = self._pandas(value.index)
@@ -83,10 +83,10 @@ class Encoder:
 
 @dataclasses.dataclass
 class Decoder:
-    arrays: Mapping[str, NDArray[Any]]
+    arrays: Mapping[str, Values]
     backend: str | None
 
-    def decode(self, node: Any) -> Any:
+    def decode(self, node: object) -> Any:
         match node:
             case None | bool() | int() | float() | str():
                 return node
@@ -113,10 +113,10 @@ class Decoder:
                 return rebuild(kind, self._fields(parameters), self._fields(fitted), self.backend)
         return self._pandas(node)
 
-    def _fields(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+    def _fields(self, fields: Mapping[str, object]) -> dict[str, object]:
         return {name: self.decode(value) for name, value in fields.items()}
 
-    def _pandas(self, node: Any) -> Any:
+    def _pandas(self, node: object) -> object:
         match node:
             case {"index": labels, "names": [name]}:
                 return pd.Index(self.decode(labels), name=self.decode(name), tupleize_cols=False)

@@ -31,8 +31,9 @@ def network(name: str, **changes: Any) -> Any:
 def repeat_experiment(name: str, wine: Dataset, setting: Setting) -> pd.DataFrame:
     """The paper's run on many splits, which are the same for every network."""
     model, splits = network(name, backend=setting.backend), setting.count(1000, 10)
-    options = {"random_state": setting.seed, "n_jobs": setting.n_jobs}
-    return mf.split_losses(model, wine.X, wine.y, splits, **options)
+    return mf.split_losses(
+        model, wine.X, wine.y, splits, random_state=setting.seed, n_jobs=setting.n_jobs
+    )
 
 
 def beside_paper(runs: dict[str, pd.DataFrame]) -> pd.DataFrame:

@@ -327,7 +327,7 @@ def masked_by_a_shared_factor(rows):
         (load_breast_cancer(return_X_y=True), "standardized"),
         # With 52 rows of 30 columns, the pooled metric nearly separates its own training rows.
         ([part[::11] for part in load_breast_cancer(return_X_y=True)], "standardized"),
-        ([part[::20] for part in load_breast_cancer(return_X_y=True)], "standardized"),
+        ([part[::25] for part in load_breast_cancer(return_X_y=True)], "standardized"),
         (masked_by_a_shared_factor(100), "pooled"),
     ],
     ids=["tall", "short", "wide", "correlated"],

@@ -13,9 +13,8 @@ from manyfit.engine.draws import Draws, Splits, population
 from manyfit.engine.units import units_of
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.plans.standard import MAIN, Plan, check_count
-from manyfit.evaluation.statistics.curves import Curve
 from manyfit.evaluation.statistics.estimates import Finding, held_out_finding
-from manyfit.evaluation.statistics.tally import Totals
+from manyfit.evaluation.statistics.totals import Totals
 
 
 @dataclass(frozen=True)
@@ -63,14 +62,14 @@ class LearningCurve(Plan):
 
     def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
         rows_in_unit = table.rows / units_of(table).size
-        headline, points = held_out_finding("holdout", totals[MAIN], table, scoring), []
+        curve = []
         for name, size in self._named_sizes(table).items():
-            values = (np.nan, np.nan, np.nan)
-            if not totals[name].all_failed:
-                found = held_out_finding("holdout", totals[name], table, scoring)
-                values = (scoring.shown(found.loss), *scoring.shown_interval(*self.interval(found)))
-            points.append((size * rows_in_unit, *values))
-        return replace(headline, extras={**headline.extras, "curve": Curve(*np.transpose(points))})
+            failed = totals[name].all_failed
+            found = None if failed else held_out_finding("holdout", totals[name], table, scoring)
+            curve.append((size * rows_in_unit, found))
+        return replace(
+            held_out_finding("holdout", totals[MAIN], table, scoring), curve=tuple(curve)
+        )
 
     def __str__(self) -> str:
         return f"learning curve of {len(self.sizes)} sizes x {self.repeats:,} splits"

@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from manyfit.base.batch import Floats, Table
+from manyfit.base.batch import Floats, Table, ratio_or_zero
 from manyfit.base.measures import Scoring
-from manyfit.engine.devices import spread
 from manyfit.engine.draws import Draw, Draws, Folds, Numbers
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.plans.standard import MAIN, KFold, check_count
-from manyfit.evaluation.statistics.estimates import Finding, ratio, strata_of
-from manyfit.evaluation.statistics.tally import Totals
+from manyfit.evaluation.statistics.estimates import Finding, strata_of
+from manyfit.evaluation.statistics.totals import Totals
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
@@ -41,15 +40,17 @@ class NestedKFold(KFold):
         found, k = super().conclude(totals, table, scoring), self.folds
         if totals["inner"].all_failed:
             raise ValueError("every inner fit failed")
-        outer = _row_weighted(totals[MAIN]["totals"], table, scoring).reshape(self.repeats, k, 3)
-        pairs = _row_weighted(totals["inner"]["totals"], table, scoring)
+        outer = _row_weighted(totals[MAIN].totals, table, scoring).reshape(self.repeats, k, 3)
+        pairs = _row_weighted(totals["inner"].totals, table, scoring)
         inner = np.zeros((self.repeats, k, k, 3))  # [repeat, outer fold, tested fold]
         first, second = np.triu_indices(k, 1)
         inner[:, second, first] = pairs[:, 0].reshape(self.repeats, -1, 3)
         inner[:, first, second] = pairs[:, 1].reshape(self.repeats, -1, 3)
         inner = inner.sum(axis=2)
         nested, variance = _mean_and_variance(inner.sum(axis=(0, 1)))
-        inflation = ratio(_mean_squared_miss(inner, outer) * (k - 1) / k, variance / table.rows)
+        inflation = ratio_or_zero(
+            _mean_squared_miss(inner, outer) * (k - 1) / k, variance / table.rows
+        )
         centre = max(0.0, float(nested - (1 + ((k - 2) / k) ** 1.5) * (nested - found.loss)))
         plain = replace(found.evidence[0], inflation=float(np.clip(inflation, 1, k)))
         estimates = {**found.estimates, "nested": centre}
@@ -70,16 +71,16 @@ def _row_weighted(totals: Floats, table: Table, scoring: Scoring) -> Floats:
 
 def _mean_and_variance(sums: Floats) -> tuple[Floats, Floats]:
     rows, loss, squares = np.moveaxis(sums, -1, 0)
-    mean = ratio(loss, rows)
-    return mean, ratio(squares - loss * mean, rows - 1)
+    mean = ratio_or_zero(loss, rows)
+    return mean, ratio_or_zero(squares - loss * mean, rows - 1)
 
 
 def _mean_squared_miss(inner: Floats, outer: Floats) -> float:
     """Of the inner estimate from the outer fold's loss, less that fold's own sampling noise."""
     usable = (inner[..., 0] > 0) & (outer[..., 0] > 1)
     inside, (outside, variance) = _mean_and_variance(inner)[0], _mean_and_variance(outer)
-    misses = (inside - outside) ** 2 - ratio(variance, outer[..., 0])
-    return float(ratio(misses[usable].sum(), usable.sum()))
+    misses = (inside - outside) ** 2 - ratio_or_zero(variance, outer[..., 0])
+    return float(ratio_or_zero(misses[usable].sum(), usable.sum()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,7 @@ class _AllButTwoFolds(Draws):
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         pairs = np.transpose(np.triu_indices(self.outer.folds, 1))
         fold_of_row = self.outer.fold_of_row(kernels, seed, numbers, len(pairs))
-        held = spread(kernels, pairs.astype(fold_of_row.dtype)[numbers % len(pairs)])
+        held = kernels.spread(pairs.astype(fold_of_row.dtype)[numbers % len(pairs)])
         weights, first, second = kernels.compile(_without_two)(fold_of_row, held)
         return Draw(weights, first, tested_apart=second)
 

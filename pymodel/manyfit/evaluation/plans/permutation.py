@@ -1,12 +1,12 @@
 """Permutation tests (Ojala and Garriga 2010): the whole plan is rerun on shuffled tables."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 
-from manyfit.base.batch import Codes, Table, Units
+from manyfit.base.batch import Codes, Table, Units, ratio_or_zero
 from manyfit.base.measures import Scoring
 from manyfit.base.text import counted
 from manyfit.base.validation import check_option
@@ -15,10 +15,8 @@ from manyfit.engine.units import units_of
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.plans.standard import MAIN, Holdout, KFold, LeaveOneOut, Plan, check_count
 from manyfit.evaluation.statistics.estimates import Finding, round_means
-from manyfit.evaluation.statistics.tally import Totals
+from manyfit.evaluation.statistics.totals import Totals
 from manyfit_kernels import Backend, Purpose
-
-_SAME = 1e-12  # losses this close differ only in the order of their sums
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Permutation(Plan):
         if type(self.plan) not in (KFold, Holdout, LeaveOneOut):
             raise ValueError(f"plan must be a KFold, Holdout or LeaveOneOut, not {self.plan!r}")
 
-    def adapt(self, model: Any) -> tuple[Any, Plan]:
+    def adapt(self, model: BaseEstimator) -> tuple[BaseEstimator, Plan]:
         model, plan = self.plan.adapt(model)
         return model, self if plan is self.plan else replace(self, plan=plan)
 
@@ -56,12 +54,7 @@ class Permutation(Plan):
 
     def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
         found = self.plan.conclude(totals, table, scoring)
-        permuted = round_means(totals["permuted"]["totals"], scoring)
-        # A permutation that gave no estimate counts against the model.
-        as_good = self.permutations - np.count_nonzero(permuted > found.loss + _SAME)
-        p_value = float((1 + as_good) / (1 + self.permutations))
-        extras = {"p_value": p_value, "permuted": scoring.shown(permuted)}
-        return replace(found, extras=found.extras | extras)
+        return replace(found, permuted=round_means(totals["permuted"].totals, scoring))
 
     def __str__(self) -> str:
         return (
@@ -122,7 +115,7 @@ class _ShuffledLabels(_Shuffled):
         mixed = (np.bincount(units.of_row, differs) > 0)[units.of_row]
         items = Units.of(np.where(mixed, units.size + np.arange(table.rows), units.of_row))
         blocks = _numbered(np.where(mixed, units.of_row, -1)[items.first_rows])
-        return cls(splits, permutations, replace(table), items, blocks)
+        return cls(splits, permutations, table, items, blocks)
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         table, (rounds, which) = self.table, shared_rounds(numbers, self.per_round)
@@ -130,7 +123,14 @@ class _ShuffledLabels(_Shuffled):
         cells = source[which] + np.arange(len(which))[:, None] * table.rows
         split = self._split(kernels, seed, numbers)
         weights, tested = (part if part is None else part.take(cells) for part in split[:2])
-        return Draw(weights, tested, replace(table, y=table.y[source][which]))
+        shuffled = replace(table, y=table.y[source][which])
+        if (own := table.sample_weight) is not None:
+            # Weights often depend on the class, so an item takes the other's mean weight too.
+            item = self.items.of_row
+            mean = (np.bincount(item, own) / np.bincount(item))[item]
+            moved = np.where(mean > 0, ratio_or_zero(own, mean), 1) * mean[source]
+            shuffled = replace(shuffled, sample_weight=moved[which])
+        return Draw(weights, tested, shuffled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +144,7 @@ class _ShuffledFeatures(_Shuffled):
         group = units.of_row.astype(np.int64) * units.are_groups
         items = Units.alone(table.rows) if units.are_groups else units
         blocks = _numbered((group * table.n_classes + table.y)[items.first_rows])
-        return cls(splits, permutations, replace(table), items, blocks)
+        return cls(splits, permutations, table, items, blocks)
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         table, (rounds, which) = self.table, shared_rounds(numbers, self.per_round)

@@ -2,21 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri, stdtrit
 
-from manyfit.base.batch import Floats, Table, Units
+from manyfit.base.batch import Floats, Table, Units, ratio_or_zero
+from manyfit.base.intervals import TAIL
 from manyfit.base.measures import Scoring
 from manyfit.base.text import counted
 from manyfit.engine.draws import Draw, Draws, Numbers
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.plans.standard import MAIN, Plan, check_count
-from manyfit.evaluation.statistics.estimates import Finding, held_out_finding, ratio, round_means
-from manyfit.evaluation.statistics.intervals import TAIL
-from manyfit.evaluation.statistics.tally import Totals
+from manyfit.evaluation.statistics.estimates import Finding, held_out_finding
+from manyfit.evaluation.statistics.totals import Totals
 from manyfit_kernels import Backend, Purpose, get_backend
 
 Labels = NDArray[np.int32]
@@ -25,7 +24,7 @@ Labels = NDArray[np.int32]
 class Normal:
     """Normal classes with `means` (K, p), and one covariance (p, p) or one for each (K, p, p)."""
 
-    def __init__(self, means: Any, covariances: Any = None) -> None:
+    def __init__(self, means: ArrayLike, covariances: ArrayLike | None = None) -> None:
         self.means = np.array(means, np.float64)
         if self.means.ndim != 2 or not self.means.size or not np.isfinite(self.means).all():
             raise ValueError("means must be finite numbers of shape (classes, columns)")
@@ -55,7 +54,7 @@ class Normal:
         return "Normal(<{} classes, {} columns>)".format(*self.means.shape)
 
 
-Population = Normal | Callable[[np.random.Generator, Labels], Any]
+Source = Normal | Callable[[np.random.Generator, Labels], ArrayLike]
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Simulation(Plan):
     The test rows have the same class shares. The interval is for the mean over all such tables.
     """
 
-    population: Population
+    population: Source
     rows: Sequence[int]
     replicates: int = 1000
     test_rows: int = 500
@@ -87,7 +86,14 @@ class Simulation(Plan):
         if isinstance(self.population, Normal) and len(self.population.means) != len(self.rows):
             raise ValueError(f"rows gives {len(self.rows)} sizes for {self.population!r}")
 
-    def data(self, X: Any, y: Any, groups: Any, regression: bool, seed: int) -> Data:
+    def data(
+        self,
+        X: ArrayLike | None,
+        y: ArrayLike | None,
+        groups: ArrayLike | None,
+        regression: bool,
+        seed: int,
+    ) -> Data:
         if X is not None or y is not None or groups is not None or regression:
             raise ValueError("a Simulation draws its own tables for classifiers; give no X or y")
         sizes, classes = np.array(self.rows), np.arange(len(self.rows), dtype=np.int32)
@@ -97,41 +103,48 @@ class Simulation(Plan):
         return Data(x, Table(x, labels, classes, units=Units.alone(len(x))))
 
     def streams(self, data: Data, seed: int) -> dict[str, Draws]:
-        return {MAIN: _NewTables(self, replace(data.table))}
+        return {MAIN: _NewTables(self, data.table)}
 
     def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
-        found = held_out_finding("simulation", totals[MAIN], table, scoring)
-        return replace(found, independent=round_means(totals[MAIN]["totals"], scoring))
+        return held_out_finding("simulation", totals[MAIN], table, scoring)
 
     def interval(self, finding: Finding) -> tuple[float, float]:
-        low, high = self._around(finding.loss, finding.independent, TAIL)
-        return max(0.0, low), high
+        half = float(self._margin(np.asarray(finding.replicates), TAIL))
+        return max(0.0, finding.loss - half), finding.loss + half
 
-    def difference(self, first: Finding, second: Finding, tail: float) -> tuple[float, float]:
-        assert first.independent is not None
-        assert second.independent is not None
-        return self._around(first.loss - second.loss, first.independent - second.independent, tail)
+    def differences(self, findings: list[Finding], lossy: list[bool], tail: float) -> Floats:
+        values = np.array([finding.replicates for finding in findings])
+        loss = np.array([finding.loss for finding in findings])
+        gap, half = (
+            np.subtract.outer(loss, loss),
+            np.array([self._margin(own - values, tail) for own in values]),
+        )
+        if any(lossy):  # Two models are compared on the tables that both could fit.
+            shared = np.array(
+                [np.ma.masked_invalid(own - values).mean(axis=1).filled(np.nan) for own in values]
+            )
+            gap = np.where(np.logical_or.outer(lossy, lossy), shared, gap)
+        return np.stack([gap, gap - half, gap + half])
 
-    def _around(self, centre: float, values: Any, tail: float) -> tuple[float, float]:
-        values = values[~np.isnan(values)]
-        if len(values) < 2:
-            return -np.inf, np.inf
-        count, spread = len(values), values.std(ddof=1)
-        t = stdtrit(count - 1, 1 - tail)
+    def _margin(self, values: Floats, tail: float) -> Floats:
+        """Half the interval for the mean over the last axis, in which a failed fit is NaN."""
+        count = np.count_nonzero(~np.isnan(values), axis=-1)
+        size = np.maximum(count, 2)
+        apart = np.nan_to_num(values - (np.nansum(values, axis=-1) / size)[..., None])
+        spread, t = np.sqrt(np.vecdot(apart, apart) / (size - 1)), stdtrit(size - 1, 1 - tail)
         # Edgeworth's term allows for skewness, and two test rows for errors too rare to see.
-        skewness = ratio(abs(np.mean((values - values.mean()) ** 3)), spread**3)
-        error = np.hypot(spread / count**0.5, 2 / (count * self.test_rows))
-        half = float((t + skewness * (2 * t**2 + 1) / (6 * count**0.5)) * error)
-        return centre - half, centre + half
+        skewness = ratio_or_zero(abs(np.vecdot(apart, apart * apart) / size), spread**3)
+        error = np.hypot(spread / size**0.5, 2 / (size * self.test_rows))
+        return np.where(
+            count < 2, np.inf, (t + skewness * (2 * t**2 + 1) / (6 * size**0.5)) * error
+        )
 
     def __str__(self) -> str:
         sizes = " + ".join(f"{size:,}" for size in self.rows)
         return f"{counted(self.replicates, 'simulated table')} of {sizes} rows"
 
 
-def _tables(
-    population: Population, kernels: Backend, seed: int, numbers: Numbers, y: Labels
-) -> Floats:
+def _tables(population: Source, kernels: Backend, seed: int, numbers: Numbers, y: Labels) -> Floats:
     if isinstance(population, Normal):
         return population.tables(kernels, seed, numbers, y)
     generators = (np.random.default_rng([seed, number]) for number in numbers.tolist())

@@ -2,14 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from itertools import combinations
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.base import clone
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, clone
 
-from manyfit.base.batch import Table, Units
+from manyfit.base.batch import Floats, Table, Units, Values
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.measures import Scoring
 from manyfit.base.text import counted
@@ -20,12 +22,17 @@ from manyfit.engine.units import units_of
 from manyfit.evaluation.data import Data, check_data
 from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.statistics.estimates import Finding, bootstrap_finding, held_out_finding
-from manyfit.evaluation.statistics.intervals import difference_interval, loss_interval
-from manyfit.evaluation.statistics.tally import Totals
+from manyfit.evaluation.statistics.intervals import difference_intervals, loss_interval
+from manyfit.evaluation.statistics.totals import Totals
+
+if TYPE_CHECKING:
+    from sklearn.model_selection import BaseCrossValidator
 
 MAIN = "main"  # the stream whose held-out rows give a result's confusion matrix and row losses
 ALL_ROWS = "all_rows"
 MOST_REPLICATES = 2**31  # replicate numbers are 32-bit counters
+
+Splits: TypeAlias = "BaseCrossValidator | Iterable[Iterable[ArrayLike]]"
 
 
 class Plan(ABC):
@@ -48,10 +55,17 @@ class Plan(ABC):
     def __str__(self) -> str:
         """The plan in words."""
 
-    def data(self, X: Any, y: Any, groups: Any, regression: bool, seed: int) -> Data:
+    def data(
+        self,
+        X: ArrayLike | None,
+        y: ArrayLike | None,
+        groups: ArrayLike | None,
+        regression: bool,
+        seed: int,
+    ) -> Data:
         return check_data(X, y, groups, regression=regression)
 
-    def adapt(self, model: Any) -> tuple[Any, "Plan"]:
+    def adapt(self, model: BaseEstimator) -> tuple[BaseEstimator, "Plan"]:
         """The model and the plan to run it on, if this plan treats some models differently."""
         return model, self
 
@@ -59,15 +73,38 @@ class Plan(ABC):
         lows, highs = zip(*map(loss_interval, finding.evidence), strict=True)
         return min(*lows, finding.loss), max(*highs, finding.loss)
 
-    def difference(self, first: Finding, second: Finding, tail: float) -> tuple[float, float]:
-        """An interval for the first loss minus the second that leaves out `tail` on each side."""
-        gap = first.loss - second.loss
-        pairs = zip(first.evidence, second.evidence, strict=False)
-        lows, highs = zip(*(difference_interval(*pair, tail) for pair in pairs), strict=True)
-        return min(*lows, gap), max(*highs, gap)
+    def differences(self, findings: list[Finding], lossy: list[bool], tail: float) -> Floats:
+        """Each loss minus each other, and the ends of its interval, (3, m, m).
+
+        An interval leaves out `tail` on each side. A model is `lossy` if some of its fits failed.
+        It is then compared on the cells that both models scored, so that none wins by failing.
+        """
+        found = np.full((3, len(findings), len(findings)), np.nan)
+        whole = [place for place, loses in enumerate(lossy) if not loses]
+        if whole:
+            found[np.ix_(range(3), whole, whole)] = self._paired([findings[i] for i in whole], tail)
+        for pair in combinations(range(len(findings)), 2) if any(lossy) else ():
+            if lossy[pair[0]] or lossy[pair[1]]:
+                first, second = (findings[place].evidence[0].scored for place in pair)
+                if (both := first[: len(second)] & second[: len(first)]).any():
+                    shared = [findings[place].on_cells(both) for place in pair]
+                    found[np.ix_(range(3), pair, pair)] = self._paired(shared, tail)
+        return found
+
+    def _paired(self, findings: list[Finding], tail: float) -> Floats:
+        loss = np.array([finding.loss for finding in findings])
+        gap = np.subtract.outer(loss, loss)
+        # A finding with only its plain evidence sets that against each kind of the others'.
+        kinds = range(max(len(finding.evidence) for finding in findings))
+        evidence = (
+            [each.evidence[min(kind, len(each.evidence) - 1)] for each in findings]
+            for kind in kinds
+        )
+        lows, highs = zip(*(difference_intervals(each, tail) for each in evidence), strict=True)
+        return np.stack([gap, np.min([gap, *lows], axis=0), np.max([gap, *highs], axis=0)])
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
+def check_count(name: str, value: object, least: int = 1) -> None:
     check_number(name, value, least, MOST_REPLICATES, whole=True)
 
 
@@ -75,10 +112,13 @@ class _AnyBootstrap(Plan):
     def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
         return bootstrap_finding(totals[MAIN], totals[ALL_ROWS], table, scoring)
 
-    def difference(self, first: Finding, second: Finding, tail: float) -> tuple[float, float]:
+    def _paired(self, findings: list[Finding], tail: float) -> Floats:
         # A sample lacks a third of the rows, which hurts some models far more than others.
-        first = replace(first, evidence=tuple(replace(e, inflation=1.7) for e in first.evidence))
-        return super().difference(first, second, tail)
+        widened = [
+            replace(each, evidence=tuple(replace(e, inflation=1.7) for e in each.evidence))
+            for each in findings
+        ]
+        return super()._paired(widened, tail)
 
 
 @dataclass(frozen=True)
@@ -108,7 +148,7 @@ class Bootstrap(_AnyBootstrap):
 class Counts(_AnyBootstrap):
     """A bootstrap on your own samples: `matrix[b, i]` is how often sample b holds row i."""
 
-    matrix: Any
+    matrix: Values
     is_given = True
 
     def __post_init__(self) -> None:
@@ -233,7 +273,7 @@ class Holdout(Plan):
         if self.test == 0 or self.test + self.validation >= 1:
             raise ValueError("test must be above 0, and test + validation must be under 1")
 
-    def adapt(self, model: Any) -> tuple[Any, Plan]:
+    def adapt(self, model: BaseEstimator) -> tuple[BaseEstimator, Plan]:
         last = flatten(model)[-1]
         if not (self.validation and isinstance(last, BatchedModel) and hasattr(last, "validation")):
             return model, self
@@ -263,7 +303,7 @@ class Holdout(Plan):
 class Splitter(Plan):
     """A scikit-learn splitter, or a list of (training rows, test rows)."""
 
-    cv: Any
+    cv: Splits
     is_given = True
 
     def streams(self, data: Data, seed: int) -> dict[str, Draws]:
@@ -296,7 +336,9 @@ class Splitter(Plan):
         return f"splits by {name}" if hasattr(self.cv, "split") else "given splits"
 
 
-def _check_split(split: Any, table: Table) -> tuple[NDArray[np.intp] | None, NDArray[np.intp]]:
+def _check_split(
+    split: Iterable[ArrayLike], table: Table
+) -> tuple[NDArray[np.intp] | None, NDArray[np.intp]]:
     """The training rows, or None if they are all the others, and the test rows."""
     try:
         train, test = (np.arange(table.rows)[np.asarray(side)] for side in split)
@@ -313,7 +355,7 @@ def _check_split(split: Any, table: Table) -> tuple[NDArray[np.intp] | None, NDA
     return None if (counts == 1).all() else train, test
 
 
-def check_plan(plan: Any) -> Plan:
+def check_plan(plan: "Plan | Splits") -> Plan:
     if isinstance(plan, Plan):
         return plan
     if isinstance(plan, type):

@@ -2,22 +2,38 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, clone
 
-from manyfit.base.batch import Batch, Effort, Flags, Outcome, Refits, Table
+from manyfit.base.batch import (
+    Batch,
+    Effort,
+    Flags,
+    Indices,
+    Outcome,
+    Refitted,
+    Table,
+    take_replicates,
+)
 from manyfit.base.decisions import decide
 from manyfit.base.estimators import BatchedClassifier, BatchedModel, to_host
 from manyfit.base.measures import Output
-from manyfit.engine.batches import refit_by_kind, take_replicates
+from manyfit.base.validation import as_frequencies
+from manyfit.engine.batches import refit_by_kind
 from manyfit.engine.inner_cv import parts_of
+from manyfit.engine.runner import Execution
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.refit.pipelines import Steps, batched_steps, flatten, with_x
 from manyfit.models.grids import Candidate, runs_of, settings_of
-from manyfit.models.real_fits import batch_equals_fit, is_ours, real_effort, refit_one_by_one
+from manyfit.models.real_fits import (
+    batch_equals_fit,
+    is_ours,
+    real_effort,
+    refit_one_by_one,
+    weight_arguments,
+)
 from manyfit_kernels import Backend, Status, get_backend
 
 
@@ -36,7 +52,7 @@ class Refitter:
     def holds_gil(self) -> bool:
         return True
 
-    def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> list[Refits]:
+    def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> list[Refitted]:
         """For each candidate, fit every replicate and predict the table's rows."""
         with config_context(**self.config):
             return [
@@ -66,16 +82,19 @@ class BatchedRefitter(Refitter):
     def holds_gil(self) -> bool:
         return False
 
-    def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> list[Refits]:
+    def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> list[Refitted]:
         prepared = self.steps.apply(kernels, batch)
         if prepared is None:
             return super().refit(kernels, batch, posteriors)
-        found: dict[int, Refits] = {}
+        ready, widths = prepared
+        found: dict[int, Refitted] = {}
+        if (sample_weight := batch.table.sample_weight) is not None:
+            ready = replace(ready, weights=as_frequencies(sample_weight, ready.weights))
         for run in runs_of(self.candidates):
             members = [self.candidates[place] for place in run]
             model = flatten(members[0].model)[-1]
             try:
-                refits = _refit_together(model, members, kernels, *prepared, posteriors)
+                refits = _refit_together(model, members, kernels, ready, widths, posteriors)
             except ValueError:
                 if is_ours(type(model)):
                     raise
@@ -86,7 +105,8 @@ class BatchedRefitter(Refitter):
 
     def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Outcome, Flags] | None:
         model = flatten(self.candidates[0].model)[-1]
-        if len(self.candidates) > 1 or not isinstance(model, BatchedClassifier):
+        is_plain = len(self.candidates) == 1 and table.sample_weight is None
+        if not is_plain or not isinstance(model, BatchedClassifier):
             return None
         closed = model.leave_one_out(kernels, table) if self.steps.change_nothing(table) else None
         if closed is None:
@@ -103,9 +123,9 @@ def _refit_together(
     members: list[Candidate],
     kernels: Backend,
     batch: Batch,
-    widths: Any,
+    widths: Indices | None,
     posteriors: bool,
-) -> list[Refits]:
+) -> list[Refitted]:
     """Refit all the members as one batch, which holds each replicate once for each of them."""
     size, batch, causes = batch.size, model.seeded(batch), []
     if len(members) > 1:
@@ -132,18 +152,18 @@ def _refit_together(
     else:
         outcome = refit_by_kind(kernels, batch, widths, refit)
     if len(members) == 1:
-        return [Refits(outcome, tuple(causes))]
+        return [Refitted(outcome, tuple(causes))]
     return [
-        Refits(outcome.between(start, start + size), tuple(causes))
+        Refitted(outcome.between(start, start + size), tuple(causes))
         for start in range(0, batch.size, size)
     ]
 
 
-def make_refitter(candidate: Candidate, data: Data, backend: str) -> Refitter:
+def make_refitter(candidate: Candidate, data: Data, execution: Execution) -> Refitter:
     """Check a model against the table, and choose how to refit it."""
     *steps, last = flatten(candidate.model)
     ours = isinstance(last, BatchedModel)
-    backend = last.backend if ours and last.backend != "auto" else backend
+    backend = execution.backend_for(last if ours else None)
     kernels, table, common = (
         get_backend(backend),
         data.table,
@@ -153,12 +173,13 @@ def make_refitter(candidate: Candidate, data: Data, backend: str) -> Refitter:
     if forms is not None and (trial := forms.trial(kernels, table)) is not None:
         prepared, effort = trial
         last.check_settings(prepared)
-        last.check_rows(table.rows)
+        last.check_rows(max(table.rows, table.row_weights.sum()))
         output = Output.ANSWERS if table.classes is None else Output.POSTERIORS
         return BatchedRefitter(*common, effort + last.effort(prepared), output, backend, forms)
     output = Output.RANKS if hasattr(candidate.model, "decision_function") else Output.ANSWERS
     output = Output.POSTERIORS if hasattr(candidate.model, "predict_proba") else output
-    clone(candidate.model)  # A model that cannot be cloned is refused before any fit.
+    # A model that cannot be cloned, or weighted, is refused before any fit.
+    weight_arguments(clone(candidate.model), table.sample_weight)
     effort = real_effort(table)
     if ours and table.columns:
         effort = max(effort, _guessed_effort(last, table))

@@ -1,14 +1,13 @@
 """From a stream's totals to estimates: held-out, apparent, optimism-corrected, .632 and .632+."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from manyfit.base.batch import Floats, Outcome, Table
-from manyfit.base.measures import Scoring, losses, no_information
-from manyfit.evaluation.statistics.tally import Totals
+from manyfit.base.batch import Floats, Table, Values, ratio_or_zero, row_blocks
+from manyfit.base.measures import Scoring
+from manyfit.evaluation.statistics.totals import Totals
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,11 +16,13 @@ class Evidence:
 
     scoring: Scoring
     table: Table
-    row_loss: Floats  # (n,) mean over the fits that scored the row; 0 if none did
+    row_loss: Floats  # (n,) the mean over the fits that scored the row; 0 if none did
+    times: Floats  # (n,) how many fits scored the row
+    by_row: bool  # Whether a row counts once, however often it was held out.
     weight: Floats  # (n,) each row's part in the estimate, summing to 1
-    loss: NDArray[Any]  # (rounds, n) the first rounds, cell by cell; 0 where not scored
-    scored: NDArray[np.uint8]  # (rounds, n)
-    inflation: float = 1.0  # of the variance, where the plan has measured it
+    loss: Values  # (rounds, n) the first rounds, cell by cell; 0 where a row was not scored
+    scored: Values  # (rounds, n) uint8
+    inflation: float = 1.0  # the factor by which to inflate the variance, if the plan measured it
     instability: float = 0.0  # the share of the losses' variance that lies between fits
     unlike: float = 0.0  # the share of fits that were regularised, if that on all rows is not
 
@@ -30,106 +31,124 @@ class Evidence:
         return float(self.weight @ self.row_loss)
 
     def scaled_to(self, mean: float) -> "Evidence":
-        return replace(self, row_loss=self.row_loss * ratio(mean, self.mean))
+        return replace(self, row_loss=self.row_loss * ratio_or_zero(mean, self.mean))
 
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """What a plan concludes about one model. All values are losses, so for AUC one minus it."""
+    """What a plan concludes about one model. Every value is a loss, so for AUC one minus it."""
 
     loss: float
     estimates: dict[str, float]
     monte_carlo_error: float | None
     # The interval spans those of all the members. The first is the plain held-out evidence.
     evidence: tuple[Evidence, ...]
-    extras: dict[str, Any] = field(default_factory=dict)  # further fields of the Result
+    distribution: Floats  # in each of the first rounds
+    replicates: Floats | None = None  # in each replicate, if they were kept
+    permuted: Floats | None = None  # under each permutation
+    curve: tuple[tuple[float, "Finding | None"], ...] = ()  # at each number of training rows
+    headline: Callable[[float], float] | None = None  # `loss`, had the held-out mean been another
     notes: tuple[str, ...] = ()
-    independent: Floats | None = None  # each replicate's loss, if each has a table of its own
+
+    def on_cells(self, cells: Values) -> "Finding":
+        """As it would be from only these cells of the first rounds, (rounds, n)."""
+        first, times = self.evidence[0], cells.sum(axis=0, dtype=np.float64)
+        loss = first.loss[: len(cells)] * cells
+        weight = row_weights(times, first.table, first.scoring, first.by_row)
+        row_loss = ratio_or_zero(loss.sum(axis=0, dtype=np.float64), times)
+        evidence = [
+            replace(each, row_loss=row_loss, times=times, weight=weight, loss=loss, scored=cells)
+            for each in self.evidence
+        ]
+        mean = evidence[0].mean
+        for place, each in enumerate(self.evidence[1:], 1):
+            evidence[place] = evidence[place].scaled_to(max(each.mean + mean - first.mean, 0))
+        headline = self.headline(mean) if self.headline else self.loss + mean - first.mean
+        return replace(self, loss=headline, evidence=tuple(evidence))
 
 
 def row_sums(totals: Totals, table: Table, scoring: Scoring) -> tuple[Floats, Floats]:
     """Each row's summed held-out loss, and how many fits scored it."""
-    matrix = scoring.matrix
-    if matrix is None:
-        return totals["loss"], totals["scored"].astype(np.float64)
-    votes = totals["votes"]
-    return (votes * matrix.T[:, table.y]).sum(axis=0), votes.sum(axis=0, dtype=np.float64)
+    if (matrix := scoring.matrix) is None:
+        return totals.loss, totals.scored.astype(np.float64)
+    blocks = [slice(block.start, block.stop) for block in row_blocks(table.rows, len(matrix))]
+    sums = [(totals.votes[:, rows] * matrix.T[:, table.y[rows]]).sum(axis=0) for rows in blocks]
+    return np.concatenate(sums), totals.votes.sum(axis=0, dtype=np.float64)
 
 
-def row_weights(presence: Floats, table: Table, scoring: Scoring) -> Floats:
-    """Weights in proportion to `presence`, within each class if the classes have fixed shares."""
+def row_weights(times: Floats, table: Table, scoring: Scoring, by_row: bool = False) -> Floats:
+    """Each row's part in a mean, within its class if the classes have fixed shares."""
+    presence = (np.minimum(times, 1) if by_row else times) * table.row_weights
     if (shares := scoring.shares) is not None:
         in_class = np.bincount(table.y, presence, scoring.n_classes)
-        presence = presence * ratio(shares, in_class)[table.y]
-    return ratio(presence, presence.sum())
-
-
-def ratio(above: Any, below: Any) -> Floats:
-    """above / below, or 0 where below is 0."""
-    return np.asarray(above / np.where(below > 0, below, np.inf))
+        presence = presence * ratio_or_zero(shares, in_class)[table.y]
+    return ratio_or_zero(presence, presence.sum())
 
 
 def mean_loss(loss: Floats, times: Floats, table: Table, scoring: Scoring) -> float:
-    return float(row_weights(times, table, scoring) @ ratio(loss, times))
+    return float(row_weights(times, table, scoring) @ ratio_or_zero(loss, times))
 
 
-def gather(totals: Totals, table: Table, scoring: Scoring, *, by_row: bool) -> Evidence:
-    """`by_row` gives each row the same weight, however often it was held out."""
+def gather(totals: Totals, table: Table, scoring: Scoring, by_row: bool) -> Evidence:
     loss, times = row_sums(totals, table, scoring)
-    weight = row_weights(np.minimum(times, 1) if by_row else times, table, scoring)
+    weight = row_weights(times, table, scoring, by_row)
+    if not weight.any() and scoring.measure.ranks_rows:
+        title = scoring.measure.title
+        raise ValueError(f"{title} needs rows of two classes held out together; use KFold")
     if not weight.any():
-        if scoring.measure == "auc":
-            raise ValueError("AUC needs rows of two classes held out together; use KFold")
         raise ValueError("no successful fit had a row held out; use more replicates")
-    sample = totals["sample_loss"], totals["sample_scored"]
-    return Evidence(scoring, table, ratio(loss, times), weight, *sample)
+    sample = totals.sample_loss, totals.sample_scored
+    return Evidence(scoring, table, ratio_or_zero(loss, times), times, by_row, weight, *sample)
 
 
 def held_out_finding(
     name: str, totals: Totals, table: Table, scoring: Scoring, *, by_row: bool = False
 ) -> Finding:
-    evidence = gather(totals, table, scoring, by_row=by_row)
-    if not by_row:  # a bootstrap allows for its missing rows through the .632 estimate
+    evidence = gather(totals, table, scoring, by_row)
+    if not by_row:  # A bootstrap allows for its missing rows through the .632 estimate instead.
         evidence = replace(evidence, instability=_instability(evidence))
-    values, noise = _by_round(evidence, totals, by_row)
-    extras = {"distribution": scoring.shown(values)}
-    return Finding(evidence.mean, {name: evidence.mean}, noise, (evidence,), extras)
+    values, noise = _by_round(evidence)
+    replicates = round_means(totals.totals, scoring) if totals.totals.size else None
+    if replicates is not None and totals.closed_form.size:
+        replicates = np.where(evidence.times > 0, evidence.row_loss, np.nan)
+    return Finding(evidence.mean, {name: evidence.mean}, noise, (evidence,), values, replicates)
 
 
 def _instability(evidence: Evidence) -> float:
     """0 if all fits get the same rows wrong, and 1 if no row is harder than another."""
     if (matrix := evidence.scoring.matrix) is None:
         return 0.0
-    rate = ratio(evidence.row_loss, matrix[evidence.table.y, -1])
+    rate = ratio_or_zero(evidence.row_loss, matrix[evidence.table.y, -1])
     mean = evidence.weight @ rate
-    return float(ratio(evidence.weight @ (rate * (1 - rate)), mean * (1 - mean)))
+    return float(ratio_or_zero(evidence.weight @ (rate * (1 - rate)), mean * (1 - mean)))
 
 
-def _by_round(evidence: Evidence, totals: Totals, by_row: bool) -> tuple[Floats, float | None]:
+def _by_round(evidence: Evidence) -> tuple[Floats, float | None]:
     """The mean loss in each sampled round, and the Monte Carlo error of the whole run's estimate.
 
     The estimate is nearly linear in the rounds, so its variance is the sum of their influences'.
     """
-    table, scoring = evidence.table, evidence.scoring
-    times = row_sums(totals, table, scoring)[1]
-    members = strata_of(table, scoring)
-    level = evidence.row_loss
-    if not by_row:
-        level = members @ ratio((evidence.weight * level) @ members, evidence.weight @ members)
-    per_cell = ratio(evidence.weight, times)
+    scoring, level = evidence.scoring, evidence.row_loss
+    members = strata_of(evidence.table, scoring)
+    if not evidence.by_row:
+        level = members @ ratio_or_zero(
+            (evidence.weight * level) @ members, evidence.weight @ members
+        )
+    per_cell = ratio_or_zero(evidence.weight, evidence.times)
+    members *= evidence.table.row_weights[:, None]
     loss = _times(evidence.loss, np.column_stack([per_cell, members]))
     rows = _times(evidence.scored, np.column_stack([per_cell * level, members]))
     used = rows[:, 1:].any(axis=1)
     influence = (loss[:, 0] - rows[:, 0])[used]
     noise = None
     if len(influence) > 1:
-        rounds = len(influence) * times.sum() / rows[:, 1:].sum()
+        rounds = len(influence) * (evidence.times @ evidence.table.row_weights) / rows[:, 1:].sum()
         noise = float(influence.std(ddof=1) * np.sqrt(rounds))
-        noise *= noise > 1e-12 * evidence.mean  # identical rounds leave only rounding
-    return mean_over_strata(loss[used, 1:], rows[used, 1:], scoring), noise
+        noise *= noise > 1e-12 * evidence.mean  # Identical rounds leave only rounding.
+    return _mean_over_strata(loss[used, 1:], rows[used, 1:], scoring), noise
 
 
-def _times(cells: NDArray[Any], columns: Floats) -> Floats:
+def _times(cells: Values, columns: Floats) -> Floats:
     """cells @ columns, in blocks whose conversion to float stays in the cache."""
     step = max(1, 15_000 // cells.shape[1])
     blocks = (cells[start : start + step] for start in range(0, len(cells), step))
@@ -143,17 +162,17 @@ def strata_of(table: Table, scoring: Scoring) -> Floats:
     return np.asarray(table.y[:, None] == np.arange(scoring.n_classes), np.float64)
 
 
-def mean_over_strata(loss: Floats, rows: Floats, scoring: Scoring) -> Floats:
+def _mean_over_strata(loss: Floats, rows: Floats, scoring: Scoring) -> Floats:
     """Mean losses from sums (..., strata), over the strata that have rows. NaN if none has."""
     shares = (rows > 0) * (1.0 if scoring.shares is None else scoring.shares)
     total = shares.sum(axis=-1)
-    means = (ratio(loss, rows) * shares).sum(axis=-1)
+    means = (ratio_or_zero(loss, rows) * shares).sum(axis=-1)
     return np.asarray(means / np.where(total > 0, total, np.nan))
 
 
 def round_means(totals: Floats, scoring: Scoring) -> Floats:
-    """Mean losses from a stream's "totals", (..., sides, 3, strata)."""
-    return mean_over_strata(totals[..., 0, 1, :], totals[..., 0, 0, :], scoring)
+    """Mean losses from `Totals.totals`."""
+    return _mean_over_strata(totals[..., 0, 1, :], totals[..., 0, 0, :], scoring)
 
 
 def point_632_plus(apparent: float, out_of_bag: float, no_signal: float) -> tuple[float, float]:
@@ -169,13 +188,12 @@ def bootstrap_finding(totals: Totals, all_rows: Totals, table: Table, scoring: S
     if all_rows.all_failed:
         note = f"The fit on all rows failed ({all_rows.causes[0]}), so the estimate is out-of-bag."
         return replace(found, notes=(note,))
-    fit = Outcome(*map(all_rows.arrays().get, Outcome._fields))
-    everywhere = np.ones(table.rows)
-    fit_loss = losses(scoring.measure, table.y, fit, scoring.matrix, everywhere[None])[0]
-    apparent, held_out = mean_loss(fit_loss, everywhere, table, scoring), found.evidence[0]
-    no_signal = no_information(scoring, table.y, fit)
+    fit, weights, held_out = all_rows.outcome, table.row_weights, found.evidence[0]
+    fit_loss = scoring.losses(table.y, fit, weights[None])[0]
+    apparent = mean_loss(fit_loss, np.ones(table.rows), table, scoring)
+    no_signal = scoring.by_chance(table.y, fit, weights / weights.sum())
     plain, plus = point_632_plus(apparent, held_out.mean, no_signal)
-    whole_loss, whole_rows, own_loss, own_rows = totals["in_sample"]
+    whole_loss, whole_rows, own_loss, own_rows = totals.in_sample
     optimism = mean_loss(whole_loss, whole_rows, table, scoring)
     optimism -= mean_loss(own_loss, own_rows, table, scoring)
     estimates = {
@@ -185,13 +203,57 @@ def bootstrap_finding(totals: Totals, all_rows: Totals, table: Table, scoring: S
         ".632": plain,
         ".632+": plus,
     }
-    noise = found.monte_carlo_error
-    if noise:
-        above, below = (
-            point_632_plus(apparent, held_out.mean + s, no_signal) for s in (noise, -noise)
-        )
-        noise = (above[1] - below[1]) / 2
-    # .632+ is too low for a rule that memorises, and too high for one that is short of rows.
-    # The log loss of a fit that is short of rows has no bound, so there the span reaches lower.
-    least = min(plain, apparent + optimism) if scoring.measure == "log_loss" else plain
-    return Finding(plus, estimates, noise, (held_out, held_out.scaled_to(least)), found.extras)
+
+    def headline(out_of_bag: float) -> float:
+        return point_632_plus(apparent, out_of_bag, no_signal)[1]
+
+    if noise := found.monte_carlo_error:
+        noise = (headline(held_out.mean + noise) - headline(held_out.mean - noise)) / 2
+    # .632+ is too low for a rule that memorises, and too high for one that is short of rows. Such
+    # a fit may be overconfident, and where that has no bound on its loss the span reaches lower.
+    least = min(plain, apparent + optimism) if scoring.measure.overconfidence else plain
+    evidence = held_out, held_out.scaled_to(least)
+    return Finding(
+        plus, estimates, noise, evidence, found.distribution, found.replicates, headline=headline
+    )
+
+
+def combined(scoring: Scoring, parts: Sequence[Finding]) -> Finding:
+    """The finding for a measure from those for its parts.
+
+    A statistic of several means is taken to first order as the mean of one loss on single rows
+    (the delta method), so that intervals and differences treat it like any other measure.
+    """
+    if (statistic := scoring.measure.statistic) is None:
+        return parts[0]
+
+    def loss_of(values: Sequence[object]) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.asarray(scoring.measure.shown(statistic(np.array(values, np.float64))))
+
+    def linear(*each: Evidence) -> Evidence:
+        means = np.array([evidence.mean for evidence in each])
+        steps = np.diag(1e-6 * np.where(means > 0, means, 1))
+        ends = [loss_of(list(means[:, None] + sign * steps)) for sign in (1, -1)]
+        slopes = np.nan_to_num((ends[0] - ends[1]) / (2 * steps.sum(axis=0)))
+        constant, first = loss_of(list(means)) - slopes @ means, each[0]
+        row_loss = (slopes @ [e.row_loss for e in each] + constant) * (first.times > 0)
+        loss = (np.tensordot(slopes, [e.loss for e in each], 1) + constant) * first.scored
+        return replace(first, scoring=scoring, row_loss=row_loss, loss=loss)
+
+    first, evidence = parts[0], tuple(map(linear, *(part.evidence for part in parts)))
+    curve = []
+    for (rows, _), *others in zip(*(part.curve for part in parts), strict=True):
+        found = [each for _, each in [(rows, _), *others] if each]
+        curve.append((rows, combined(scoring, found) if found else None))
+    return Finding(
+        float(loss_of([part.loss for part in parts])),
+        {key: float(loss_of([part.estimates[key] for part in parts])) for key in first.estimates},
+        first.monte_carlo_error and _by_round(evidence[0])[1],
+        evidence,
+        loss_of([part.distribution for part in parts]),
+        None if first.replicates is None else loss_of([part.replicates for part in parts]),
+        None if first.permuted is None else loss_of([part.permuted for part in parts]),
+        tuple(curve),
+        notes=first.notes,
+    )

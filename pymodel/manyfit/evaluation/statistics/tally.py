@@ -1,80 +1,174 @@
-"""Reducing a chunk's predictions to sums, on the host or on a device, and adding the sums up."""
+"""Reducing a chunk's predictions to sums, on the host or on a device."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from manyfit.base.batch import Outcome, class_totals
-from manyfit.base.measures import FROM_VOTES, losses
+from manyfit.base.batch import Effort, Outcome, Table, Values, class_totals
+from manyfit.base.measures import Measure, Output, Scoring
+from manyfit.engine.draws import Draw, Draws, Keeps
+from manyfit.engine.jobs import Chunk
+from manyfit.evaluation.refit.refitters import Refitter
+from manyfit.evaluation.statistics.totals import Totals, count_fits
 from manyfit_kernels import Status
 from manyfit_kernels.shapes import Array
 
-COUNTED = (Status.FAILED, Status.REGULARISED, Status.CLASS_ABSENT, Status.UNCONVERGED)
-
+# The first rounds are kept cell by cell, for pairing models, for curves and for pictures.
+_SAMPLED_ROUNDS, _LEAST_SAMPLED_ROUNDS, _SAMPLED_CELLS = 1000, 10, 2_000_000
 _BLOCK = 16  # rows of bytes that are added as bytes
-_FEW_CLASSES, _FEW_ON_DEVICE = 30, 8  # for these, a pass for each class beats scattered additions
-_CAUSES_KEPT = 3
+# Up to this many classes, a pass for each class beats scattered additions.
+_FEW_CLASSES, _FEW_ON_DEVICE = 30, 8
 
 
-class Recipe(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Tallying:
+    """The work of an evaluation: totals for each candidate, and each part of the measure."""
+
+    refitter: Refitter
+    draws: Draws
+    scoring: Scoring
+    keep_scores: bool = False
+    keep_replicates: bool = False
+
+    @property
+    def posteriors(self) -> bool:
+        return self.keep_scores or self.scoring.measure.output > Output.ANSWERS
+
+    def effort(self, table: Table) -> Effort:
+        """The price of one replicate, with its draw and its tally."""
+        floats = 4 * table.n_classes + 8 if self.posteriors else 2
+        cells = table.rows * (floats + 3 * table.columns * self.draws.own_tables)
+        each = self.refitter.effort + Effort(10 * cells, 8 * cells)
+        return Effort(*(value * len(self.refitter.candidates) for value in each))
+
+    def __call__(self, chunk: Chunk) -> list[Totals]:
+        found = self.refitter.refit(chunk.kernels, chunk.batch, self.posteriors)
+        return [
+            totals for outcome, causes in found for totals in self.reduce(chunk, outcome, causes)
+        ]
+
+    def reduce(self, chunk: Chunk, outcome: Outcome, causes: tuple[str, ...] = ()) -> list[Totals]:
+        status = _first(outcome.status, len(chunk.numbers))
+        parts = [Totals(count_fits(status), causes=list(causes)) for _ in self.scoring.parts]
+        for totals, scoring in zip(parts, self.scoring.parts, strict=True):
+            if self.draws.keeps != "outcome":
+                self._fill(totals, scoring, chunk, outcome, is_first=totals is parts[0])
+            elif not status[0] & Status.FAILED:
+                totals.predicted, totals.status = _first(outcome.predicted, 1), status
+                if self.posteriors:
+                    totals.log_posterior = _first(outcome.log_posterior, 1)
+        return parts
+
+    def _fill(
+        self, totals: Totals, scoring: Scoring, chunk: Chunk, outcome: Outcome, is_first: bool
+    ) -> None:
+        real, keeps, table = len(chunk.numbers), self.draws.keeps, chunk.batch.table
+        strata = 1 if scoring.shares is None else scoring.n_classes
+        strata = strata if self.keep_replicates or keeps == "totals" else 0
+        cells = chunk.kernels.compile(_tally, "recipe")(
+            outcome,
+            _Rows(table.y, table.sample_weight, np.arange(len(outcome.status)) < real),
+            chunk.draw._replace(table=None),
+            scoring.matrix,
+            _Recipe(scoring.measure, scoring.n_classes, keeps, strata),
+        )
+        for name in ("votes", "loss", "scored", "in_sample"):
+            if (sums := getattr(cells, name)) is not None:
+                setattr(totals, name, np.asarray(sums))
+        if cells.votes is None and scoring.n_classes and keeps != "totals":
+            totals.ballots = outcome.predicted[cells.tested], np.nonzero(cells.tested)[1]
+        rounds = self.draws.round_of(chunk.numbers)
+        if keeps == "totals":
+            totals.first_total = int(rounds[0])
+            totals.totals = _sum_by_round(_first(cells.totals, real), rounds)
+            return
+        if self.keep_replicates:
+            totals.first_total, totals.totals = int(chunk.numbers[0]), _first(cells.totals, real)
+        size = table.rows * (1 + self.keep_scores * table.n_classes // 8)
+        limit = min(_SAMPLED_ROUNDS, max(_LEAST_SAMPLED_ROUNDS, _SAMPLED_CELLS // size))
+        if kept := int(np.searchsorted(rounds, limit)):
+            totals.first_round, rounds = int(rounds[0]), rounds[:kept]
+            scored = _first(cells.cell_scored, kept).view(np.uint8)
+            totals.sample_loss = _sum_by_round(
+                _masked(_first(cells.cell_loss, kept), scored), rounds
+            )
+            totals.sample_scored = _sum_by_round(scored, rounds)
+            if self.keep_scores and is_first:
+                tested = _first(cells.tested, kept)[..., None]
+                scores = np.where(tested, _first(outcome.log_posterior, kept), 0.0)
+                totals.sample_scores = _sum_by_round(scores, rounds)
+
+
+def _first(array: Array, count: int) -> Values:
+    """The first replicates on the host. Slicing on a device compiles, so it must save enough."""
+    return np.asarray(array[:count] if array.size > 1 << 22 else array)[:count]
+
+
+class _Recipe(NamedTuple):
     """What to tally. JAX compiles once for each."""
 
-    measure: str
+    measure: Measure
     n_classes: int
-    by_row: bool
-    in_sample: bool
+    keeps: Keeps
     strata: int  # totals for each replicate in this many strata; 0 for none
 
 
-class Cells(NamedTuple):
-    sums: dict[str, Array]
-    loss: Array  # (B, n), which means nothing where not scored
-    scored: Array  # (B, n) uint8
-    totals: Array | None  # (B, sides, 3, strata): rows, loss, squared loss
+class _Rows(NamedTuple):
+    y: Array
+    sample_weight: Array | None
+    is_real: Array  # (B,) false for padding
 
 
-def tally(
-    outcome: Outcome,
-    y: Array,
-    weights: Array,
-    tested: Array | None,
-    tested_apart: Array | None,
-    real: Array,
-    matrix: Array | None,
-    recipe: Recipe,
-) -> Cells:
-    """`real` (B,) is false for padding. A failed replicate scores no row."""
-    xp = outcome.predicted.__array_namespace__()
-    usable = real & (outcome.status & int(Status.FAILED) == 0)
-    scored = _only(weights == 0 if tested is None else tested, usable)
-    loss = losses(recipe.measure, y, outcome, matrix, scored)
-    if recipe.measure == "auc":
-        scored = scored & ~xp.isnan(loss)
-    sums = {}
-    if recipe.by_row and recipe.n_classes:
-        sums["votes"] = _votes(outcome.predicted, scored, recipe.n_classes)
-    if recipe.by_row and recipe.measure not in FROM_VOTES:
-        sums["loss"] = _column_sums(masked(loss, scored))
-        sums["scored"] = _column_sums(scored.view(np.uint8))
-    if recipe.in_sample:
-        sums["in_sample"] = _in_sample(recipe, y, outcome, loss, weights, usable)
-    totals = None
+class _Cells(NamedTuple):
+    """The last five are as in Totals, or None if they are not wanted."""
+
+    cell_loss: Array  # (B, n), which means nothing where a row is not scored
+    cell_scored: Array  # (B, n) bool
+    tested: Array  # (B, n) bool; more than `cell_scored` if a row had no rival to be ranked against
+    votes: Array
+    loss: Array
+    scored: Array
+    in_sample: Array
+    totals: Array
+
+
+def _tally(outcome: Outcome, rows: _Rows, draw: Draw, matrix: Array, recipe: _Recipe) -> _Cells:
+    """A failed replicate scores no row."""
+    xp, measure = outcome.predicted.__array_namespace__(), recipe.measure
+    assert measure.loss is not None
+    usable = rows.is_real & (outcome.status & int(Status.FAILED) == 0)
+    scored = tested = _only(draw.weights == 0 if draw.tested is None else draw.tested, usable)
+    loss = measure.loss(rows.y, outcome, matrix, _weighted(tested, rows))
+    if measure.ranks_rows:
+        scored = tested & ~xp.isnan(loss)
+    votes = row_loss = times = in_sample = totals = None
+    if recipe.keeps != "totals" and recipe.n_classes:
+        votes = _votes(outcome.predicted, tested, recipe.n_classes)
+    if recipe.keeps != "totals" and not measure.counts_answers:
+        row_loss, times = _column_sums(_masked(loss, scored)), _column_sums(scored.view(np.uint8))
+    if recipe.keeps == "bootstrap":
+        in_sample = _in_sample(recipe, rows, outcome, loss, draw.weights, usable)
     if recipe.strata:
-        sides = [scored] if tested_apart is None else [scored, _only(tested_apart, usable)]
-        totals = xp.stack([_totals(loss, side, y, recipe.strata) for side in sides], axis=1)
-    return Cells(sums, loss, scored.view(np.uint8), totals)
+        apart = [] if draw.tested_apart is None else [_only(draw.tested_apart, usable)]
+        totals = xp.stack(
+            [_totals(loss, side, rows, recipe.strata) for side in [scored, *apart]], 1
+        )
+    return _Cells(loss, scored, tested, votes, row_loss, times, in_sample, totals)
+
+
+def _weighted(values: Array, rows: _Rows) -> Array:
+    return values if rows.sample_weight is None else values * rows.sample_weight
 
 
 def _only(values: Array, usable: Array) -> Array:
     if isinstance(usable, np.ndarray) and usable.all():
         return values
-    return masked(values, usable[:, None])
+    return _masked(values, usable[:, None])
 
 
-def masked(values: Array, keep: Array) -> Array:
+def _masked(values: Array, keep: Array) -> Array:
     if values.dtype.kind == "f":  # may be NaN where it is not kept
         return values.__array_namespace__().where(keep, values, 0.0)
     return values * keep.view(values.dtype)
@@ -95,39 +189,33 @@ def _column_sums(values: Array, most: int = 1) -> Array:
     return values.sum(axis=0, dtype=np.uint32)
 
 
-def _votes(predicted: Array, scored: Array, n_classes: int) -> Array:
+def _votes(predicted: Array, tested: Array, n_classes: int) -> Array:
     """How often each row is given each class, and in the last place no class: (K + 1, n)."""
-    xp = predicted.__array_namespace__()
-    rows = predicted.shape[1]
-    if xp is not np and n_classes > _FEW_ON_DEVICE:
+    xp, rows = predicted.__array_namespace__(), predicted.shape[1]
+    if xp is np and n_classes > _FEW_CLASSES:
+        return None
+    if xp is not np and n_classes > _FEW_ON_DEVICE:  # Whole numbers add up alike in any order.
         votes = xp.zeros((n_classes + 1, rows), np.uint32)
-        return votes.at[predicted, xp.arange(rows)].add(scored.astype(np.uint32))
-    if xp is not np:
-        answers = xp.append(xp.arange(n_classes), -1).astype(predicted.dtype)
-        return ((predicted == answers[:, None, None]) & scored).sum(axis=1, dtype=np.uint32)
-    if n_classes > _FEW_CLASSES:
-        cells = np.flatnonzero(scored)
-        places = predicted.ravel()[cells].astype(np.intp) % (n_classes + 1) * rows + cells % rows
-        return np.bincount(places, minlength=(n_classes + 1) * rows).reshape(-1, rows)
+        return votes.at[predicted, xp.arange(rows)].add(tested.astype(np.uint32))
     answer = predicted.astype(np.uint8)
-    answer += 1  # 0 is left for no class, and for a row that is not scored
-    answer *= scored.view(np.uint8)
+    answer += 1  # This leaves 0 for no class, and for a row that is not tested.
+    answer *= tested.view(np.uint8)
     votes = [_column_sums((answer == k + 1).view(np.uint8)) for k in range(n_classes)]
-    return np.array([*votes, _column_sums(scored.view(np.uint8)) - sum(votes)])
+    return xp.stack([*votes, _column_sums(tested.view(np.uint8)) - sum(votes)])
 
 
 def _in_sample(
-    recipe: Recipe, y: Array, outcome: Outcome, loss: Array, weights: Array, usable: Array
+    recipe: _Recipe, rows: _Rows, outcome: Outcome, loss: Array, weights: Array, usable: Array
 ) -> Array:
     """By row, (4, n): loss and weight of each fit on the whole table, then on its own sample."""
-    xp = loss.__array_namespace__()
-    own, measure = loss, recipe.measure
-    if measure == "auc":
-        loss = losses(measure, y, outcome, None, xp.ones_like(weights))
-        own = losses(measure, y, outcome, None, weights)
+    xp, own, measure = loss.__array_namespace__(), loss, recipe.measure
+    if measure.ranks_rows and measure.loss:
+        loss = measure.loss(rows.y, outcome, None, _weighted(xp.ones_like(weights), rows))
+        own = measure.loss(rows.y, outcome, None, _weighted(weights, rows))
         usable = usable & ~xp.isnan(own).any(axis=1)
         # Every class weighs the same in every sample, which makes this the mean of their AUCs.
-        weights = weights / xp.maximum(class_totals(y, weights, recipe.n_classes)[:, y], 1)
+        in_class = class_totals(rows.y, _weighted(weights, rows), recipe.n_classes)
+        weights = weights / xp.where(in_class > 0, in_class, 1)[:, rows.y]
     weights = _only(weights, usable)
     most = int(weights.max()) if xp is np else 255
     sums = [
@@ -139,15 +227,14 @@ def _in_sample(
     return xp.asarray(sums, dtype=np.float64)
 
 
-def _totals(loss: Array, scored: Array, y: Array, strata: int) -> Array:
-    xp = loss.__array_namespace__()
-    by_stratum = []
+def _totals(loss: Array, scored: Array, rows: _Rows, strata: int) -> Array:
+    xp, by_stratum = loss.__array_namespace__(), []
     for stratum in range(strata):
-        members = scored if strata == 1 else scored & (y == stratum)
-        part = masked(loss, members)
+        members = scored if strata == 1 else scored & (rows.y == stratum)
+        part = _weighted(_masked(loss, members), rows)
         total = _row_sums(part)
         squares = _row_sums(part**2) if part.dtype.kind == "f" else total
-        by_stratum.append(xp.stack([_row_sums(members), total, squares], axis=1))
+        by_stratum.append(xp.stack([_row_sums(_weighted(members, rows)), total, squares], axis=1))
     return xp.stack(by_stratum, axis=2).astype(np.float64)
 
 
@@ -155,14 +242,7 @@ def _row_sums(values: Array) -> Array:
     return values.sum(axis=1, dtype=np.float64 if values.dtype.kind == "f" else np.uint32)
 
 
-def status_counts(status: NDArray[np.int32]) -> NDArray[np.int64]:
-    """The number of fits, then of those with each of the `COUNTED` bits."""
-    if not status.any():
-        return np.array([len(status), 0, 0, 0, 0], np.int64)
-    return np.array([len(status), *(np.count_nonzero(status & bit) for bit in COUNTED)], np.int64)
-
-
-def sum_by_round(values: NDArray[Any], rounds: NDArray[Any]) -> NDArray[Any]:
+def _sum_by_round(values: Values, rounds: Values) -> Values:
     """Add up consecutive replicates of the same round."""
     if rounds[-1] - rounds[0] + 1 == len(rounds):
         return values
@@ -173,51 +253,3 @@ def sum_by_round(values: NDArray[Any], rounds: NDArray[Any]) -> NDArray[Any]:
         sums.append(stacked.sum(axis=1, dtype=values.dtype))
         start = stop
     return np.concatenate(sums)
-
-
-class Tally(NamedTuple):
-    """What one chunk adds to the totals: each part is added from an offset on its first axis."""
-
-    parts: dict[str, tuple[int, NDArray[Any]]]
-    causes: tuple[str, ...] = ()
-
-
-@dataclass
-class Totals:
-    """The sum of one stream's tallies for one model."""
-
-    causes: list[str] = field(default_factory=list)
-    _arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
-    _lengths: dict[str, int] = field(default_factory=dict)
-
-    def add(self, tally: Tally) -> None:
-        for name, (offset, values) in tally.parts.items():
-            stop = offset + len(values)
-            held = self._arrays.get(name, values[:0])
-            if name not in self._arrays or stop > len(held):
-                # Counts are widened. Bytes are not: no two chunks add to the same one.
-                wide = np.int64 if values.dtype == np.uint32 else values.dtype
-                self._arrays[name] = np.zeros((max(stop, 2 * len(held)), *held.shape[1:]), wide)
-                self._arrays[name][: len(held)] = held
-            self._arrays[name][offset:stop] += values
-            self._lengths[name] = max(stop, self._lengths.get(name, 0))
-        for cause in tally.causes:
-            if cause not in self.causes and len(self.causes) < _CAUSES_KEPT:
-                self.causes.append(cause)
-
-    def __getitem__(self, name: str) -> NDArray[Any]:
-        return self._arrays[name][: self._lengths[name]]
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._arrays
-
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: self[name] for name in self._arrays}
-
-    @property
-    def fits(self) -> int:
-        return int(self["fits"][0]) if "fits" in self else 0
-
-    @property
-    def all_failed(self) -> bool:
-        return self.fits > 0 and self["fits"][1] == self.fits

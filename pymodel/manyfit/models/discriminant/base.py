@@ -1,12 +1,12 @@
 """What all the Gaussian rules share: settings, failure messages and fitted attributes."""
 
+from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit.base.batch import Batch, Floats, Table
+from manyfit.base.batch import Batch, Floats, Table, Values
 from manyfit.base.estimators import BatchedClassifier, to_host
 from manyfit.base.validation import check_number
 from manyfit.models.discriminant.fits import check_size
@@ -40,7 +40,7 @@ class CovarianceClassifier(BatchedClassifier):
     def _rule(self, batch: Batch) -> CovarianceRule:
         shrinkage = self.setting(batch, "shrinkage")
         return CovarianceRule(
-            shrinkage=0.0 if isinstance(shrinkage, str) else np.asarray(shrinkage, np.float64),
+            shrinkage=0.0 if isinstance(shrinkage, str) else shrinkage,
             regularise=bool(self.shrinkage != 0),
         )
 
@@ -69,7 +69,7 @@ class CovarianceClassifier(BatchedClassifier):
         check_is_fitted(self)
         return self.fits_
 
-    def _column_names(self) -> NDArray[Any]:
+    def _column_names(self) -> Values:
         return np.asarray(getattr(self, "feature_names_in_", np.arange(self.n_features_in_)))
 
     @property
@@ -78,7 +78,7 @@ class CovarianceClassifier(BatchedClassifier):
         return np.asarray(self._fitted().mean[0])
 
     @property
-    def unused_features_(self) -> list[Any]:
+    def unused_features_(self) -> list[Hashable]:
         """The names, or numbers, of the columns dropped as constant or redundant."""
         return list(self._column_names()[~self._fitted().used[0]].tolist())
 
@@ -94,6 +94,6 @@ class CovarianceClassifier(BatchedClassifier):
         return bool(self._fitted().status[0] & Status.REGULARISED)
 
 
-def _columns(names: list[Any]) -> str:
+def _columns(names: list[Hashable]) -> str:
     listed = ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" * (len(names) > 8))
     return f"column{'s' * (len(names) > 1)} {listed}"

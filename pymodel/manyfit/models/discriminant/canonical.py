@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyfit.base.batch import Floats
+from manyfit.base.batch import Floats, ratio_or_zero
 from manyfit.models.discriminant.diagonal import DiagonalFits
 from manyfit.models.discriminant.fits import GaussianFits
-from manyfit.models.discriminant.scatter import ratio_or_zero
 
 _LEAST_SHARE = 1e-12  # of the first variate's F ratio: anything less is rounding
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.base.batch import Floats
-from manyfit.models.discriminant.scatter import ColumnMoments, ratio_or_zero, times_rows
+from manyfit.base.batch import Floats, ratio_or_zero
+from manyfit.models.discriminant.scatter import ColumnMoments, times_rows
 from manyfit_kernels import Status
 from manyfit_kernels.gaussian import LEAST_PIVOT, CovarianceRule, per_replicate
 

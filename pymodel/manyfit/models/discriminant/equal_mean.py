@@ -1,18 +1,20 @@
 """Rules for classes that share a mean and differ in spread, such as differences between twins."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table
+from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table, ratio_or_zero
+from manyfit.base.decisions import Costs, Priors
 from manyfit.base.estimators import to_host
 from manyfit.base.validation import check_option
 from manyfit.models.discriminant.base import CovarianceClassifier
 from manyfit.models.discriminant.estimators import LinearDiscriminant
 from manyfit.models.discriminant.fits import GaussianFits, matrix_effort
-from manyfit.models.discriminant.scatter import batch_moments, overall_mean, ratio_or_zero
+from manyfit.models.discriminant.scatter import batch_moments, overall_mean
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import Moments
 from manyfit_kernels.shapes import Array
@@ -20,6 +22,7 @@ from manyfit_kernels.shapes import Array
 _RATIO_ITERATIONS = 40
 
 
+@dataclass(eq=False, repr=False)
 class CommonMeanDiscriminant(CovarianceClassifier):
     """QDA about one mean for all classes: `mean` if it is known, else that of the training rows.
 
@@ -29,22 +32,13 @@ class CommonMeanDiscriminant(CovarianceClassifier):
 
     _estimated_shrinkage = ()
 
-    def __init__(
-        self,
-        mean: Any = None,
-        *,
-        priors: Any = None,
-        costs: Any = None,
-        reject: float | None = None,
-        shrinkage: float | str = "if_singular",
-        backend: str = "auto",
-    ) -> None:
-        self.mean = mean
-        self.priors = priors
-        self.costs = costs
-        self.reject = reject
-        self.shrinkage = shrinkage
-        self.backend = backend
+    mean: ArrayLike | None = None
+    _: KW_ONLY
+    priors: Priors = None
+    costs: Costs = None
+    reject: float | None = None
+    shrinkage: float | str = "if_singular"
+    backend: str = "auto"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -90,6 +84,7 @@ class CommonMeanDiscriminant(CovarianceClassifier):
         return kernels.discriminant_scores(fits.gaussians, x)
 
 
+@dataclass(eq=False, repr=False)
 class UniformCovarianceDiscriminant(CommonMeanDiscriminant):
     """Bartlett and Please's (1963) rule: a class has one variance and one correlation.
 
@@ -97,23 +92,9 @@ class UniformCovarianceDiscriminant(CommonMeanDiscriminant):
     divided by their root mean square over all classes. They must be oriented alike.
     """
 
-    def __init__(
-        self,
-        mean: Any = None,
-        *,
-        correlation: str = "common",
-        standardize: bool = True,
-        priors: Any = None,
-        costs: Any = None,
-        reject: float | None = None,
-        shrinkage: float | str = "if_singular",
-        backend: str = "auto",
-    ) -> None:
-        super().__init__(
-            mean, priors=priors, costs=costs, reject=reject, shrinkage=shrinkage, backend=backend
-        )
-        self.correlation = correlation
-        self.standardize = standardize
+    _: KW_ONLY
+    correlation: str = "common"
+    standardize: bool = True
 
     def check_settings(self, table: Table) -> None:
         check_option("correlation", self.correlation, ("common", "separate"))

@@ -1,16 +1,21 @@
 """Linear, quadratic and regularised discriminant analysis."""
 
+from collections.abc import Container
 from dataclasses import replace
 from itertools import product
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table
-from manyfit.base.validation import check_number
+from manyfit.base.decisions import Costs, Priors
+from manyfit.base.validation import Choice, Seed, check_number
 from manyfit.engine.inner import inner_losses
 from manyfit.models.discriminant.canonical import Variates, canonical_variates, centred_means
+from manyfit.models.discriminant.diagonal import DiagonalFits
+from manyfit.models.discriminant.fits import GaussianFits
 from manyfit.models.discriminant.gaussian import GaussianClassifier
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import CovarianceRule
@@ -89,7 +94,7 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Gaus
     def intercept_(self) -> Floats:
         return self._linear_functions()[1]
 
-    def transform(self, X: Any) -> Floats:
+    def transform(self, X: ArrayLike) -> Floats:
         """The canonical variates of each row, (rows, min(K - 1, p))."""
         x, variates = self._rows_to_score(X), self._variates()
         return np.asarray((x - variates.centre) @ variates.scalings[0].T)
@@ -105,7 +110,7 @@ class _Blend(GaussianClassifier):
 
 
 class TunedFits(NamedTuple):
-    fits: Any
+    fits: GaussianFits | DiagonalFits
     pooling: Floats  # (B,)
     shrinkage: Floats  # (B,)
 
@@ -130,20 +135,20 @@ class RegularizedDiscriminant(GaussianClassifier):
 
     def __init__(
         self,
-        pooling: Any = "auto",
-        shrinkage: Any = "auto",
+        pooling: Choice = "auto",
+        shrinkage: Choice = "auto",
         *,
-        priors: Any = None,
-        costs: Any = None,
+        priors: Priors = None,
+        costs: Costs = None,
         reject: float | None = None,
         ddof: int = 1,
         standardize: bool = True,
         folds: int = 5,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         backend: str = "auto",
     ) -> None:
         self.pooling = pooling
-        self.shrinkage = shrinkage
+        self.shrinkage = shrinkage  # type: ignore[assignment]
         self.priors = priors
         self.costs = costs
         self.reject = reject
@@ -154,9 +159,15 @@ class RegularizedDiscriminant(GaussianClassifier):
         self.backend = backend
 
     def _blend(self) -> _Blend:
-        decision = {"priors": self.priors, "costs": self.costs, "reject": self.reject}
         # Any shrinkage above 0 makes it regularise a singular fit, whatever each replicate's is.
-        return _Blend(**decision, shrinkage=1.0, ddof=self.ddof, standardize=self.standardize)
+        return _Blend(
+            self.priors,
+            self.costs,
+            1.0,
+            self.ddof,
+            reject=self.reject,
+            standardize=self.standardize,
+        )
 
     def _candidates(self, name: str) -> list[float]:
         given = getattr(self, name)
@@ -167,7 +178,7 @@ class RegularizedDiscriminant(GaussianClassifier):
             check_number(name, value, 0, 1)
         return values
 
-    def _grid(self, given: Any = ()) -> dict[str, Floats]:
+    def _grid(self, given: Container[str] = ()) -> dict[str, Floats]:
         names = [name for name in self.batched_settings if name not in given]
         grid = np.array(list(product(*map(self._candidates, names))), np.float64)
         return dict(zip(names, grid.T, strict=True))

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.base.batch import Effort, Floats, Table
+from manyfit.base.batch import Effort, Floats, Table, ratio_or_zero
 from manyfit.base.estimators import to_host
-from manyfit.models.discriminant.scatter import ratio_or_zero
 from manyfit.models.discriminant.span import Span, span_effort
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import Gaussians

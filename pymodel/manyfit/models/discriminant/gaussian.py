@@ -1,11 +1,14 @@
 """The family of Gaussian rules from LDA to QDA, as batches of fits."""
 
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table
+from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table, ratio_or_zero
+from manyfit.base.decisions import Costs, Priors
 from manyfit.base.estimators import to_host
 from manyfit.base.validation import check_option
 from manyfit.models.discriminant import predictive
@@ -13,7 +16,7 @@ from manyfit.models.discriminant.base import CovarianceClassifier
 from manyfit.models.discriminant.diagonal import DiagonalFits, fit_diagonal
 from manyfit.models.discriminant.fits import GaussianFits, matrix_effort
 from manyfit.models.discriminant.leave_one_out import closed_form
-from manyfit.models.discriminant.scatter import batch_moments, column_moments, ratio_or_zero
+from manyfit.models.discriminant.scatter import batch_moments, column_moments
 from manyfit.models.discriminant.shrinkage import ESTIMATORS, estimate_shrinkage
 from manyfit.models.discriminant.span import Reduced, is_wide, reduce_to_span, refit_by_width
 from manyfit.models.discriminant.summary import Summary, summarise
@@ -24,31 +27,20 @@ from manyfit_kernels.shapes import Array
 _DENSITIES = {"predictive": predictive.predictive_density, "debiased": predictive.debiased_density}
 
 
+@dataclass(eq=False, repr=False)
 class GaussianClassifier(CovarianceClassifier):
     _pooled: ClassVar[bool]
 
-    def __init__(
-        self,
-        priors: Any = None,
-        costs: Any = None,
-        shrinkage: float | str = "if_singular",
-        ddof: int = 1,
-        backend: str = "auto",
-        *,
-        reject: float | None = None,
-        covariance: str = "full",
-        method: str = "plug_in",
-        standardize: bool = True,
-    ) -> None:
-        self.priors = priors
-        self.costs = costs
-        self.shrinkage = shrinkage
-        self.ddof = ddof
-        self.backend = backend
-        self.reject = reject
-        self.covariance = covariance
-        self.method = method
-        self.standardize = standardize
+    priors: Priors = None
+    costs: Costs = None
+    shrinkage: float | str = "if_singular"
+    ddof: int = 1
+    backend: str = "auto"
+    _: KW_ONLY
+    reject: float | None = None
+    covariance: str = "full"
+    method: str = "plug_in"
+    standardize: bool = True
 
     def check_settings(self, table: Table) -> None:
         check_option("covariance", self.covariance, ("full", "diagonal"))
@@ -166,7 +158,7 @@ class GaussianClassifier(CovarianceClassifier):
         rule = CovarianceRule(ddof=float(self.ddof))
         return closed_form(kernels, table, self._pooled, rule, self.decision(table).priors)
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: ArrayLike) -> Floats:
         """Log posteriors, (rows, K); for two classes the log odds of the second, (rows,)."""
         scores = self.predict_log_proba(X)
         return np.diff(scores)[:, 0] if len(self.classes_) == 2 else scores
@@ -189,6 +181,6 @@ class GaussianClassifier(CovarianceClassifier):
             covariance = root @ root.mT
         return np.asarray(covariance[0] if self._pooled else covariance)
 
-    def summary(self, X: Any = None, y: Any = None) -> Summary:
+    def summary(self, X: ArrayLike | None = None, y: ArrayLike | None = None) -> Summary:
         """Tables to print. Given the training rows again, it adds tests and error rates."""
         return summarise(self, X, y)

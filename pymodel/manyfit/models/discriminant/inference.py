@@ -3,14 +3,15 @@
 Constant and redundant columns are dropped, and do not count in the degrees of freedom.
 """
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from scipy.special import chdtrc, fdtrc
 
-from manyfit.base.batch import Floats, Table
+from manyfit.base.batch import Floats, Table, Values
 from manyfit.base.estimators import to_host
 from manyfit.base.validation import check_table
 from manyfit.models.discriminant.scatter import between_scatter
@@ -44,9 +45,7 @@ def _f_test(statistic: float, f: float, df1: float, df2: float) -> FTest:
     return FTest(*map(float, (statistic, f, df1, df2, fdtrc(df1, df2, f))))
 
 
-def _fit(
-    table: Table, weights: NDArray[Any], pooled: bool, backend: str
-) -> tuple[Moments, Gaussians]:
+def _fit(table: Table, weights: Values, pooled: bool, backend: str) -> tuple[Moments, Gaussians]:
     name = "the pooled covariance" if pooled else "the covariance of a class"
     if table.columns > table.rows:
         raise SingularError(f"{name} is singular, with more columns than rows")
@@ -59,7 +58,7 @@ def _fit(
         return to_host(moments), fit
 
 
-def manova(X: Any, y: Any, *, backend: str = "auto") -> "pd.DataFrame":
+def manova(X: ArrayLike, y: ArrayLike, *, backend: str = "auto") -> "pd.DataFrame":
     """Wilks', Pillai's, Hotelling and Lawley's, and Roy's tests that the class means are equal."""
     import pandas as pd
 
@@ -85,7 +84,7 @@ def manova(X: Any, y: Any, *, backend: str = "auto") -> "pd.DataFrame":
     return pd.DataFrame(tests, list(parts))
 
 
-def box_m(X: Any, y: Any, *, backend: str = "auto") -> ChiSquareTest:
+def box_m(X: ArrayLike, y: ArrayLike, *, backend: str = "auto") -> ChiSquareTest:
     """Box's test that the class covariances are equal. Heavy tails also make it reject."""
     table = check_table(X, y)
     _, separate = _fit(table, np.ones(table.rows), False, backend)
@@ -101,7 +100,7 @@ def box_m(X: Any, y: Any, *, backend: str = "auto") -> ChiSquareTest:
 class FisherFunction:
     """R = coefficients . x, which is at least R0 on the side of group A, the first of `groups`."""
 
-    groups: tuple[Any, Any]
+    groups: tuple[Hashable, Hashable]
     coefficients: "pd.Series"
     RA: float  # the score of A's mean
     RB: float
@@ -111,7 +110,9 @@ class FisherFunction:
     test: FTest  # Hotelling's T^2
 
 
-def fisher_function(X: Any, y: Any, pair: Any = None, *, backend: str = "auto") -> FisherFunction:
+def fisher_function(
+    X: ArrayLike, y: ArrayLike, pair: Sequence[Hashable] | None = None, *, backend: str = "auto"
+) -> FisherFunction:
     """Fisher's function between two classes: `pair`, or the only two. Other rows are ignored."""
     import pandas as pd
 
@@ -129,12 +130,16 @@ def fisher_function(X: Any, y: Any, pair: Any = None, *, backend: str = "auto") 
     return FisherFunction(labels, coefficients, r_a, r_b, (r_a + r_b) / 2, d2, shares, test)
 
 
-def hotelling(X: Any, y: Any, pair: Any = None, *, backend: str = "auto") -> FTest:
+def hotelling(
+    X: ArrayLike, y: ArrayLike, pair: Sequence[Hashable] | None = None, *, backend: str = "auto"
+) -> FTest:
     """Hotelling's T^2 test that two classes have equal means: `pair`, or the only two."""
     return fisher_function(X, y, pair, backend=backend).test
 
 
-def _find_pair(table: Table, pair: Any) -> tuple[int, int, tuple[Any, Any]]:
+def _find_pair(
+    table: Table, pair: Sequence[Hashable] | None
+) -> tuple[int, int, tuple[Hashable, Hashable]]:
     assert table.classes is not None
     labels = table.classes.tolist()
     pair = labels if pair is None else list(pair)

@@ -1,21 +1,21 @@
 """The linear-regression classifier: least squares on class indicators, from the class moments."""
 
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit.base.batch import Batch, Effort, Floats, Table
+from manyfit.base.batch import Batch, Effort, Floats, Table, ratio_or_zero, take_replicates
+from manyfit.base.decisions import Costs, Priors
 from manyfit.base.estimators import BatchedClassifier, to_host
 from manyfit.base.validation import check_number
-from manyfit.engine.batches import take_replicates
 from manyfit.models.discriminant.fits import GaussianFits, check_size, matrix_effort
 from manyfit.models.discriminant.scatter import (
     batch_moments,
     between_scatter,
     overall_mean,
-    ratio_or_zero,
     times_rows,
 )
 from manyfit.models.discriminant.span import reduce_to_span, wide_replicates
@@ -78,6 +78,7 @@ def _fit(kernels: Backend, batch: Batch, shrinkage: Array, wide: bool) -> Regres
     return RegressionFits(coef, intercept, share, np.asarray(total.status))
 
 
+@dataclass(eq=False, repr=False)
 class LinearRegressionClassifier(BatchedClassifier):
     """Regresses each class's indicator on the columns, and takes the largest fitted value.
 
@@ -87,20 +88,12 @@ class LinearRegressionClassifier(BatchedClassifier):
 
     batched_settings = ("shrinkage",)
 
-    def __init__(
-        self,
-        shrinkage: float = 0.0,
-        *,
-        priors: Any = None,
-        costs: Any = None,
-        reject: float | None = None,
-        backend: str = "auto",
-    ) -> None:
-        self.shrinkage = shrinkage
-        self.priors = priors
-        self.costs = costs
-        self.reject = reject
-        self.backend = backend
+    shrinkage: float = 0.0
+    _: KW_ONLY
+    priors: Priors = None
+    costs: Costs = None
+    reject: float | None = None
+    backend: str = "auto"
 
     def check_settings(self, table: Table) -> None:
         super().check_settings(table)
@@ -112,7 +105,7 @@ class LinearRegressionClassifier(BatchedClassifier):
         return Effort(effort.flops + 400 * cells, effort.bytes + 48 * cells)
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> RegressionFits:
-        return fit_regression(kernels, batch, np.asarray(self.setting(batch, "shrinkage"), float))
+        return fit_regression(kernels, batch, self.setting(batch, "shrinkage"))
 
     def log_density(self, kernels: Backend, fits: RegressionFits, x: Array) -> Floats:
         share = np.where(fits.share > 0, fits.share, 1)[:, None]

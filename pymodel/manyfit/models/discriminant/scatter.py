@@ -5,17 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.base.batch import Batch, Floats
+from manyfit.base.batch import Batch, Floats, ratio_or_zero
 from manyfit.base.estimators import to_host
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import ROUNDING_ULPS, Moments
-from manyfit_kernels.shapes import Array
 
 _FEW_COLUMNS = 20  # cannot fill a vector: all their products, a replicate a lane, come quicker
-
-
-def ratio_or_zero(numerator: Array, denominator: Array) -> Floats:
-    return np.asarray(numerator / np.where(denominator > 0, denominator, np.inf))
 
 
 def times_rows(vectors: Floats, x: Floats) -> Floats:

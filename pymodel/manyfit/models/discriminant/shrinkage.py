@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from manyfit.base.batch import Batch, Floats, class_totals
-from manyfit.models.discriminant.scatter import ColumnMoments, ratio_or_zero
+from manyfit.base.batch import Batch, Floats, class_totals, ratio_or_zero
+from manyfit.models.discriminant.scatter import ColumnMoments
 from manyfit_kernels.gaussian import CovarianceRule, Moments
 
 ESTIMATORS = ("ledoit_wolf", "oas")

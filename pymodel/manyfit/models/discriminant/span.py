@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyfit.base.batch import Batch, Effort, Flags, Floats, Outcome, Table
+from manyfit.base.batch import Batch, Effort, Flags, Floats, Outcome, Table, ratio_or_zero
 from manyfit.engine.batches import refit_by_kind
-from manyfit.models.discriminant.scatter import ratio_or_zero
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import LEAST_PIVOT, ROUNDING_ULPS
 

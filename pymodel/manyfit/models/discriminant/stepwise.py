@@ -1,16 +1,17 @@
 """Stepwise selection of columns by Wilks' lambda, for every replicate at once."""
 
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import fdtrc
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit.base.batch import Batch, Floats, Indices, Table
+from manyfit.base.batch import Batch, Floats, Indices, Table, Values, ratio_or_zero
 from manyfit.base.validation import (
     check_features,
     check_number,
@@ -18,7 +19,7 @@ from manyfit.base.validation import (
     check_weights,
     encode_labels,
 )
-from manyfit.models.discriminant.scatter import column_moments, ratio_or_zero, times_rows
+from manyfit.models.discriminant.scatter import column_moments, times_rows
 from manyfit.models.steps import Ragged
 from manyfit_kernels import Backend, get_backend
 from manyfit_kernels.gaussian import LEAST_PIVOT
@@ -91,7 +92,7 @@ class _Search:
         self.cross[:, live, slot] = self.cross[:, live, self.size[live]]
         return live
 
-    def _record(self, action: str, live: Indices, taken: Any, *values: NDArray[Any]) -> None:
+    def _record(self, action: str, live: Indices, taken: Values, *values: Values) -> None:
         if len(live) and live[0] == 0 and taken[0]:
             self.steps.append((action, int(values[0][0]), float(values[1][0]), float(values[2][0])))
 
@@ -112,6 +113,7 @@ class _Search:
         self.size[live] += 1
 
 
+@dataclass(eq=False, repr=False)
 class StepwiseSelector(SelectorMixin, BaseEstimator):
     """Selects columns by their partial F, the change that they make to Wilks' lambda.
 
@@ -121,20 +123,12 @@ class StepwiseSelector(SelectorMixin, BaseEstimator):
     tests: judge the selection inside `evaluate`, as a step of a Pipeline.
     """
 
-    def __init__(
-        self,
-        direction: str = "stepwise",
-        *,
-        enter: float = 0.15,
-        stay: float = 0.15,
-        max_features: int | None = None,
-        backend: str = "auto",
-    ) -> None:
-        self.direction = direction
-        self.enter = enter
-        self.stay = stay
-        self.max_features = max_features
-        self.backend = backend
+    direction: str = "stepwise"
+    _: KW_ONLY
+    enter: float = 0.15
+    stay: float = 0.15
+    max_features: int | None = None
+    backend: str = "auto"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -180,7 +174,7 @@ class StepwiseSelector(SelectorMixin, BaseEstimator):
         x = table.x if table.x.ndim == 3 else table.x[None]
         return Ragged(np.take_along_axis(x, order[:, None], axis=2), search.size)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         x = check_features(self, X, reset=True)
         classes, codes = encode_labels(y, len(x))
         weights = check_weights(sample_weight, len(x))

@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
 
-from manyfit.analyses.error_rates import error_rates
+from manyfit.base.batch import Values
+from manyfit.base.validation import check_table
+from manyfit.engine.runner import Execution
 from manyfit.models.discriminant import inference
+from manyfit.models.error_tables import left_out_log_posteriors, rates_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +35,7 @@ class Summary:
         return f"<pre>{escape(repr(self))}</pre>"
 
 
-def summarise(model: Any, X: Any, y: Any) -> Summary:
+def summarise(model: BaseEstimator, X: ArrayLike | None, y: ArrayLike | None) -> Summary:
     import pandas as pd
 
     means, columns = model.means_, model._column_names()
@@ -48,13 +53,19 @@ def summarise(model: Any, X: Any, y: Any) -> Summary:
     if hasattr(model, "transform"):
         tables |= _linear_tables(model, columns)
     if X is not None:
+        if y is None:
+            raise ValueError("a summary of X needs its labels y too")
         tables |= _tests(X, y, model.backend, notes)
-        tables["Error rates on the training rows"] = error_rates(model, X, y, "resubstitution")
-        tables["Error rates by leave-one-out"] = error_rates(model, X, y, "leave_one_out")
+        table = check_table(X, y)
+        for rows, found in {
+            "on the training rows": clone(model).fit(X, y).predict_log_proba(X),
+            "by leave-one-out": left_out_log_posteriors(model, table, Execution(progress=False)),
+        }.items():
+            tables[f"Error rates {rows}"] = rates_table(table, found, model.decision(table))
     return Summary(title, notes, tables)
 
 
-def _linear_tables(model: Any, columns: Any) -> "dict[str, pd.DataFrame]":
+def _linear_tables(model: BaseEstimator, columns: Values) -> "dict[str, pd.DataFrame]":
     import pandas as pd
 
     names = [f"variate {number + 1}" for number in range(len(model.f_ratios_))]
@@ -70,7 +81,7 @@ def _linear_tables(model: Any, columns: Any) -> "dict[str, pd.DataFrame]":
     }
 
 
-def _tests(X: Any, y: Any, backend: str, notes: list[str]) -> "dict[str, pd.DataFrame]":
+def _tests(X: ArrayLike, y: ArrayLike, backend: str, notes: list[str]) -> "dict[str, pd.DataFrame]":
     import pandas as pd
 
     tables = {}

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +20,10 @@ from manyfit.base.batch import (
     class_totals,
     row_blocks,
 )
+from manyfit.base.decisions import Costs, Priors
 from manyfit.base.estimators import BatchedClassifier, to_host
-from manyfit.base.validation import check_option
-from manyfit.engine.pool import thread_count
+from manyfit.base.validation import Choice, check_option
+from manyfit.engine.pool import check_jobs
 from manyfit.engine.units import units_of
 from manyfit.models.discriminant.fits import MOST_MATRIX_BYTES
 from manyfit.models.discriminant.span import refit_by_width
@@ -60,8 +61,8 @@ class NonparametricClassifier(BatchedClassifier):
     """A class's density at a point is a sum over the class's rows, divided by their weight."""
 
     metric: str = "auto"
-    priors: Any = None
-    costs: Any = None
+    priors: Priors = None
+    costs: Costs = None
     reject: float | None = None
     backend: str = "auto"
     n_jobs: int | None = -1
@@ -88,7 +89,7 @@ class NonparametricClassifier(BatchedClassifier):
     def check_settings(self, table: Table) -> None:
         super().check_settings(table)
         check_option("metric", self.metric, METRICS)
-        thread_count(self.n_jobs)
+        check_jobs(self.n_jobs)
         if (size := metric_effort(self.metric, table).bytes) > MOST_MATRIX_BYTES:
             raise ValueError(
                 f"the {self.metric} metric on {table.rows} rows and {table.columns} columns needs "
@@ -112,8 +113,7 @@ class NonparametricClassifier(BatchedClassifier):
         sums = partial(self._sums, kernels, fits, candidates=candidates)
         if kernels.compiles or len(candidates) > 1:
             return sums(search)
-        threads = thread_count(self.n_jobs)
-        return sums_on_threads(sums, search, fits.x.shape[-2], threads, self._is_local())
+        return sums_on_threads(sums, search, fits.x.shape[-2], self.n_jobs, self._is_local())
 
     def _fit(self, kernels: Backend, batch: Batch, for_new_rows: bool) -> NeighbourFits:
         table, choosing = batch.table, self.metric == "auto"
@@ -139,8 +139,9 @@ class NonparametricClassifier(BatchedClassifier):
         self, kernels: Backend, batch: Batch, fits: NeighbourFits, queries: Floats | None = None
     ) -> tuple[NeighbourFits, Floats]:
         """The fits with their best candidate, and its Brier score at any given `queries`."""
-        given = batch.settings.get(self._smoothing)
-        candidates = self._candidates(kernels, batch, fits) if given is None else given[:, None]
+        given = self.setting(batch, self._smoothing)
+        is_given = given is not getattr(self, self._smoothing)  # It is neither a list nor a rule.
+        candidates = given[:, None] if is_given else self._candidates(kernels, batch, fits)
         if candidates.shape[1] == 1 and queries is None:
             return fits._replace(smoothing=candidates[:, 0]), np.zeros(batch.size)
         priors, units = self.decision(batch.table).priors, units_of(batch.table).of_row
@@ -255,5 +256,5 @@ class NonparametricClassifier(BatchedClassifier):
         return bool(self.fits_.status[0] & Status.REGULARISED)
 
 
-def _is_number(setting: Any) -> bool:
-    return not isinstance(setting, str) and np.size(setting) == 1
+def _is_number(setting: Choice) -> bool:
+    return not isinstance(setting, str) and np.size(np.asarray(setting)) == 1

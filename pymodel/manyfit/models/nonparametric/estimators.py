@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit.base.batch import Batch, Floats
-from manyfit.base.validation import check_number, check_option
-from manyfit.models.discriminant.scatter import ratio_or_zero
+from manyfit.base.batch import Batch, Floats, ratio_or_zero
+from manyfit.base.validation import Choice, check_number, check_option
 from manyfit.models.nonparametric.base import NeighbourFits, NonparametricClassifier
 from manyfit.models.nonparametric.metric import total_precision
 from manyfit_kernels import Backend
@@ -25,7 +24,7 @@ _NORMAL_MULTIPLES = np.sqrt(2.0 ** np.arange(4, -7, -1))
 _COMPACT_MULTIPLES = 2 ** (np.arange(6, -11, -1) / 4)
 
 
-def _listed_values(name: str, given: Any, low: float, high: float, whole: bool) -> Floats:
+def _listed_values(name: str, given: Choice, low: float, high: float, whole: bool) -> Floats:
     """One number or several, checked, the largest first."""
     values = list(given) if isinstance(given, Iterable) else [given]
     if not values:
@@ -61,7 +60,7 @@ class NeighborsClassifier(NonparametricClassifier):
     batched_settings = ("k",)
     _smoothing = "k"
 
-    k: Any = "auto"
+    k: Choice = "auto"
 
     def _values(self) -> Floats:
         if isinstance(self.k, str):
@@ -110,7 +109,7 @@ class KernelDiscriminant(NonparametricClassifier):
     _smoothing = "radius"
 
     kernel: str = "normal"
-    radius: Any = "auto"
+    radius: Choice = "auto"
 
     def _values(self) -> Floats:
         """The radii; or, for a named rule, their multiples of the reference radius."""
@@ -157,12 +156,12 @@ class KernelDiscriminant(NonparametricClassifier):
         check_is_fitted(self)
         return float(self.fits_.smoothing[0])
 
-    def predict_log_proba(self, X: Any) -> Floats:
+    def predict_log_proba(self, X: ArrayLike) -> Floats:
         """Log posteriors, no lower than -700 for any possible class, so that none underflows."""
         exact = super().predict_log_proba(X)
         return np.where(np.isfinite(exact), np.maximum(exact, _LEAST_LOG), exact)
 
-    def class_log_densities(self, X: Any) -> Floats:
+    def class_log_densities(self, X: ArrayLike) -> Floats:
         """The log of each class's estimated density, (rows, classes), in the units of X."""
         x = self._rows_to_score(X)
         relative = self._run(lambda kernels: self.log_density(kernels, self.fits_, x))[0]

@@ -4,6 +4,7 @@ import numpy as np
 
 from manyfit.base.batch import Codes, Floats
 from manyfit.base.decisions import log_posteriors
+from manyfit.base.measures import squared_misses
 
 
 class LeftOut:
@@ -44,8 +45,7 @@ class LeftOut:
 
         The count of errors would choose classes as well, but often a far too confident candidate.
         """
-        truth = np.asfortranarray(self.y[:, None] == np.arange(log_posterior.shape[2]))[:, None]
-        brier = ((np.exp(log_posterior) - truth) ** 2).sum(axis=2)
+        brier = squared_misses(log_posterior, self.y[:, None])
         if priors is None:
             share = self.weight / self.totals.sum(axis=1)[self.replicate]
         else:

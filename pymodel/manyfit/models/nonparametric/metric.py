@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from manyfit.base.batch import Batch, Effort, Flags, Floats, Table
+from manyfit.base.batch import Batch, Effort, Flags, Floats, Table, ratio_or_zero
 from manyfit.base.estimators import to_host
 from manyfit.engine.units import units_of
 from manyfit.models.discriminant.diagonal import fit_diagonal
 from manyfit.models.discriminant.fits import matrix_effort
-from manyfit.models.discriminant.scatter import batch_moments, column_moments, ratio_or_zero
+from manyfit.models.discriminant.scatter import batch_moments, column_moments
 from manyfit.models.discriminant.span import Span, is_wide, reduce_to_span
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.gaussian import CovarianceRule, Gaussians

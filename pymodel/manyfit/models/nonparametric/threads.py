@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError
 
 import numpy as np
 
-from manyfit.engine.pool import map_chunks
+from manyfit.engine.pool import map_chunks, thread_count
 from manyfit_kernels.cancellation import current_flag
 from manyfit_kernels.neighbours import ClassSums, Search
 
@@ -17,7 +17,7 @@ _LEAST_COLUMNS = 8  # with fewer, a local search costs little more than each par
 
 
 def sums_on_threads(
-    sums: Callable[[Search], ClassSums], search: Search, rows: int, threads: int, local: bool
+    sums: Callable[[Search], ClassSums], search: Search, rows: int, n_jobs: int | None, local: bool
 ) -> ClassSums:
     """`sums(search)` for one replicate. The job alone fixes the parts, and so the rounding.
 
@@ -34,7 +34,7 @@ def sums_on_threads(
     searches = (search._replace(wanted=wanted & (part_of_row == part)) for part in range(parts))
     # The chunks of an evaluation already fill the cores.
     in_pool = threading.current_thread().name.startswith("manyfit")
-    found = map(sums, searches) if in_pool else map_chunks(sums, searches, threads)
+    found = map(sums, searches) if in_pool else map_chunks(sums, searches, thread_count(n_jobs))
     total, flag = next(found), current_flag.get()
     for part in found:
         if flag is not None and flag.word[0]:

@@ -1,14 +1,9 @@
-"""Where a chunk of replicates runs, and how large it is."""
+"""How many replicates make a chunk."""
 
 import math
-from functools import cache
-from typing import Any, NamedTuple
-
-import numpy as np
 
 from manyfit.base.batch import Effort
-from manyfit_kernels import Backend
-from manyfit_kernels.shapes import Array
+from manyfit_kernels import Devices
 
 _CHUNK_FLOPS = 5e9  # about a tenth of a second, so that progress moves and Ctrl-C is heard
 _COMPILED_FLOPS = 1e9  # as long in JAX, where a job is also padded by up to two chunks
@@ -21,41 +16,6 @@ _LEAST_IF_LIGHT = 64
 _ACCELERATOR_FLOPS = 1e12
 _COMPILED_ON_PROCESSOR = 512  # replicates; more would leave the cache between kernels
 _TILE = 32
-
-
-class Devices(NamedTuple):
-    number: int = 1
-    memory: int | None = None  # bytes on each accelerator; None for the processor
-
-
-def find_devices(kernels: Backend) -> Devices:
-    if kernels.name == "c":
-        return Devices()
-    import jax
-
-    found = jax.local_devices()
-    return Devices(len(found), (found[0].memory_stats() or {}).get("bytes_limit"))
-
-
-def spread(kernels: Backend, array: Array) -> Array:
-    """Split the replicates over JAX's devices. What is computed from them is split likewise."""
-    if kernels.name == "c":
-        return array
-    import jax
-
-    devices = jax.local_device_count()
-    if devices == 1 or len(array) % devices:
-        return array
-    return jax.device_put(array, _over_replicates())
-
-
-@cache
-def _over_replicates() -> Any:
-    import jax
-    from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
-    mesh = Mesh(np.array(jax.local_devices()), ("replicates",))
-    return NamedSharding(mesh, PartitionSpec("replicates"))  # type: ignore[no-untyped-call]
 
 
 def chunk_size(effort: Effort, rows: int, count: int, devices: Devices, compiled: bool) -> int:

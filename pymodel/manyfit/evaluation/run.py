@@ -1,0 +1,236 @@
+"""One call of `evaluate` or `compare`: from the models to streams of refits, and on to results."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from manyfit.base.batch import Batch
+from manyfit.base.intervals import TAIL
+from manyfit.base.measures import Output, Scoring
+from manyfit.base.text import counted
+from manyfit.engine.draws import AllRows, Draw, Draws, LeaveOut
+from manyfit.engine.failures import cause_of, is_models_own
+from manyfit.engine.jobs import Chunk, Job
+from manyfit.engine.runner import Execution, Stream, run_streams
+from manyfit.engine.units import units_of
+from manyfit.evaluation.comparison import Comparison, Difference
+from manyfit.evaluation.data import Data
+from manyfit.evaluation.findings import cost_notes, fill_result, unlike_the_full_fit
+from manyfit.evaluation.plans.standard import ALL_ROWS, MAIN, MOST_REPLICATES, Plan
+from manyfit.evaluation.refit.refitters import Refitter, make_refitter
+from manyfit.evaluation.results import Result
+from manyfit.evaluation.statistics.estimates import Finding, combined
+from manyfit.evaluation.statistics.tally import Tallying
+from manyfit.evaluation.statistics.totals import Fits, Totals, count_fits
+from manyfit.models.grids import Candidate, batches_of
+
+_HOPELESS = 1000  # A model whose first so many fits all fail is not run further.
+
+
+class Refitting:
+    """One stream of refits, with totals for each candidate and each part of the measure."""
+
+    def __init__(self, work: Tallying, job: Job[list[Totals]]) -> None:
+        self.work, table, variants = work, job.table, len(work.refitter.candidates)
+        self.totals = [Totals() for _ in range(variants * len(work.scoring.parts))]
+        for totals in self.totals if table.n_classes and job.draws.keeps_rows else ():
+            totals.votes = np.zeros((table.n_classes + 1, table.rows), np.int64)
+        self.stream = Stream(self._without_closed_form(job), self._add, variants, self._is_hopeless)
+
+    def of(self, variant: int) -> list[Totals]:
+        parts = len(self.work.scoring.parts)
+        return self.totals[variant * parts : (variant + 1) * parts]
+
+    def _add(self, parts: list[Totals]) -> None:
+        for totals, part in zip(self.totals, parts, strict=True):
+            totals.add(part)
+
+    def _is_hopeless(self) -> bool:
+        return self.stream.done >= _HOPELESS and all(each.all_failed for each in self.totals)
+
+    def _without_closed_form(self, job: Job[list[Totals]]) -> Job[list[Totals]]:
+        """Add the leave-one-out rows that need no refit. Returns the job that refits the others."""
+        draws, table = job.draws, job.table
+        if not isinstance(draws, LeaveOut) or units_of(table).are_groups:
+            return job
+        with job.kernels.float64():
+            if not (closed := self.work.refitter.leave_one_out(job.kernels, table)):
+                return job
+            # The closed form leaves out one row, so a row with copies needs a refit.
+            exact = closed[1] & (np.bincount(draws.unit_of_row)[draws.unit_of_row] == 1)
+            batch = Batch.single(table, (~exact).view(np.uint8))
+            chunk = Chunk(job.kernels, batch, Draw(batch.weights), batch.replicates)
+            parts = self.work.reduce(chunk, closed[0])
+        for part in parts:
+            part.fits = count_fits(np.zeros(np.count_nonzero(exact), np.int32))
+            part.closed_form = part.fits[:1]
+        self._add(parts)
+        draws = replace(draws, left_out=np.unique(draws.unit_of_row[~exact]))
+        return replace(job, work=replace(self.work, draws=draws), draws=draws)
+
+
+@dataclass
+class _Entry:
+    """One model's streams, and its place among their candidates; or why it has none."""
+
+    refittings: dict[str, Refitting] = field(default_factory=dict)
+    variant: int = 0
+    refusal: Exception | None = None
+
+
+@dataclass
+class Evaluation:
+    models: Mapping[str, BaseEstimator]
+    data: Data
+    plan: Plan
+    scoring: Scoring
+    seed: int
+    execution: Execution
+    posteriors: bool
+    per_replicate: bool
+    # Every stream, by a name that is the same when the run is resumed.
+    refittings: dict[str, Refitting] = field(default_factory=dict, init=False)
+    _entries: dict[str, _Entry] = field(default_factory=dict, init=False)
+
+    def prepare(self) -> None:
+        shared = self._draws(self.plan)
+        for place, batch in enumerate(batches_of(self.models)):
+            accepted: list[Candidate] = []
+            for candidate in batch:
+                with self._refusing([candidate]):
+                    model, plan = self.plan.adapt(candidate.model)
+                    refitter = self._refitter(candidate._replace(model=model))
+                    accepted += refitter.candidates
+            with self._refusing(accepted):
+                if accepted:
+                    draws = shared if plan is self.plan else self._draws(plan)
+                    own = self._refittings(replace(refitter, candidates=accepted), draws)
+                    self._entries |= {c.name: _Entry(own, v) for v, c in enumerate(accepted)}
+                    self.refittings |= {f"{place}/{name}": each for name, each in own.items()}
+
+    def refit(self, save: Callable[[], object] = bool) -> None:
+        run_streams([each.stream for each in self.refittings.values()], self.execution, save)
+
+    def conclude(self) -> Comparison:
+        concluded = {name: self._result(name) for name in self.models}
+        results = {name: result for name, (result, _) in concluded.items()}
+        findings = {name: finding for name, (_, finding) in concluded.items() if finding}
+        if len(findings) < 2:
+            return Comparison(results, ())
+        pairs = list(combinations(enumerate(findings), 2))
+        lossy = [results[name].fits.failed > 0 for name in findings]
+        # Each pair gets Bonferroni's share of the 5%, so that all the intervals hold at once.
+        gap, low, high = self.plan.differences(list(findings.values()), lossy, TAIL / len(pairs))
+        ends = np.stack(
+            [gap.T, low.T, high.T] if self.scoring.measure.higher_is_better else [gap, low, high],
+            -1,
+        )
+        cells = ends.tolist()
+        return Comparison(
+            results, tuple(Difference(a, b, *cells[i][j]) for (i, a), (j, b) in pairs)
+        )
+
+    def refusal(self, name: str) -> Exception | None:
+        return self._entries[name].refusal
+
+    @contextmanager
+    def _refusing(self, candidates: list[Candidate]) -> Iterator[None]:
+        """A model's own error in the block ends these models' run, and no other's."""
+        try:
+            yield
+        except Exception as error:
+            if not is_models_own(error):
+                raise
+            self._entries |= {candidate.name: _Entry(refusal=error) for candidate in candidates}
+
+    def _draws(self, plan: Plan) -> dict[str, Draws]:
+        streams = plan.streams(self.data, self.seed)
+        if (most := max(draws.count for draws in streams.values())) > MOST_REPLICATES:
+            raise ValueError(f"{plan!r} needs {most:,} fits; the limit is {MOST_REPLICATES:,}")
+        return streams
+
+    def _refitter(self, candidate: Candidate) -> Refitter:
+        refitter, measure = (
+            make_refitter(candidate, self.data, self.execution),
+            self.scoring.measure,
+        )
+        if refitter.output < measure.output:
+            raise ValueError(f"{measure.title} needs a model with predict_proba")
+        return refitter
+
+    def _refittings(self, refitter: Refitter, draws: dict[str, Draws]) -> dict[str, Refitting]:
+        table, count = self.data.table, max(each.count for each in draws.values())
+        keep_scores = self.posteriors and refitter.output > Output.ANSWERS
+        keep_replicates = self.per_replicate or self.plan.needs_replicates
+        main = Tallying(refitter, draws[MAIN], self.scoring, keep_scores, keep_replicates)
+        refittings = {}
+        for name, each in draws.items():
+            work = main if name == MAIN else Tallying(refitter, each, self.scoring)
+            # The fit on all rows takes the main stream's shape, so that JAX compiles only once.
+            effort = (main if name == ALL_ROWS else work).effort(table)
+            job = Job(
+                work, each, table, self.seed, effort, refitter.backend, refitter.holds_gil, count
+            )
+            refittings[name] = Refitting(work, job)
+        return refittings
+
+    def _result(self, name: str) -> tuple[Result, Finding | None]:
+        entry, table, scoring = self._entries[name], self.data.table, self.scoring
+        totals = {key: each.of(entry.variant) for key, each in entry.refittings.items()}
+        resampled = [parts[0] for key, parts in totals.items() if key != ALL_ROWS]
+        fits = Fits(*map(sum, zip(*(each.counts for each in resampled), strict=True)))
+        main = entry.refittings.get(MAIN)
+        backend = (
+            main.stream.backend or main.stream.job.kernels.name if main else self.execution.backend
+        )
+        blank = Result(
+            name,
+            scoring.measure.name,
+            str(self.plan),
+            self.seed,
+            backend,
+            table.classes,
+            table.y,
+            fits,
+        )
+        if main is None:
+            assert entry.refusal is not None
+            return replace(blank, failure=cause_of(entry.refusal)), None
+        causes = list(dict.fromkeys(cause for each in resampled for cause in each.causes))
+        counts = totals[MAIN][0].counts
+        if totals[MAIN][0].all_failed:
+            tried = counted(counts.total, "fit")
+            return replace(blank, failure=f"all {tried} failed: {'; '.join(causes)}"), None
+        try:
+            parts = [
+                self.plan.conclude({key: each[place] for key, each in totals.items()}, table, part)
+                for place, part in enumerate(scoring.parts)
+            ]
+        except ValueError as error:
+            return replace(blank, failure="; ".join([str(error), *causes])), None
+        finding = combined(scoring, parts)
+        if np.isnan(finding.loss):
+            return replace(blank, failure=f"its {scoring.measure.title} is undefined"), None
+        if counts.regularised and self.plan.is_about_all_rows and not _is_regularised(entry):
+            finding = unlike_the_full_fit(finding, counts.regularised / counts.total)
+        finding = replace(finding, notes=finding.notes + cost_notes(self.models[name], scoring))
+        are_posteriors = main.work.refitter.output == Output.POSTERIORS
+        return fill_result(
+            blank, finding, self.plan, totals[MAIN][0], causes, are_posteriors
+        ), finding
+
+
+def _is_regularised(entry: _Entry) -> bool:
+    """Whether the fit on all rows is. Only a bootstrap has made that fit already."""
+    if (refitting := entry.refittings.get(ALL_ROWS)) is None:
+        main, draws = entry.refittings[MAIN], AllRows(entry.refittings[MAIN].stream.job.table.rows)
+        work = Tallying(main.work.refitter, draws, main.work.scoring)
+        refitting = entry.refittings[ALL_ROWS] = Refitting(
+            work, replace(main.stream.job, work=work, draws=draws)
+        )
+        run_streams([refitting.stream], Execution(n_jobs=1, progress=False))
+    return refitting.of(entry.variant)[0].counts.regularised > 0
