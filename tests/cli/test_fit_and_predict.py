@@ -96,6 +96,18 @@ def test_a_saved_model_remembers_its_columns_missing_marks(manyfit, plants):
     assert_allclose(mf.load("model.mf").predict_proba(plants)[:, 0], rows_of(printed).p_sick)
 
 
+@pytest.mark.parametrize(("name", "option"), [("patient_id", ""), ("who", "--groups who")])
+def test_a_model_is_tuned_with_the_files_groups(manyfit, name, option):
+    rng, subject = np.random.default_rng(0), np.arange(500) // 5
+    X = rng.normal(size=(100, 3))[subject] + 0.7 * (subject % 2)[:, None]
+    X = pd.DataFrame(X + 0.05 * rng.normal(size=X.shape), columns=list("abc")).round(4)
+    X.assign(**{name: subject, "class": subject % 2}).to_csv("t.csv", index=False)
+    assert manyfit(f"fit t.csv -m knn -o grouped {option}").status == 0
+    assert manyfit(f"fit t.csv -m knn -o leaky --ignore {name}").status == 0
+    expected = mf.NeighborsClassifier().fit(X, subject % 2, groups=subject).k_
+    assert mf.load("grouped")[-1].k_ == expected > mf.load("leaky")[-1].k_
+
+
 def test_model_saved_from_python(manyfit):
     X, y = load_iris(return_X_y=True, as_frame=True)
     model = mf.QuadraticDiscriminant().fit(X, y)

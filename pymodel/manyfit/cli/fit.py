@@ -10,6 +10,7 @@ from manyfit.cli.models import build_model, parse_model
 from manyfit.cli.options import (
     BackendName,
     ColumnOptions,
+    Groups,
     Json,
     LayoutOptions,
     Seed,
@@ -39,6 +40,7 @@ def fit(
         str, option("One of the models in manyfit compare --help.", "MODEL", "--model", "-m")
     ] = "lda",
     columns: ColumnOptions,
+    groups: Groups = None,
     decisions: DecisionOptions,
     reject: Annotated[
         float | None, option("Give no class where the top posterior is lower.", "POSTERIOR")
@@ -51,6 +53,7 @@ def fit(
     """Fit one model to all rows, save it and describe it.
 
     The file holds the encoding and imputation too, so manyfit predict takes tables as they come.
+    A model that tunes itself or stops early keeps each group's rows together, as in compare.
     """
     choice, _ = parse_model(spec)
     if choice.estimator is None:
@@ -61,11 +64,12 @@ def fit(
     from manyfit.storage import save
 
     with waiting(f"Fitting {spec}"):
-        data = columns.read(source, layout)
+        data = columns.read(source, layout, groups=groups)
         labels = list(data.audit.classes)
         decision = decisions.decision(labels, reject)
         model = build_model(spec, decision, data.audit.classes, seed, backend)
-        pipeline = Pipeline([("encode", data.encoder), ("model", model)]).fit(data.frame, data.y)
+        pipeline = Pipeline([("encode", data.encoder), ("model", model)])
+        pipeline.fit(data.frame, data.y, model__groups=data.groups)
         save(pipeline, output)
         notes, tables = _summary(model, data.encoder.transform(data.frame), data.y)
     if as_json:
