@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NUMBER_FIRST = re.compile(r"[-+<]?\d|-?inf$|-?$")
-_RULE = "    \n" * 2 + " -  \n" + "    \n" * 5  # Only the headings are underlined.
+_RULE = "    \n" * 2 + " -- \n" + "    \n" * 5  # Only the headings are underlined.
 
 
 def visible(value: object) -> str:
@@ -45,7 +45,9 @@ def table_text(table: "pd.DataFrame", width: int = 1000) -> str:
         blocks[-1].append(column)
     screen = console.Console(file=io.StringIO(), width=100_000, force_jupyter=False, record=True)
     for block in blocks:
-        drawn = tables.Table(box=box.Box(_RULE, ascii=True), show_edge=False, padding=(0, 1, 0, 0))
+        drawn = tables.Table(
+            box=box.Box(_RULE, ascii=True), show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+        )
         for part, align_right in block:
             drawn.add_column(text.Text(part[0]), justify="right" if align_right else "left")
         for row in zip(*(part[1:] for part, _ in block), strict=True):

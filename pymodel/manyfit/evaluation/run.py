@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import combinations
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from manyfit.base.batch import Batch
-from manyfit.base.intervals import TAIL
 from manyfit.base.measures import Output, Scoring
 from manyfit.base.text import counted
 from manyfit.engine.draws import AllRows, Draw, Draws, LeaveOut
@@ -17,9 +15,10 @@ from manyfit.engine.failures import cause_of, is_models_own
 from manyfit.engine.jobs import Chunk, Job
 from manyfit.engine.runner import Execution, Stream, run_streams
 from manyfit.engine.units import units_of
-from manyfit.evaluation.comparison import Comparison, Difference
+from manyfit.evaluation.comparison import Comparison
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.findings import cost_notes, fill_result, unlike_the_full_fit
+from manyfit.evaluation.pairing import paired
 from manyfit.evaluation.plans.standard import ALL_ROWS, MAIN, MOST_REPLICATES, Plan
 from manyfit.evaluation.refit.refitters import Refitter, make_refitter
 from manyfit.evaluation.results import Result
@@ -119,20 +118,7 @@ class Evaluation:
         concluded = {name: self._result(name) for name in self.models}
         results = {name: result for name, (result, _) in concluded.items()}
         findings = {name: finding for name, (_, finding) in concluded.items() if finding}
-        if len(findings) < 2:
-            return Comparison(results, ())
-        pairs = list(combinations(enumerate(findings), 2))
-        lossy = [results[name].fits.failed > 0 for name in findings]
-        # Each pair gets Bonferroni's share of the 5%, so that all the intervals hold at once.
-        gap, low, high = self.plan.differences(list(findings.values()), lossy, TAIL / len(pairs))
-        ends = np.stack(
-            [gap.T, low.T, high.T] if self.scoring.measure.higher_is_better else [gap, low, high],
-            -1,
-        )
-        cells = ends.tolist()
-        return Comparison(
-            results, tuple(Difference(a, b, *cells[i][j]) for (i, a), (j, b) in pairs)
-        )
+        return paired(results, findings, self.plan)
 
     def refusal(self, name: str) -> Exception | None:
         return self._entries[name].refusal
