@@ -11,13 +11,13 @@ from manyfit.files import identifiers, numbers
 from manyfit.files.audit import Column
 from manyfit.files.categories import settle_spellings
 from manyfit.files.encoder import TableEncoder
-from manyfit.files.grid import Grid, marks_in
+from manyfit.files.grid import CellGrid, marks_in
 from manyfit.files.numbers import Reading, Texts, find_decimal, looks_numeric, read_numbers
 from manyfit.files.options import Layout
 
 
 def read_numeric(
-    grid: Grid, places: list[int], layout: Layout, expected: str = "."
+    grid: CellGrid, places: list[int], layout: Layout, expected: str = "."
 ) -> tuple[dict[int, Reading], str]:
     """These columns as numbers, and the decimal mark that they share."""
     doubt_points = grid.delimiter == ";" or (expected == "," and grid.delimiter is not None)
@@ -33,7 +33,7 @@ def typed_frame(values: Mapping[str, NDArray[np.generic]]) -> pd.DataFrame:
 
 
 def read_features(
-    grid: Grid, given: Mapping[int, str], layout: Layout, spellings: str
+    grid: CellGrid, given: Mapping[int, str], layout: Layout, spellings: str
 ) -> tuple[list[Column], pd.DataFrame, TableEncoder]:
     """Every column's fate, the features and their encoder. `given` has the user's roles."""
     places = [p for p in range(len(grid.names)) if given.get(p, "numeric") == "numeric"]
@@ -63,7 +63,7 @@ def read_features(
     return columns, frame, TableEncoder(levels, sorted(markers), units, decimal)
 
 
-def check_no_stray(grid: Grid, place: int, stray: NDArray[np.bool_], remedy: str = "") -> None:
+def check_no_stray(grid: CellGrid, place: int, stray: NDArray[np.bool_], remedy: str = "") -> None:
     if (rows := np.flatnonzero(stray)).size:
         name, text, line = grid.names[place], grid.cells[rows[0], place], grid.lines[rows[0]]
         others = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
@@ -74,7 +74,7 @@ def check_no_stray(grid: Grid, place: int, stray: NDArray[np.bool_], remedy: str
         raise ValueError(f"column {name!r} holds numbers, but {found}; {advice}")
 
 
-def _numeric_column(grid: Grid, place: int, reading: Reading, forced: bool) -> Column:
+def _numeric_column(grid: CellGrid, place: int, reading: Reading, forced: bool) -> Column:
     name, cells, known = grid.names[place], grid.cells[:, place], ~np.isnan(reading.values)
     if not forced and known.any() and (why := identifiers.numeric_identifier(name, reading, cells)):
         return Column(name, "identifier", why)
@@ -86,7 +86,7 @@ def _numeric_column(grid: Grid, place: int, reading: Reading, forced: bool) -> C
 
 
 def _text_column(
-    grid: Grid, place: int, markers: Collection[str], spellings: str, forced: bool
+    grid: CellGrid, place: int, markers: Collection[str], spellings: str, forced: bool
 ) -> tuple[Column, Texts]:
     name, cells = grid.names[place], grid.cells[:, place].copy()
     absent = pd.Index(cells, object).isin(marks_in(name, markers))

@@ -18,8 +18,8 @@ from manyfit.files.audit import Audit, Column
 from manyfit.files.categories import SPELLINGS, as_labels, settle_spellings
 from manyfit.files.columns import check_no_stray, read_features, read_numeric
 from manyfit.files.encoder import TableEncoder
-from manyfit.files.grid import Grid, blaming, marks_in, name_key, read_grid
-from manyfit.files.leaks import Evidence
+from manyfit.files.grid import CellGrid, blaming, marks_in, name_key, read_grid
+from manyfit.files.leaks import ColumnTests
 from manyfit.files.numbers import NEVER_CATEGORIES, Texts, rarely_a_category, read_either
 from manyfit.files.options import Layout
 from manyfit.files.subjects import find_subjects
@@ -81,7 +81,7 @@ def read_table(
         measured = _measurements(grid, place, layout) if numeric_target and not forced else None
         y: NDArray[Any] = _labels(grid, place, spellings, forced) if measured is None else measured
         columns, frame, encoder = read_features(grid, given | {place: "target"}, layout, spellings)
-        evidence = Evidence(frame, pd.Series(y))
+        evidence = ColumnTests(frame, pd.Series(y))
         if not groups and (groups := find_subjects(grid, columns, evidence, layout.missing)):
             grid.notes.append(f"{groups!r} repeats, so it groups the rows, unless you --ignore it")
         subjects = _parts(grid, columns, groups, "groups", spellings) if groups else None
@@ -93,7 +93,7 @@ def read_table(
     return Dataset(X, y, subjects, grid.lines, frame, encoder, audit, sets)
 
 
-def open_grid(source: str | os.PathLike[str], layout: Layout) -> Grid:
+def open_grid(source: str | os.PathLike[str], layout: Layout) -> CellGrid:
     if not (path := Path(source)).exists() and source not in BUILT_IN:
         raise ValueError(f"there is no such file; the built-in tables are {listed(BUILT_IN)}")
     built_in = source in BUILT_IN and not path.is_file()
@@ -104,16 +104,16 @@ def open_grid(source: str | os.PathLike[str], layout: Layout) -> Grid:
     return grid
 
 
-def _built_in(name: str) -> Grid:
+def _built_in(name: str) -> CellGrid:
     from sklearn import datasets
 
     table = getattr(datasets, f"load_{name}")()
     cells = np.column_stack([table.data.astype(str), table.target_names[table.target]])
     names = [*map(str, table.feature_names), "class"]
-    return Grid(names, cells.astype(object), np.arange(len(cells)) + 1, ",", [])
+    return CellGrid(names, cells.astype(object), np.arange(len(cells)) + 1, ",", [])
 
 
-def _find_target(grid: Grid, target: str | None) -> int:
+def _find_target(grid: CellGrid, target: str | None) -> int:
     usual = [p for p, name in enumerate(grid.names) if name_key(name) in _USUAL_TARGETS]
     places = usual if target is None else [grid.find(target, "--target")]
     places = places or [p for p, cells in enumerate(grid.cells[:200].T) if _like_labels(cells)]
@@ -128,7 +128,7 @@ def _like_labels(cells: Texts) -> bool:
     return 0 < 2 * len(set(cells) - {""}) <= len(cells) and not read_either(cells).numeric
 
 
-def _given_roles(grid: Grid, target: int, **named: Sequence[str] | None) -> dict[int, str]:
+def _given_roles(grid: CellGrid, target: int, **named: Sequence[str] | None) -> dict[int, str]:
     """Each named column's role. The target can be named only to say that it is categorical."""
     roles: dict[int, str] = {}
     for role, names in named.items():
@@ -141,7 +141,7 @@ def _given_roles(grid: Grid, target: int, **named: Sequence[str] | None) -> dict
     return roles
 
 
-def _labelled_rows(grid: Grid, target: int, layout: Layout) -> Grid:
+def _labelled_rows(grid: CellGrid, target: int, layout: Layout) -> CellGrid:
     """As among categories, NA is a class unless this file also writes it among numbers."""
     name, texts = grid.names[target], set(grid.cells[:, target]) - {""}
     absent = {"", *marks_in(name, [mark for mark in layout.missing if "*=" not in mark])}
@@ -162,13 +162,13 @@ def _labelled_rows(grid: Grid, target: int, layout: Layout) -> Grid:
     return replace(grid, cells=grid.cells[labelled], lines=grid.lines[labelled])
 
 
-def _measurements(grid: Grid, target: int, layout: Layout) -> NDArray[np.float64] | None:
+def _measurements(grid: CellGrid, target: int, layout: Layout) -> NDArray[np.float64] | None:
     reading = read_numeric(grid, [target], layout)[0][target]
     check_no_stray(grid, target, np.isnan(reading.values) & reading.numeric)
     return reading.values if reading.numeric else None
 
 
-def _labels(grid: Grid, target: int, spellings: str, forced: bool) -> NDArray[np.str_]:
+def _labels(grid: CellGrid, target: int, spellings: str, forced: bool) -> NDArray[np.str_]:
     name, cells = grid.names[target], grid.cells[:, target]
     counts, most, reading = Counter(cells), len(cells) // 2, read_either(cells)
     if reading.numeric:  # A measurement has fractions, or a thin tail, or thousands of values.
@@ -190,7 +190,9 @@ def _labels(grid: Grid, target: int, spellings: str, forced: bool) -> NDArray[np
     return labels
 
 
-def _parts(grid: Grid, columns: list[Column], name: str, role: str, rule: str) -> NDArray[np.str_]:
+def _parts(
+    grid: CellGrid, columns: list[Column], name: str, role: str, rule: str
+) -> NDArray[np.str_]:
     """Each row's group or data set. The audit's entry for the column gets their number."""
     cells = grid.cells[:, place := grid.find(name, f"--{role}")]
     if (empty := grid.lines[cells == ""]).size:

@@ -41,7 +41,7 @@ def marks_in(name: str, missing: Collection[str]) -> set[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class CellGrid:
     """A table of stripped text."""
 
     names: list[str]
@@ -94,7 +94,7 @@ def blaming(source: object) -> Iterator[None]:
         raise ValueError(f"{source}: {error}") from None
 
 
-def read_grid(path: Path, layout: Layout) -> Grid:
+def read_grid(path: Path, layout: Layout) -> CellGrid:
     rows, delimiter, notes = read_records(path, layout)
     if not rows:
         raise ValueError("the file is empty")
@@ -122,7 +122,7 @@ def read_grid(path: Path, layout: Layout) -> Grid:
     keep = [place for place, name in enumerate(header) if name or cells[:, place].any()]
     names = _distinct([" ".join(header[place].split()) or f"column_{place + 1}" for place in keep])
     cells = cells if len(keep) == len(header) else cells[:, keep]
-    return Grid(names, cells, np.array([row.line for row in body]), delimiter, notes)
+    return CellGrid(names, cells, np.array([row.line for row in body]), delimiter, notes)
 
 
 def _find_header(rows: list[Record], line: int | None) -> int:

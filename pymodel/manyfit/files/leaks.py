@@ -18,7 +18,7 @@ _PURE, _NEARLY_PURE = 0.05, 0.13  # With two classes, these allow 1% and 3% of t
 _SUBJECTS = "could name subjects, since rows that share a value"
 
 
-class Evidence:
+class ColumnTests:
     """Tests of one column at a time, at a level that allows for the number of columns."""
 
     def __init__(self, frame: pd.DataFrame, y: pd.Series) -> None:

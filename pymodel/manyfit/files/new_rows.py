@@ -11,7 +11,7 @@ from manyfit.base.text import counted, listed
 from manyfit.files.columns import check_no_stray, read_numeric, typed_frame
 from manyfit.files.dataset import open_grid
 from manyfit.files.encoder import TableEncoder
-from manyfit.files.grid import Grid, blaming, marks_in
+from manyfit.files.grid import CellGrid, blaming, marks_in
 from manyfit.files.numbers import Texts, means_missing
 from manyfit.files.options import Layout
 
@@ -58,7 +58,7 @@ def read_new_rows(
     return NewRows(frame, others, grid.lines, grid.notes)
 
 
-def _match(grid: Grid, names: list[str]) -> dict[str, int]:
+def _match(grid: CellGrid, names: list[str]) -> dict[str, int]:
     found = {name: place for name in names if (place := grid.look_up(name)) is not None}
     exact = {place for name, place in found.items() if grid.names[place] == name}
     places = {name: p for name, p in found.items() if grid.names[p] == name or p not in exact}
@@ -68,7 +68,9 @@ def _match(grid: Grid, names: list[str]) -> dict[str, int]:
     return places
 
 
-def _categories(grid: Grid, place: int, name: str, encoder: TableEncoder, layout: Layout) -> Texts:
+def _categories(
+    grid: CellGrid, place: int, name: str, encoder: TableEncoder, layout: Layout
+) -> Texts:
     cells, marks = grid.cells[:, place], marks_in(name, layout.missing)
     unknown = encoder.category_codes(name, cells) < 0
     if unseen := sorted({text for text in cells[unknown] if not means_missing(text, marks)}):

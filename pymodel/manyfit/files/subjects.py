@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 
 from manyfit.files.audit import Column
-from manyfit.files.grid import Grid, marks_in
+from manyfit.files.grid import CellGrid, marks_in
 from manyfit.files.identifiers import FEW, IDENTIFIER, MANY_TEXTS
-from manyfit.files.leaks import Evidence
+from manyfit.files.leaks import ColumnTests
 from manyfit.files.numbers import Texts, means_missing
 
 
 def find_subjects(
-    grid: Grid, columns: list[Column], evidence: Evidence, missing: Collection[str]
+    grid: CellGrid, columns: list[Column], evidence: ColumnTests, missing: Collection[str]
 ) -> str | None:
     """The column that groups the rows, if any. Its gaps in the grid are filled with names."""
     identifiers = {}
