@@ -140,3 +140,15 @@ def test_a_group_splitter_and_a_wrapped_model_of_ours_are_given_the_groups():
     }
     found = mf.compare(models, X, y, mf.KFold(3, 1), groups=groups)
     assert found["bare"].error == found["wrapped"].error == found["search"].error
+
+
+def test_a_sampler_whose_cv_must_be_a_number_still_runs():
+    under = pytest.importorskip("imblearn.under_sampling")
+    from imblearn.pipeline import make_pipeline
+
+    hardness = under.InstanceHardnessThreshold(estimator=LogisticRegression(), cv=2)
+    X, y, groups = subjects(exact=False)
+    SEEN.clear()
+    result = mf.evaluate(make_pipeline(hardness, Spy(2)), X, y, mf.KFold(2, 1), groups=groups)
+    assert result.fits.failed == 0
+    assert SEEN == [False] * 4

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from joblib import parallel_config
@@ -24,6 +24,7 @@ from sklearn.base import BaseEstimator
 from manyfit.base.batch import Floats, Indices, Units
 from manyfit.base.estimators import BatchedModel
 
+T = TypeVar("T")
 Split = tuple[Indices, Indices]
 
 
@@ -160,22 +161,32 @@ def _fit(
     rows = replace(parent, x=X, source=_trace(X, parent), in_order=in_order, trains=[])
     if _takes_groups(part) and len(more) < 3 and options.get("groups") is None:
         options["groups"] = Units.of(rows.unit, rows.units.given)
-    splits = _unit_splits(_plain_cv(part), rows, y)
-    if splits:
-        # The list is for these rows alone, and a part may be fitted again on others.
-        own, part.cv, rows.trains = part.cv, splits, [train for train, _ in splits]
-    try:
-        with _entering(rows):
-            result = fit(X, *more, **options)
-    finally:
-        if splits:
-            part.cv = own
+    with _entering(rows):
+        result = _with_splits(
+            part, _unit_splits(_plain_cv(part), rows, y), partial(fit, X, *more, **options)
+        )
     if resamples and parent.in_order:
         kept = getattr(part, "sample_indices_", ())
         is_known = len(kept) == result[0].shape[0]
         source = rows.source[kept] if is_known else _match(result[0], rows, (y, result[1]))
         parent.x, parent.source = result[0], source
     return result
+
+
+def _with_splits(part: BaseEstimator, splits: list[Split], fit: Callable[[], T]) -> T:
+    if not splits:
+        return fit()
+    own, part.cv = part.cv, splits
+    _current.get().trains = [train for train, _ in splits]
+    try:
+        return fit()
+    except (TypeError, ValueError):
+        # Outside scikit-learn, a `cv` that is a number may accept nothing else.
+        if type(part).__module__.startswith("sklearn.") or not isinstance(own, Integral):
+            raise
+    finally:
+        part.cv = own  # The list is for these rows alone, and a part may be fitted again.
+    return fit()
 
 
 def _trace(x: Any, parent: _Rows) -> Indices:

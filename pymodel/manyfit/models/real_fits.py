@@ -138,8 +138,9 @@ def weight_arguments(model: BaseEstimator, weights: Floats | None) -> dict[str, 
     arguments = signature(model.fit).parameters
     if "sample_weight" in arguments:
         return {"sample_weight": weights}
-    if hasattr(model, "estimator") and any(a.kind == a.VAR_KEYWORD for a in arguments.values()):
-        return weight_arguments(model.estimator, weights)  # A search passes its arguments on.
+    if any(each.kind == each.VAR_KEYWORD for each in arguments.values()):
+        inner = vars(model).get("estimator")  # A search passes its arguments on.
+        return {"sample_weight": weights} if inner is None else weight_arguments(inner, weights)
     raise ValueError(f"{type(model).__name__} takes no sample_weight")
 
 
