@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from manyfit.base.batch import Batch, Table, Values
 from manyfit.base.estimators import to_host
 from manyfit.base.validation import Seed, check_number, check_seed
-from manyfit.engine.draws import AllRows, Draws, Resamples, population
+from manyfit.engine.draws import AllRows, Draw, Draws, Numbers, Resamples, population
 from manyfit.engine.executors import Remote
 from manyfit.engine.jobs import Chunk, Job
 from manyfit.engine.progress import Progress
 from manyfit.engine.runner import Execution, collect
 from manyfit.models.neural.estimators import NeuralClassifier, NeuralRegressor
-from manyfit.models.neural.job import split_roles
 from manyfit.models.neural.model import NetworkFits
+from manyfit.models.neural.splits import split_roles
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.network import Role, Stop
 
@@ -26,6 +26,17 @@ if TYPE_CHECKING:
 Network = NeuralClassifier | NeuralRegressor
 
 MAX_REPLICATES = 10_000_000
+
+
+class _DistinctUnits(Resamples):
+    """Bootstrap samples in which whatever is drawn counts once."""
+
+    @property
+    def least_weight(self) -> int:
+        return 1
+
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        return Draw(kernels.xp.minimum(super().draw(kernels, seed, numbers).weights, 1))
 
 
 def input_survival(
@@ -40,7 +51,11 @@ def input_survival(
     executor: "Remote | None" = None,
     progress: Progress = "auto",
 ) -> "pd.Series":
-    """The share of bootstrap refits in which each input keeps a weight, by column."""
+    """The share of bootstrap refits in which each input keeps a weight, by column.
+
+    A row that is drawn several times counts once. Its copies would double the variance of a chance
+    association, and make noise look useful.
+    """
     import pandas as pd
 
     model, table = _checked(model, X, y)
@@ -50,7 +65,7 @@ def input_survival(
     def survivors(kernels: Backend, batch: Batch, fits: NetworkFits) -> Values:
         return np.asarray(model.surviving_inputs(fits))
 
-    samples = Resamples(population(table, stratify=False), replicates)
+    samples = _DistinctUnits(population(table, stratify=False), replicates)
     execution = Execution(backend, n_jobs, executor, progress)
     kept = _refit(model, table, samples, random_state, execution, survivors)
     return pd.Series(kept.mean(axis=0), table.feature_names, name="survival")

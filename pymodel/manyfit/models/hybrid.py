@@ -27,7 +27,7 @@ from manyfit.models.discriminant.fits import MOST_MATRIX_BYTES, matrix_effort
 from manyfit.models.discriminant.regression import fit_regression
 from manyfit.models.discriminant.scatter import times_rows
 from manyfit.models.neural import NeuralClassifier
-from manyfit.models.neural.model import NetworkFits
+from manyfit.models.neural.model import Hidden, NetworkFits
 from manyfit.models.schemes import SCHEMES, Sides, choose_sides, combine, count_models
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.shapes import Array
@@ -46,6 +46,8 @@ class HybridFits(NamedTuple):
     intercept: Floats  # (B S,)
     networks: NetworkFits  # (B S, ...)
     status: NDArray[np.int32]
+    # The activation, unless `network` names one. A saved model without this field has tanh units.
+    usual_activation: str = "tanh"
 
 
 @dataclass(eq=False, repr=False)
@@ -74,7 +76,7 @@ class HybridClassifier(BatchedClassifier):
 
     batched_settings = NeuralClassifier.batched_settings
 
-    hidden: int | tuple[int, ...] = NeuralClassifier.hidden
+    hidden: Hidden = NeuralClassifier.hidden
     solver: str = NeuralClassifier.solver
     loss: str = NeuralClassifier.loss
     decay: float | str = NeuralClassifier.decay
@@ -92,8 +94,9 @@ class HybridClassifier(BatchedClassifier):
     costs: Costs = None
     reject: float | None = None
 
-    def _network(self) -> NeuralClassifier:
-        model = NeuralClassifier(**{name: getattr(self, name) for name in _NETWORK_SETTINGS})
+    def _network(self, usual_activation: str = NeuralClassifier.activation) -> NeuralClassifier:
+        settings = {name: getattr(self, name) for name in _NETWORK_SETTINGS}
+        model = NeuralClassifier(activation=usual_activation, **settings)
         if self.network is None:
             return model
         further = sorted(model.get_params().keys() - self.get_params().keys())
@@ -158,12 +161,21 @@ class HybridClassifier(BatchedClassifier):
         status = (networks.status | status & int(Status.FAILED)).reshape(trained.shape)
         status = np.bitwise_or.reduce(np.where(trained, status, 0), axis=1)
         status |= np.where(totals.any(axis=1), 0, int(Status.NO_ROWS))
-        return HybridFits(totals, sides, coef, intercept, networks, status.astype(np.int32))
+        return HybridFits(
+            totals,
+            sides,
+            coef,
+            intercept,
+            networks,
+            status.astype(np.int32),
+            NeuralClassifier.activation,
+        )
 
     def log_density(self, kernels: Backend, fits: HybridFits, x: Array) -> Floats:
         batch, models, _ = fits.sides.shape
         inputs = _with_scores(x, fits.coef, fits.intercept, batch)
-        density = np.asarray(self._network().log_density(kernels, fits.networks, inputs))
+        network = self._network(fits.usual_activation)
+        density = np.asarray(network.log_density(kernels, fits.networks, inputs))
         ratio = (density[..., 1] - density[..., 0]).reshape(batch, models, -1)
         accepted, rejected = _side_totals(fits.sides, fits.totals)[..., None]
         trained = (accepted > 0) & (rejected > 0)

@@ -15,13 +15,14 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import manyfit as mf
 from manyfit.base.batch import Batch, Table
 from manyfit.models.neural.defaults import worth_iterating
-from manyfit.models.neural.job import split_roles
+from manyfit.models.neural.splits import split_roles
 from manyfit_kernels import Status, available_backends, get_backend
 from manyfit_kernels.network import Architecture
 from support import three_classes
 
 X, Y = three_classes()
 CURVE = np.sin(X[:, 0]) + 0.3 * X[:, 1]
+UNITS = {"tanh": np.tanh, "logistic": expit, "relu": lambda sums: np.maximum(sums, 0)}
 quiet = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
@@ -31,7 +32,7 @@ def fit(x=X, y=Y, sample_weight=None, **settings):
 
 def forward(model, x):
     for weights, biases in zip(model.coefs_[:-1], model.intercepts_, strict=False):
-        x = (np.tanh if model.activation == "tanh" else expit)(x @ weights + biases)
+        x = UNITS[model.activation](x @ weights + biases)
     return x @ model.coefs_[-1] + model.intercepts_[-1]
 
 
@@ -46,7 +47,8 @@ def test_scikit_learn_contract(estimator, check):
     "settings",
     [
         {},
-        {"loss": "squared", "scaling": "range", "solver": "scg"},
+        {"loss": "squared", "scaling": "range", "solver": "scg", "activation": "tanh"},
+        {"hidden": (4, 3), "starts": 2, "combine": "average", "elimination": 0.003},
         {"hidden": (4, 3), "activation": "logistic", "starts": 3, "combine": "average"},
         {"solver": "bayes", "init": "regression", "precision": "mixed"},
         {"solver": "momentum", "grow": True, "validation": 0.2},
@@ -196,7 +198,10 @@ def test_the_best_start_is_kept():
 
 
 @quiet
-@pytest.mark.parametrize("settings", [{}, {"hidden": (5, 4), "activation": "logistic"}])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"hidden": (5, 4), "activation": "logistic"}, {"hidden": (5, 4), "activation": "relu"}],
+)
 def test_regression_start_begins_at_the_linear_fit(settings):
     y = X @ [1.0, -2.0, 0.5]
     model = mf.NeuralRegressor(init="regression", max_epochs=0, random_state=0, **settings)

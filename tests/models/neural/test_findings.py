@@ -95,3 +95,23 @@ def test_the_default_keeps_up_with_scikit_learn_on_linear_and_equal_mean_tables(
         gaps.append(theirs - ours)
     assert max(gaps) <= 0.01
     assert np.mean(gaps) < 0
+
+
+def test_the_default_ranks_a_small_noisy_table_nearly_as_well_as_a_discriminant():
+    x, y = shared_table("pima_train.csv")
+    default, mild, linear = (
+        cross_val_score(model, x, y, cv=folds(5, 4), scoring="roc_auc").mean()
+        for model in (
+            mf.NeuralClassifier(random_state=0),
+            mf.NeuralClassifier(decay="mild", random_state=0),
+            mf.LinearDiscriminant(),
+        )
+    )
+    assert mild + 0.02 < default
+    assert default > linear - 0.02
+
+
+def test_the_default_follows_a_sharp_corner():
+    x = np.random.default_rng(0).normal(size=(2600, 5))
+    y = x[:, 0] * x[:, 1] > 0
+    assert mf.NeuralClassifier(random_state=0).fit(x[:600], y[:600]).score(x[600:], y[600:]) > 0.97

@@ -4,13 +4,16 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_array
 
 from manyfit.base.batch import Batch, Outcome, Table, class_totals
+from manyfit.base.decisions import Costs, Priors
 from manyfit.base.estimators import BatchedClassifier
 from manyfit.base.validation import (
+    Seed,
     check_features,
     check_length,
     check_option,
@@ -18,13 +21,14 @@ from manyfit.base.validation import (
     encode_labels,
     with_groups,
 )
-from manyfit.models.neural.model import NetworkFits, NeuralModel
+from manyfit.models.neural.model import Hidden, NetworkFits, NeuralModel
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
 PRESETS: dict[str, dict[str, Any]] = {
     # The settings of MATLAB's patternnet and trainlm, as Celik (2014) used them on wine.
     "matlab": {
+        "activation": "tanh",
         "loss": "squared",
         "decay": 0.0,
         "validation": 0.15,
@@ -50,17 +54,19 @@ class NeuralClassifier(NeuralModel, BatchedClassifier):
         Levenberg-Marquardt, scaled conjugate gradient, back-propagation with momentum, or
         Levenberg-Marquardt with Bayesian regularisation, which ignores `decay`.
     loss : {"cross_entropy", "squared"}
-    decay : "auto" or float
+    decay : "auto", "mild" or float
         Adds `decay` times the summed squared weights to the mean loss. "auto" estimates it for
         each input from the training rows where it can, and otherwise scales it with their number.
+        "mild" does the same, but shrinks less on noisy tables and treats the inputs more alike.
     validation, test : float
         The shares of the rows that stop training early, and that are only scored.
     max_epochs : int
     elimination : None, "auto", "adaptive" or float
         The strength of weight elimination, after which small weights are pruned to exactly 0.
+        "auto" chooses it by cross-validation within the training rows.
     random_state : int, Generator or None
     backend : {"auto", "c", "jax"}
-    activation : {"tanh", "logistic"}
+    activation : {"relu", "tanh", "logistic"}
     starts : int
     combine : {"best", "average"}
         What becomes of several starts.
@@ -97,18 +103,19 @@ class NeuralClassifier(NeuralModel, BatchedClassifier):
     decay_, elimination_, effective_parameters_
     """
 
-    hidden: Any = 10
+    hidden: Hidden = 10
     solver: str = "lm"
     loss: str = "cross_entropy"
     decay: float | str = "auto"
     validation: float = 0.0
     max_epochs: int = 1000
     elimination: float | str | None = None
-    random_state: Any = None
+    random_state: Seed = None
     backend: str = "auto"
     _: KW_ONLY
-    priors: Any = None
-    costs: Any = None
+    activation: str = "relu"
+    priors: Priors = None
+    costs: Costs = None
     reject: float | None = None
 
     @classmethod
@@ -122,7 +129,7 @@ class NeuralClassifier(NeuralModel, BatchedClassifier):
         BatchedClassifier.check_settings(self, table)
         super().check_settings(table)
 
-    def read_table(self, X: Any, y: Any) -> Table:
+    def read_table(self, X: ArrayLike, y: ArrayLike) -> Table:
         x = check_features(self, X, reset=True)
         classes, codes = encode_labels(y, len(x))
         return Table(x, codes, classes, feature_names=self._feature_names())
@@ -175,37 +182,44 @@ def _log_density(sums: Array, log_shares: Array, squared: bool) -> Array:
 class NeuralRegressor(RegressorMixin, NeuralModel):
     """A feed-forward network for numbers, with the settings and attributes of NeuralClassifier.
 
+    Its units are "tanh" by default, since they follow a smooth curve more closely than "relu".
     Targets are standardised on the training rows, so losses are shares of their variance.
     Predictions, `coefs_` and `intercepts_` are on the units of X and y.
     """
 
-    hidden: Any = 10
+    hidden: Hidden = 10
     solver: str = "lm"
     decay: float | str = "auto"
     validation: float = 0.0
     max_epochs: int = 1000
     elimination: float | str | None = None
-    random_state: Any = None
+    random_state: Seed = None
     backend: str = "auto"
     _: KW_ONLY
     learning_rate: float = 0.1  # a linear output does not saturate, so longer steps oscillate
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit to y (n,) or (n, targets). The other arguments are those of NeuralClassifier."""
         table = with_groups(self.read_table(X, y), groups)
         return self._fit_table(table, check_weights(sample_weight, table.rows))
 
-    def read_table(self, X: Any, y: Any) -> Table:
+    def read_table(self, X: ArrayLike, y: ArrayLike) -> Table:
         x = check_features(self, X, reset=True)
-        if y is not None:
-            y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-        check_length(y, len(x))
-        self.flat_targets_ = y.ndim == 1
+        given = y if y is None else check_array(y, ensure_2d=False, dtype=float, input_name="y")
+        check_length(given, len(x))
+        values = np.asarray(given)
+        self.flat_targets_ = values.ndim == 1
         # A table takes a matrix for one target per replicate, so several get an axis of one.
-        y = y.ravel() if y.ndim == 1 or y.shape[1] == 1 else y[None]
-        return Table(x, y, None, feature_names=self._feature_names())
+        values = values.ravel() if values.size == len(x) else values[None]
+        return Table(x, values, None, feature_names=self._feature_names())
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
+    def predict(self, X: ArrayLike) -> NDArray[np.float64]:
         x = self._rows_to_score(X)
         values = self._run(lambda kernels: self.values(kernels, self.fits_, x))[0]
         return np.asarray(values[:, 0] if self.flat_targets_ else values)
@@ -218,11 +232,6 @@ class NeuralRegressor(RegressorMixin, NeuralModel):
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
         fits = self.fit_batch(kernels, batch)
         return Outcome(self.values(kernels, fits, batch.table.x)[..., 0], fits.status)
-
-    def check_settings(self, table: Table) -> None:
-        super().check_settings(table)
-        if self.elimination == "auto" and self.target_count(table) > 1:
-            raise ValueError('elimination="auto" needs one target column; give a strength instead')
 
     def target_count(self, table: Table) -> int:
         return table.y.shape[2] if table.y.ndim == 3 else 1
@@ -245,7 +254,7 @@ class NeuralRegressor(RegressorMixin, NeuralModel):
         self.coefs_[-1] *= deviation
         self.intercepts_[-1] = self.intercepts_[-1] * deviation + mean
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags

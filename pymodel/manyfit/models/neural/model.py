@@ -3,25 +3,32 @@
 import math
 import warnings
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from manyfit.base.batch import Batch, Effort, Table
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.validation import check_number, check_option
-from manyfit.engine.inner import inner_losses
-from manyfit.models.neural import defaults, stages
-from manyfit.models.neural.evidence import train_by_evidence
-from manyfit.models.neural.job import Job, merit, pick, split_roles, training_weights
+from manyfit.models.neural import defaults
+from manyfit.models.neural.evidence import RULES, train_by_evidence
+from manyfit.models.neural.growth import grow
+from manyfit.models.neural.sparse import train_sparse
+from manyfit.models.neural.splits import split_roles, total_weight, training_weights
 from manyfit.models.neural.starts import INITS, starting_weights
-from manyfit.models.neural.weights import in_user_units, merge_networks
+from manyfit.models.neural.strength import INNER_FOLDS, PRICES
+from manyfit.models.neural.trainer import Trainer, merit
+from manyfit.models.neural.weights import in_user_units, merge_networks, used_inputs
 from manyfit_kernels import Backend, Status, network
 from manyfit_kernels.network import Architecture, Role, Scaling, Stop, TrainedNetworks, Training
 from manyfit_kernels.shapes import Array
+
+Hidden = int | Sequence[int]  # the units of one hidden layer, or of each
 
 MAX_EPOCHS = 1_000_000
 MAX_WEIGHTS = 50_000_000  # over all the starts: training keeps a dozen copies of each
@@ -52,7 +59,7 @@ class NetworkFits(NamedTuple):
 class _LeadingSettings(BatchedModel):
     """Each estimator declares these again as fields, in the order of its own signature."""
 
-    hidden: Any
+    hidden: Hidden
     solver: str
     decay: float | str
     validation: float
@@ -86,7 +93,7 @@ class NeuralModel(_LeadingSettings):
     step: str = "auto"
 
     @abstractmethod
-    def read_table(self, X: Any, y: Any) -> Table:
+    def read_table(self, X: ArrayLike, y: ArrayLike) -> Table:
         """Check the data as `fit` does, and record its columns."""
 
     @abstractmethod
@@ -135,7 +142,7 @@ class NeuralModel(_LeadingSettings):
         check_number("starts", self.starts, 1, 1000, whole=True)
         check_number("max_epochs", self.max_epochs, 0, MAX_EPOCHS, whole=True)
         check_number("max_failures", self.max_failures, 0, MAX_EPOCHS, whole=True)
-        _check_strength("decay", self.decay, ("auto",))
+        _check_strength("decay", self.decay, tuple(RULES))
         _check_strength("tolerance", self.tolerance, ("auto",))
         _check_strength("elimination", self.elimination, (None, "auto", "adaptive"))
         if self.elimination and self.solver == "bayes":
@@ -153,29 +160,31 @@ class NeuralModel(_LeadingSettings):
         rows, weights = table.rows, architecture.parameters
         flops = 1000.0 * rows * weights if self.solver == "scg" else 6000.0 * rows * weights
         flops *= min(1, self.max_epochs / (100 if self.solver == "scg" else 1000))
-        if self._iterates(architecture, rows, bool(self.elimination)):
+        chooses = self._may_iterate(architecture) and not self.elimination
+        if self._must_iterate() or (chooses and defaults.worth_iterating(architecture, rows)):
             flops = min(self.max_epochs, 40) * 150.0 * rows * weights
         elif self.solver in network.MARQUARDT_SOLVERS:
             order = min(weights, rows * architecture.residuals)
             forming = rows * weights**2 / 2 if order == weights else 30.0 * order**2
             flops = min(self.max_epochs, 30) * (forming + order**3 / 2 + 20.0 * rows * weights)
-        repeats = self.starts * (4 if self.grow else 1) * (3 if self.elimination else 1)
-        if self.elimination == "auto":
-            repeats *= 1 + len(defaults.weight_prices(architecture)) * defaults.INNER_FOLDS
+        repeats = self.starts * (4 if self.grow else 1) * (2 if self.elimination else 1)
         values = rows * (sum(architecture.sizes) + 4 * architecture.sizes[-1])
-        return Effort(
-            max(flops * repeats, rows * weights), 8.0 * (values + 6 * weights * self.starts)
-        )
+        values += (12 if self.elimination else 6) * weights * self.starts
+        if self.elimination == "auto":
+            repeats += INNER_FOLDS * len(PRICES)
+            values *= INNER_FOLDS
+        return Effort(max(flops * repeats, rows * weights), 8.0 * values)
 
-    def _iterates(self, architecture: Architecture, rows: Array, eliminates: bool) -> Array:
-        """Whether each fit of so many rows takes iterative steps."""
-        if self.step == "auto" and self.solver == "lm" and not eliminates:
-            return defaults.worth_iterating(architecture, rows)
-        return np.full(np.shape(rows), self.step == "iterative" and self.solver == "lm")
+    def _must_iterate(self) -> bool:
+        return self.step == "iterative" and self.solver == "lm"
+
+    def _may_iterate(self, architecture: Architecture) -> bool:
+        """Whether a dense fit's number of rows decides if it takes iterative steps."""
+        return self.step == "auto" and self.solver == "lm" and defaults.may_iterate(architecture)
 
     def _training(self) -> Training:
         """The kernel's settings, but for the penalties."""
-        training = defaults.SOLVER_SETTINGS[self.solver]._replace(
+        training = defaults.solver_settings(self.solver, self.activation)._replace(
             max_epochs=self.max_epochs,
             max_failures=self.max_failures,
             learning_rate=self.learning_rate,
@@ -189,106 +198,71 @@ class NeuralModel(_LeadingSettings):
             return training._replace(tolerance=self.tolerance)
         return training
 
-    def _penalised(self, job: Job) -> Training:
-        """The job's settings with each replicate's decay and elimination."""
-        training, decay = job.training, self.setting(job.batch, "decay")
-        if not self._eliminates(job.batch):
-            automatic = isinstance(decay, str)
-            return training._replace(
-                decay=defaults.fixed_decay(job.architecture, job.rows) if automatic else decay
-            )
-        strength = self.setting(job.batch, "elimination")
-        if isinstance(strength, str) and strength == "adaptive":
-            training = training._replace(adaptation=self.adaptation, adaptive_scale=1)
-            strength = 1 / job.rows
-        elif isinstance(strength, str):
-            strength = self._weight_price(job) / job.rows
-        if isinstance(self.tolerance, str):
-            training = training._replace(
-                tolerance=defaults.ELIMINATION_TOLERANCE * training.tolerance
-            )
-        decay = defaults.ridge(job.architecture, job.rows, decay)
-        return training._replace(decay=decay, elimination=strength)
-
-    def _eliminates(self, batch: Batch) -> bool:
-        return "elimination" in batch.settings or bool(self.elimination)
-
-    def _weight_price(self, job: Job) -> Array:
-        """Each replicate's elimination strength times its rows, chosen on its own inner folds."""
-        batch = job.batch
-        if "weight_price" in batch.settings:  # this is one of those inner fits
-            return batch.settings["weight_price"]
-        if job.roles is not None:
-            batch = replace(batch, weights=batch.weights * (job.roles != Role.TEST))
-        prices = defaults.weight_prices(job.architecture)
-        inner = type(self)(**{**self.get_params(), "test": 0.0, "starts": 1})
-        losses = inner_losses(
-            inner, job.kernels, batch, {"weight_price": prices}, defaults.INNER_FOLDS
-        )
-        return prices[defaults.strongest_good(losses.brier, job.rows, batch.table.n_classes > 0)]
-
     def fit_batch(self, kernels: Backend, batch: Batch) -> NetworkFits:
         table, roles = batch.table, None
         if self.validation or self.test:
             roles = split_roles(kernels, batch, self.validation, self.test, stratify=self.stratify)
         weights = training_weights(batch, roles)
         targets, shift, scale = self.targets(kernels, batch, weights)
-        rows = np.asarray(weights.sum(axis=1, dtype=np.float64))
         architecture = self.architecture(table.columns, self.target_count(table))
-        job = Job(
+        trainer = Trainer(
             kernels,
             batch,
             architecture,
             targets,
             roles,
-            np.where(rows > 0, rows, 1.0),
+            kernels.compile(total_weight)(weights),
             kernels.column_scaling(table.x, weights, self.scaling),
             self.solver,
             self.precision,
             self._training(),
             history=self.max_epochs + 1 if batch.size == 1 else 0,
+            validates=self.validation > 0,
+            iterative=self._must_iterate(),
         )
-        job = replace(job, training=self._penalised(job))
-        starts = starting_weights(job, self.init, self.starts)
-        iterates = self._iterates(architecture, rows, self._eliminates(batch))
-        rivals = [self._train_by_step(job, starts[:, s], iterates) for s in range(self.starts)]
-        return NetworkFits(*job.scaling, shift, scale, *self._combine(rivals))
+        starts = starting_weights(trainer, self.init, self.starts)
+        if "elimination" in batch.settings or self.elimination:
+            penalties = self.setting(batch, "elimination"), self.setting(batch, "decay")
+            rivals = train_sparse(
+                trainer, starts, *penalties, adaptation=self.adaptation, grows=self.grow
+            )
+        else:
+            rivals = self._train_dense(trainer, starts)
+        return NetworkFits(*trainer.scaling, shift, scale, *self._combine(trainer, rivals))
 
-    def _train_by_step(self, job: Job, start: Array, iterates: Array) -> TrainedNetworks:
+    def _train_dense(self, trainer: Trainer, starts: list[Array]) -> list[TrainedNetworks]:
         """No fit may depend on its neighbours, so a batch that is divided trains both ways."""
+        architecture, xp = trainer.architecture, trainer.kernels.xp
+        if not self._may_iterate(architecture):
+            return [self._train_one_way(trainer, start) for start in starts]
+        # Which way to compile for is the one thing that the host has to learn from the device.
+        iterates = defaults.worth_iterating(architecture, np.asarray(trainer.rows))
         kinds, choice = np.unique(iterates, return_inverse=True)
-        ways = [self._train(replace(job, iterative=bool(kind)), start) for kind in kinds]
-        xp = start.__array_namespace__()
-        return ways[0] if len(ways) == 1 else pick(ways, xp.asarray(choice))
+        ways = [replace(trainer, iterative=bool(kind)) for kind in kinds]
+        return [
+            trainer.pick([self._train_one_way(way, start) for way in ways], xp.asarray(choice))
+            for start in starts
+        ]
 
-    def _train(self, job: Job, start: Array) -> TrainedNetworks:
-        mask, eliminating = None, self._eliminates(job.batch)
-        if self.grow:
-            plain = job.training._replace(elimination=0.0, adaptation=0.0, adaptive_scale=0)
-            grown, mask = stages.grow(replace(job, training=plain), start)
-            if not eliminating:
-                return grown
-            start = grown.params
-        if not eliminating:
-            estimates = self.solver == "lm" and isinstance(self.setting(job.batch, "decay"), str)
+    def _train_one_way(self, trainer: Trainer, start: Array) -> TrainedNetworks:
+        architecture, decay = trainer.architecture, self.setting(trainer.batch, "decay")
+        if isinstance(decay, str):
             stops_early = self.validation and self.max_failures
             # An estimated count of parameters is too rough to divide a small sample's residuals by.
-            countable = job.architecture.output != "tanh" and not (
-                job.iterative and job.architecture.is_squared
+            countable = architecture.output != "tanh" and not (
+                trainer.iterative and architecture.is_squared
             )
-            if estimates and not stops_early and countable:
-                return train_by_evidence(job, start)
-            return job.train(start)
-        if job.training.adaptive_scale:
-            job = job.with_validation(stages.HELD_OUT_SHARE)
-        return stages.eliminate(job, start, mask)
+            if self.solver == "lm" and countable and not stops_early and not self.grow:
+                return train_by_evidence(trainer, start, RULES[decay])
+            decay = defaults.fixed_decay(architecture, trainer.rows)
+        trainer = trainer.with_settings(decay=decay)
+        return grow(trainer, start)[0] if self.grow else trainer.train(start)
 
-    def _combine(self, rivals: list[TrainedNetworks]) -> TrainedNetworks:
+    def _combine(self, trainer: Trainer, rivals: list[TrainedNetworks]) -> TrainedNetworks:
         """The best start's record, with the parameters of every network that is to be averaged."""
-        best = rivals[0]
-        xp = best.params.__array_namespace__()
+        best, xp = rivals[0], trainer.kernels.xp
         if len(rivals) > 1:
-            best = pick(rivals, xp.argmin(xp.stack([merit(one) for one in rivals]), axis=0))
+            best = trainer.least(rivals, [merit(one) for one in rivals])
         members = rivals if self.combine == "average" else [best]
         status = best.status
         for member in members:
@@ -308,8 +282,7 @@ class NeuralModel(_LeadingSettings):
     def surviving_inputs(self, fits: NetworkFits) -> Array:
         """Whether any weight leaves each input, (B, p)."""
         architecture = self.architecture(fits.centre.shape[1], fits.output_shift.shape[1])
-        weights = architecture.layers(fits.params)[0][..., :-1]
-        return (weights != 0).any(axis=(1, 2)) & (fits.gain != 0)
+        return used_inputs(architecture, fits.params).any(axis=1) & (fits.gain != 0)
 
     def failure_cause(self, status: int, batch: Batch) -> str:
         if self.solver == "momentum" and status & Status.NONFINITE:
@@ -336,7 +309,7 @@ class NeuralModel(_LeadingSettings):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
 
-def _hidden_sizes(hidden: Any) -> tuple[int, ...]:
+def _hidden_sizes(hidden: object) -> tuple[int, ...]:
     sizes = tuple(hidden) if isinstance(hidden, tuple | list | np.ndarray) else (hidden,)
     whole = all(isinstance(size, Integral) and not isinstance(size, bool) for size in sizes)
     if not (sizes and whole and min(sizes) >= 1):
@@ -346,7 +319,7 @@ def _hidden_sizes(hidden: Any) -> tuple[int, ...]:
     return tuple(map(int, sizes))
 
 
-def _check_strength(name: str, value: Any, options: tuple[str | None, ...]) -> None:
+def _check_strength(name: str, value: object, options: tuple[str | None, ...]) -> None:
     if value is None or isinstance(value, str):
         check_option(name, value, options)
     else:

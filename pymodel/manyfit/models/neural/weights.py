@@ -4,7 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
+from manyfit_kernels.network import Architecture
+from manyfit_kernels.shapes import Array
+
 Matrix = NDArray[np.float64]
+
+
+def used_inputs(architecture: Architecture, params: Array) -> Array:
+    """Whether any weight leaves each input, (..., p), for parameters (..., P)."""
+    return (architecture.layers(params)[0][..., :-1] != 0).any(axis=-2)
 
 
 def merge_networks(layers: list[Matrix]) -> list[Matrix]:
