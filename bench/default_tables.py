@@ -1,68 +1,115 @@
-"""The tables on which the networks' defaults are chosen: real ones, and simulated hard cases."""
+"""The real tables on which the networks' defaults were chosen, and others on which to report them.
 
-from collections.abc import Iterator
+All come from R packages, whose help pages credit those who collected them: AER (Kleiber and
+Zeileis), boot (Canty and Ripley), carData (Fox, Weisberg and Price), caret and modeldata (Kuhn),
+ipred (Peters and Hothorn), kernlab (Karatzoglou, Smola and Hornik), MASS (Venables and Ripley),
+mclust (Fraley, Raftery and Scrucca), mlbench (Leisch and Dimitriadou, mostly from the UCI
+repository), pscl (Jackman), rpart and survival (Therneau), and TH.data (Hothorn).
+"""
+
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn import datasets
+from r_data import read_data_set
 
 Labelled = tuple[NDArray[np.float64], NDArray[Any]]
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"  # used if it is there
-FILES = (
-    "iris", "seeds", "glass", "pima", "credit", "ripley_train", "cowpea_mead",
-    "twins_female", "twins_female_diff", "twins_male", "twins_male_diff",
-)  # fmt: skip
+MOST_ROWS = 600  # a larger table is sampled
+LEAST_CLASS = 5  # the rows of a smaller class are left out, since some folds would lack it
 
 
-def read(path: Path) -> Labelled:
-    frame = pd.read_csv(path)
-    features = pd.get_dummies(frame.drop(columns="class"), dtype=float)
-    return features.fillna(features.median()).to_numpy(float), frame["class"].to_numpy(str)
+class Source(NamedTuple):
+    package: str
+    name: str
+    target: str
+    left_out: str = ""  # columns that identify a row, or give its target away
 
 
-def with_noise(table: Labelled, columns: int, seed: int) -> Labelled:
-    x, y = table
-    return np.c_[x, np.random.default_rng(seed).normal(size=(len(x), columns))], y
+CLASSES = {
+    "tuning": [
+        Source("mlbench", "Sonar", "Class"),
+        Source("mlbench", "Vehicle", "Class"),
+        Source("mlbench", "LetterRecognition", "lettr"),
+        Source("mlbench", "HouseVotes84", "Class"),
+        Source("mlbench", "Shuttle", "Class"),
+        Source("MASS", "crabs", "sex", "index"),
+        Source("MASS", "birthwt", "low", "bwt"),
+        Source("MASS", "survey", "Sex"),
+        Source("boot", "urine", "r"),
+        Source("rpart", "kyphosis", "Kyphosis"),
+        Source("survival", "pbc", "status", "id time"),
+        Source("TH.data", "wpbc", "status", "time"),
+        Source("carData", "Mroz", "lfp"),
+        Source("carData", "Womenlf", "partic"),
+        Source("carData", "Cowles", "volunteer"),
+        Source("carData", "BEPS", "vote"),
+        Source("AER", "HMDA", "deny"),
+        Source("AER", "CPS1985", "occupation"),
+        Source("AER", "HousePrices", "aircon"),
+        Source("modeldata", "parabolic", "class"),
+        Source("modeldata", "mlc_churn", "churn", "state"),
+        Source("modeldata", "credit_data", "Status"),
+        Source("modeldata", "oils", "class"),
+        Source("mclust", "thyroid", "Diagnosis"),
+    ],
+    "reporting": [
+        Source("mlbench", "Ionosphere", "Class"),
+        Source("mlbench", "Vowel", "Class", "V1"),
+        Source("mlbench", "Satellite", "classes"),
+        Source("mlbench", "Zoo", "type"),
+        Source("kernlab", "spam", "type"),
+        Source("MASS", "biopsy", "class", "ID"),
+        Source("MASS", "Melanoma", "status", "time"),
+        Source("rpart", "stagec", "pgstat", "pgtime"),
+        Source("TH.data", "GBSG2", "cens", "time"),
+        Source("TH.data", "GlaucomaM", "Class"),
+        Source("carData", "Wells", "switch"),
+        Source("carData", "Chile", "vote"),
+        Source("carData", "Salaries", "rank"),
+        Source("AER", "SwissLabor", "participation"),
+        Source("AER", "PSID1982", "union"),
+        Source("caret", "GermanCredit", "Class"),
+        Source("modeldata", "penguins", "sex"),
+        Source("modeldata", "hpc_data", "class"),
+        Source("modeldata", "scat", "Species", "Month"),
+        Source("mclust", "diabetes", "class"),
+        Source("ipred", "dystrophy", "Class", "OBS HospID"),
+        Source("pscl", "vote92", "vote"),
+    ],
+}
+NUMBERS = {
+    "tuning": [
+        Source("MASS", "Boston", "medv"),
+        Source("MASS", "UScrime", "y"),
+        Source("MASS", "birthwt", "bwt", "low"),
+        Source("mlbench", "Servo", "Class"),
+        Source("carData", "Prestige", "prestige", "census"),
+        Source("AER", "CPS1985", "wage"),
+        Source("AER", "HousePrices", "price"),
+        Source("modeldata", "biomass", "HHV", "sample dataset"),
+    ],
+    "reporting": [
+        Source("modeldata", "concrete", "compressive_strength"),
+        Source("mlbench", "Ozone", "V4", "V1 V2 V3"),
+        Source("TH.data", "bodyfat", "DEXfat"),
+        Source("carData", "Salaries", "salary"),
+        Source("AER", "CASchools", "math", "district school county read"),
+        Source("AER", "Affairs", "affairs"),
+    ],
+}
 
 
-def real_tables() -> Iterator[tuple[str, Labelled]]:
-    yield "wine", datasets.load_wine(return_X_y=True)
-    yield "breast cancer", datasets.load_breast_cancer(return_X_y=True)
-    yield "digits", datasets.load_digits(return_X_y=True)
-    x, progress = datasets.load_diabetes(return_X_y=True)
-    yield "diabetes, halved", (x, progress > np.median(progress))
-    for name in FILES:
-        if (path := DATA / f"{name}.csv").exists():
-            yield name.replace("_", " "), read(path)
-
-
-def simulated_tables(seed: int) -> Iterator[tuple[str, Labelled]]:
-    rng = np.random.default_rng(seed)
-    yield "wine + 13 noise", with_noise(datasets.load_wine(return_X_y=True), 13, seed)
-    for rows in (100, 1000):
-        yield f"moons {rows}", datasets.make_moons(rows, noise=0.2, random_state=seed)
-        yield (
-            f"circles {rows}",
-            datasets.make_circles(rows, noise=0.15, factor=0.5, random_state=seed),
-        )
-        x = rng.normal(size=(rows, 5))
-        yield f"xor {rows}", (x[:, : 2 if rows == 100 else 5], x[:, 0] * x[:, 1] > 0)
-    yield (
-        "shells 400",
-        datasets.make_gaussian_quantiles(n_samples=400, n_features=4, random_state=seed),
-    )
-    yield "shells 2000", datasets.make_hastie_10_2(2000, random_state=seed)
-    for rows, columns, informative, classes in [(300, 20, 5, 2), (500, 10, 6, 4), (3000, 20, 8, 3)]:
-        table = datasets.make_classification(
-            rows, columns, n_informative=informative, n_classes=classes, random_state=seed
-        )
-        yield f"clusters {rows}", table
-    for rows, columns in [(100, 50), (1000, 20)]:
-        x = rng.normal(size=(rows, columns))
-        yield f"linear {rows}", (x, x[:, :5].sum(axis=1) + 1.5 * rng.normal(size=rows) > 0)
-    x, value = datasets.make_friedman1(500, noise=1, random_state=seed)
-    yield "friedman 500", (x, np.digitize(value, np.quantile(value, [1 / 3, 2 / 3])))
+def read(root: Path, source: Source, *, classes: bool) -> Labelled:
+    """Categories become indicator columns, and a missing number its column's median."""
+    frame = read_data_set(root, source.package, source.name).dropna(subset=source.target)
+    frame = frame.drop(columns=source.left_out.split())
+    frame = frame.sample(min(len(frame), MOST_ROWS), random_state=0)
+    if classes:
+        labels = frame[source.target].astype(str)
+        frame = frame[labels.map(labels.value_counts()) >= LEAST_CLASS]
+    y = frame.pop(source.target).to_numpy(str if classes else float)
+    features = pd.get_dummies(frame, drop_first=True, dtype=float).astype(float)
+    return features.fillna(features.median()).loc[:, features.nunique() > 1].to_numpy(), y
