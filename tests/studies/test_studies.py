@@ -49,7 +49,7 @@ def test_costs_on_the_twins_matches_r():
 
 
 def test_hybrid_uses_what_is_at_hand_and_names_what_it_skips(tmp_path):
-    X = pd.DataFrame({"a": [1.5, None, 0.3, 4.0] * 10, "b": list("uvvuu") * 8})
+    X = pd.DataFrame({"a": [1.5, None, 0.3, 4.0, 2.2] * 8, "b": list("uvvuu") * 8})
     X.assign(**{"class": list("+-") * 20}).to_csv(tmp_path / "credit.csv", index=False)
     findings = study("hybrid", tmp_path)
     errors, schemes = tables(findings)

@@ -1,6 +1,7 @@
 """Iskandarani (2015) trained on two ranked data sets and found that one displaced the other."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import manyfit as mf
+from manyfit.base.batch import Floats
 from manyfit.studies.findings import Report, Setting, table_of
+
+Ranked = tuple[Floats, Floats]  # the features, and each row's position
 
 ROWS = 60
 THINNING = 6
@@ -24,14 +28,16 @@ SCENARIOS = {
 }
 
 
-def ranked_set(rng: np.random.Generator, rows: int, spread: float, weights: Any) -> Any:
+def ranked_set(
+    rng: np.random.Generator, rows: int, spread: float, weights: tuple[float, ...]
+) -> Ranked:
     """Four features, and each row's position, from 0 to 1, by a nonlinear score of them."""
     X = rng.normal(scale=spread, size=(rows, 4))
     score = np.arcsinh(X) @ weights + 0.2 * np.tanh(X[:, 0] * X[:, 1])
     return X, rankdata(score) / rows
 
 
-def pruning(sets: Any, model: Any, setting: Setting) -> pd.DataFrame:
+def pruning(sets: list[Ranked], model: mf.NeuralRegressor, setting: Setting) -> pd.DataFrame:
     """What weight elimination leaves of a network trained on each set and on both."""
     union = tuple(np.concatenate(part) for part in zip(*sets, strict=True))
     rows = {}
@@ -49,7 +55,9 @@ def pruning(sets: Any, model: Any, setting: Setting) -> pd.DataFrame:
     return table_of(rows, "trained on")
 
 
-def single_runs(sets: Any, model: Any, setting: Setting) -> dict[str, float]:
+def single_runs(
+    sets: list[Ranked], model: mf.NeuralRegressor, setting: Setting
+) -> dict[str, float]:
     """The paper's protocol under many seeds, on sets small enough to be ranked perfectly."""
     few = [(X[::THINNING], y[::THINNING]) for X, y in sets]
     options: dict[str, Any] = setting.options | {"target": "rank", "protocol": "paper"}
@@ -77,7 +85,7 @@ def run(setting: Setting) -> Report:
             single_runs(sets, model, setting),
         )
 
-    def by_scenario(parts: Any) -> pd.DataFrame:
+    def by_scenario(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(dict(zip(SCENARIOS, parts, strict=True)), names=["set 2 has"])
 
     runs = table_of(single, "set 2 has")
