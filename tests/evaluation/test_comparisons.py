@@ -54,15 +54,18 @@ def test_differences_are_paired_and_adjusted_for_their_number():
     each_row = [(np.delete(np.arange(60), row), [row]) for row in range(60)]
     comparison = mf.compare(models, X, y, 2 * each_row)
     gaps = comparison["lda"].row_losses - comparison["qda"].row_losses
-    half = norm.isf(0.025 / 3) * np.sqrt(gaps.var() / 60 + 1 / 60**2)
+    error = np.sqrt(gaps.var() / 60 + 1 / 60**2)
 
     pairs = comparison.pairs.set_index(["first", "second"])
 
-    expected = gaps.mean() + np.array([0, -half, half])
-    assert pairs.loc[("lda", "qda")].iloc[:3].tolist() == pytest.approx(expected)
+    gap, low, high = pairs.loc[("lda", "qda")].iloc[:3]
+    assert [gap, (low + high) / 2] == pytest.approx([gaps.mean()] * 2)
+    assert norm.isf(0.025 / 2) < (high - gap) / error < norm.isf(0.025 / 3)
     assert pairs["verdict"].tolist() == ["lda is better", "qda is better", "cannot tell"]
     assert comparison.table.index[-1] == "majority"
     assert comparison.table["difference"].iloc[0] == 0
+    assert sorted(comparison.contenders) == ["lda", "qda"]
+    assert comparison.selected.error > comparison[comparison.best].error
     assert "better than majority" in comparison.verdict
     assert "cannot tell" in comparison.verdict
 

@@ -28,6 +28,7 @@ class Spread(NamedTuple):
     instability: float  # the share of the losses' variance that lies between fits
     one_more: float  # what one further bad row would add to the mean
     variances: Callable[[], Floats]  # of a single loss in each stratum
+    largest: float  # that the mean can be
 
 
 def wilson(spread: Spread) -> tuple[float, float]:
@@ -74,6 +75,28 @@ def gamma(spread: Spread) -> tuple[float, float]:
     low = _gamma_quantile(spread.mean, variance / SMOOTH_WORTH, TAIL)
     more = spread.one_more
     return low, _gamma_quantile(spread.mean + more, variance + more**2, 1 - TAIL)
+
+
+def delta(spread: Spread) -> tuple[float, float]:
+    """For a statistic of several means, whose variance comes from the delta method.
+
+    A bounded one gets Wilson's interval for the proportion that has its variance.
+    """
+    if spread.largest == np.inf:
+        return gamma(spread)
+    variance = float(spread.share**2 @ (spread.variances() / spread.rows)) / spread.largest**2
+    rate = np.clip([spread.mean / spread.largest], 0, 1)
+    rows = rate * (1 - rate) / variance if 0 < rate < 1 and variance else spread.rows.min()[None]
+    low, high = _wilson_ends(rate, rows * spread.worth, spread.z)
+    return float(low[0] * spread.largest), float(high[0] * spread.largest)
+
+
+CITATIONS: dict[object, str] = {
+    wilson: "Wilson's (1927) score interval",
+    newcombe: "Newcombe's (2006) score interval",
+    gamma: "a gamma interval (Fay and Feuer 1997)",
+    delta: "the delta method",
+}
 
 
 def _gamma_quantile(mean: float, variance: float, level: float) -> float:

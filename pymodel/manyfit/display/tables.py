@@ -13,20 +13,24 @@ if TYPE_CHECKING:
 
 
 def ranked_pairs(comparison: Comparison) -> list[Difference]:
-    """Each model against each one that ranks above it."""
-    names = [name for name in comparison.ranking if not comparison[name].failure]
-    return [comparison.difference(worse, better) for better, worse in combinations(names, 2)]
+    """Each model against the best, by the intervals that decide the contenders."""
+    return [comparison.shortfall(name) for name in _scored(comparison)[1:]]
+
+
+def _scored(comparison: Comparison) -> list[str]:
+    return [name for name in comparison.ranking if not comparison[name].failure]
 
 
 def pairs_table(comparison: Comparison) -> pd.DataFrame:
-    scale = Scale(comparison)
+    """Each model against each one that ranks above it."""
+    scale, pairs = Scale(comparison), combinations(_scored(comparison), 2)
     rows = {
         f"{pair.first} minus {pair.second}": {
             "difference": scale.value(pair.difference, "+"),
             "interval": scale.span(pair.low, pair.high, "+"),
             "verdict": judgement(comparison, pair),
         }
-        for pair in ranked_pairs(comparison)
+        for pair in (comparison.difference(worse, better) for better, worse in pairs)
     }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("pair")
 

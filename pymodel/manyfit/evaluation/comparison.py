@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Difference(NamedTuple):
-    """The first model's measure minus the second's. All pairs' intervals hold at once, at 95%."""
+    """The first model's measure minus the second's, with its 95% interval."""
 
     first: str
     second: str
@@ -29,12 +29,27 @@ class Difference(NamedTuple):
         return self.low > 0 or self.high < 0
 
 
+class Selected(NamedTuple):
+    """What to expect on new rows from taking the winner, corrected for its having been chosen."""
+
+    name: str
+    error: float
+    interval: tuple[float, float]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Mapping[str, Result]):
-    """The models' results by name, in the order given."""
+    """The models' results by name, in the order given.
+
+    `shortfall` alone decides which models could be the best. The contenders, the verdict, the
+    table and the pictures all read it.
+    """
 
     results: dict[str, Result]
-    differences: tuple[Difference, ...]
+    differences: tuple[Difference, ...]  # of all pairs, whose intervals hold at once
+    shortfalls: dict[str, Difference] = field(default_factory=dict)
+    selected: Selected | None = None  # None if there was nothing to choose between
+    method: str = ""  # of the differences, the contenders and `selected`, in citable sentences
     _pairs: dict[tuple[str, str], Difference] = field(default_factory=dict, init=False)
     _ranking: list[str] = field(default_factory=list, init=False)
 
@@ -87,15 +102,29 @@ class Comparison(Mapping[str, Result]):
         value = np.nan if self[first].failure or self[second].failure else 0.0
         return Difference(first, second, value, value, value)
 
+    def shortfall(self, name: str) -> Difference:
+        """The model's measure minus the winner's, with an interval for its gap to the true best.
+
+        The interval allows for any of the other models being the best. Where it leaves out 0, the
+        model is ruled out.
+        """
+        return self.shortfalls.get(name) or self.difference(name, self.best)
+
+    @property
+    def contenders(self) -> list[str]:
+        """The names, best first, of the models that could be the best, at 95%."""
+        scored = (name for name in self._ranking if not self[name].failure)
+        return [name for name in scored if not self.shortfall(name).is_clear]
+
     @property
     def table(self) -> "pd.DataFrame":
-        """A DataFrame with a row for each model, best first. Differences are from the best."""
+        """A DataFrame with a row for each model, best first. Differences are `shortfall`s."""
         import pandas as pd
 
-        ranking, rows = self.ranking, []
+        ranking, contenders, rows = self.ranking, set(self.contenders), []
         estimates = list(self[ranking[0]].estimates)
         for name in ranking:
-            result, gap = self[name], self.difference(name, ranking[0])
+            result, gap = self[name], self.shortfall(name)
             rows.append(
                 {
                     "error": result.error,
@@ -104,6 +133,7 @@ class Comparison(Mapping[str, Result]):
                     "difference": gap.difference,
                     "difference_low": gap.low,
                     "difference_high": gap.high,
+                    "contender": name in contenders,
                     **{key: result.estimates.get(key) for key in estimates if len(estimates) > 1},
                     **({} if result.p_value is None else {"p_value": result.p_value}),
                     "monte_carlo_error": result.monte_carlo_error,

@@ -1,25 +1,76 @@
 """Setting the models' findings against each other, which makes a comparison of their results."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
-from manyfit.base.intervals import TAIL
-from manyfit.evaluation.comparison import Comparison, Difference
+from manyfit.base.batch import Floats
+from manyfit.evaluation.comparison import Comparison, Difference, Selected
 from manyfit.evaluation.plans.standard import Plan
 from manyfit.evaluation.results import Result
+from manyfit.evaluation.statistics.contrasts import simultaneous_tails
 from manyfit.evaluation.statistics.estimates import Finding
+from manyfit.evaluation.statistics.selection import winners_optimism
+
+_MULTIPLICITY = (
+    "The intervals of all pairs hold at once, by simulation from the estimates' correlation "
+    "(Edwards and Berry 1987), and the contenders come from multiple comparisons with the best "
+    "(Hsu 1996)."
+)
+_SELECTION = (
+    "The winner's estimate is corrected for its choice by bootstrapping the held-out losses "
+    "(Tsamardinos, Greasidou and Borboudakis 2018)."
+)
 
 
 def paired(results: dict[str, Result], findings: dict[str, Finding], plan: Plan) -> Comparison:
     """`findings` are those of the models that have an estimate."""
     if len(findings) < 2:
         return Comparison(results, ())
-    pairs = list(combinations(enumerate(findings), 2))
-    lossy = [results[name].fits.failed > 0 for name in findings]
-    # Each pair gets Bonferroni's share of the 5%, so that all the intervals hold at once.
-    ends = plan.differences(list(findings.values()), lossy, TAIL / len(pairs))
-    if next(iter(findings.values())).evidence[0].scoring.measure.higher_is_better:
-        ends = ends.mT
-    cells = np.moveaxis(ends, 0, -1).tolist()
-    return Comparison(results, tuple(Difference(a, b, *cells[i][j]) for (i, a), (j, b) in pairs))
+    names, found = list(findings), list(findings.values())
+    scoring = found[0].evidence[0].scoring
+    contrasts = plan.contrasts(found, [results[name].fits.failed > 0 for name in names])
+
+    def ends(tail: Floats | float) -> tuple[Floats, Floats]:
+        margin = contrasts.margin(tail)
+        low = np.minimum(contrasts.least - margin, contrasts.gap)
+        high = np.maximum(margin - contrasts.least.T, contrasts.gap)
+        return np.maximum(low, -scoring.largest), np.minimum(high, scoring.largest)
+
+    def shown(gap: Floats, low: Floats, high: Floats) -> Floats:
+        flips = scoring.measure.higher_is_better
+        return np.stack([0 - gap, -high, -low] if flips else [gap, low, high], axis=-1)
+
+    of_all, of_each = simultaneous_tails(contrasts.apart)
+    cells = shown(contrasts.gap, *ends(of_all)).tolist()
+    pairs = combinations(enumerate(names), 2)
+    ranked = Comparison(results, tuple(Difference(a, b, *cells[i][j]) for (i, a), (j, b) in pairs))
+    best = names.index(ranked.best)
+
+    # A model is as far behind the true best as it is behind its strongest rival.
+    behind, is_rival = contrasts.gap[:, best], ~np.eye(len(names), dtype=bool)
+    low, high = (np.fmax.reduce(np.where(is_rival, end, np.nan), axis=1) for end in ends(of_each))
+    shortfalls = {
+        name: Difference(name, ranked.best, *values)
+        for name, values in zip(names, shown(behind, low, high).tolist(), strict=True)
+        if name != ranked.best
+    }
+    rivals = np.flatnonzero(np.isfinite(behind))
+    influence, weight = plan.influences([found[place] for place in rivals])
+    optimism = winners_optimism(behind[rivals], influence, weight, results[ranked.best].seed)
+    return replace(
+        ranked,
+        shortfalls=shortfalls,
+        selected=_selected(ranked.best, found[best], optimism, plan),
+        method=" ".join([plan.difference_method(found[best]), _MULTIPLICITY, _SELECTION]),
+    )
+
+
+def _selected(name: str, winner: Finding, optimism: float, plan: Plan) -> Selected:
+    scoring = winner.evidence[0].scoring
+    loss, low, high = (
+        min(value + optimism, scoring.largest) for value in (winner.loss, *plan.interval(winner))
+    )
+    measure = scoring.measure
+    return Selected(name, float(measure.shown(loss)), measure.shown_interval(low, high))

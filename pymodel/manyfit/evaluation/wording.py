@@ -28,10 +28,14 @@ class Scale:
 
 
 def judgement(comparison: "Comparison", pair: "Difference") -> str:
-    if not pair.is_clear:
-        return CANNOT_TELL
-    first_wins = (pair.difference > 0) == MEASURES[comparison.measure].higher_is_better
-    return f"{pair.first if first_wins else pair.second} is better"
+    if pair.is_clear:
+        first_wins = (pair.difference > 0) == MEASURES[comparison.measure].higher_is_better
+        return f"{pair.first if first_wins else pair.second} is better"
+    # Ruling a model out takes fewer comparisons than ordering all pairs, so it needs less evidence.
+    other = {pair.first: pair.second, pair.second: pair.first}.get(comparison.best)
+    if other is not None and comparison.shortfall(other).is_clear:
+        return f"{other} is not the best"
+    return CANNOT_TELL
 
 
 def verdict(comparison: "Comparison") -> str:
@@ -43,15 +47,21 @@ def verdict(comparison: "Comparison") -> str:
     if min(losses) < losses[0] - 1e-12:
         lead = "ranks first on the resamples that the models could all fit, with"
     words = [f"{best} {lead} {measure.title}, {error} (95% interval {low} to {high})."]
-    beaten = [
-        name
-        for name in scored
-        if judgement(comparison, comparison.difference(name, best)) == f"{best} is better"
-    ]
+    contenders = set(comparison.contenders)
+    beaten = [name for name in scored if comparison.difference(name, best).is_clear]
     if beaten:
         words.append(f"It is better than {listed(beaten)}.")
-    if close := [name for name in scored if name not in beaten]:
+    if ruled_out := [name for name in scored if name not in contenders and name not in beaten]:
+        words.append(f"{'Also ruled' if beaten else 'Ruled'} out as the best: {listed(ruled_out)}.")
+    if close := [name for name in scored if name in contenders]:
         words.append(f"These data {CANNOT_TELL} it from {listed(close)}.")
+    if selected := comparison.selected:
+        fair, low, high = map(measure.format, (selected.error, *selected.interval))
+        words.append(
+            f"Corrected for choosing it on these rows, expect {fair} ({low} to {high})."
+            if fair != error
+            else "Correcting for its choice on these rows leaves that estimate as it is."
+        )
     for name in comparison.ranking:
         result = comparison[name]
         if result.failure:
@@ -78,7 +88,7 @@ def comparison_table(
 
     scale, rows = Scale(comparison), {}
     for name in comparison.ranking:
-        result, gap = comparison[name], comparison.difference(name, comparison.best)
+        result, gap = comparison[name], comparison.shortfall(name)
         runs = [run[name] for run in (comparison, bootstrap) if run and name in run]
         compared = name != comparison.best and not result.failure
         beside = runs[-1].estimates.get(".632+", math.nan) if bootstrap else math.nan

@@ -31,7 +31,7 @@ _MODULES: dict[str, dict[str, str]] = {
         "manyfit.models.discriminant.regression": "RegressionFits",
         "manyfit.models.discriminant.span": "Span",
         "manyfit.models.discriminant.summary": "Summary",
-        "manyfit.evaluation.comparison": "Comparison Difference",
+        "manyfit.evaluation.comparison": "Comparison Difference Selected",
         "manyfit.evaluation.statistics.curves": "Curve Roc Scores",
         "manyfit.evaluation.results": "Result",
         "manyfit.evaluation.statistics.totals": "Fits",

@@ -14,11 +14,14 @@ from manyfit.base.text import counted
 from manyfit.engine.draws import Draw, Draws, Numbers
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.plans.standard import MAIN, Plan, check_count
+from manyfit.evaluation.statistics.contrasts import Contrasts, with_skewness
 from manyfit.evaluation.statistics.estimates import Finding, held_out_finding
 from manyfit.evaluation.statistics.totals import Totals
 from manyfit_kernels import Backend, Purpose, get_backend
 
 Labels = NDArray[np.int32]
+
+_METHOD = "Student's t interval over the simulated tables, corrected for skewness (Johnson 1978)"
 
 
 class Normal:
@@ -109,35 +112,40 @@ class Simulation(Plan):
         return held_out_finding("simulation", totals[MAIN], table, scoring)
 
     def interval(self, finding: Finding) -> tuple[float, float]:
-        half = float(self._margin(np.asarray(finding.replicates), TAIL))
+        _, error, _, freedom, skew = self._moments(np.asarray(finding.replicates))
+        half = float(with_skewness(stdtrit(freedom, 1 - TAIL), skew) * error)
         return max(0.0, finding.loss - half), finding.loss + half
 
-    def differences(self, findings: list[Finding], lossy: list[bool], tail: float) -> Floats:
+    def method(self, finding: Finding) -> str:
+        return f"The 95% interval is {_METHOD}."
+
+    def difference_method(self, finding: Finding) -> str:
+        return f"Differences are by the paired form of {_METHOD}."
+
+    def contrasts(self, findings: list[Finding], lossy: list[bool]) -> Contrasts:
         values = np.array([finding.replicates for finding in findings])
         loss = np.array([finding.loss for finding in findings])
-        gap, half = (
-            np.subtract.outer(loss, loss),
-            np.array([self._margin(own - values, tail) for own in values]),
-        )
-        if any(lossy):  # Two models are compared on the tables that both could fit.
-            shared = np.array(
-                [np.ma.masked_invalid(own - values).mean(axis=1).filled(np.nan) for own in values]
-            )
-            gap = np.where(np.logical_or.outer(lossy, lossy), shared, gap)
-        return np.stack([gap, gap - half, gap + half])
+        shared, *spread = np.stack([self._moments(own - values) for own in values], axis=1)
+        # Two models are compared on the tables that both could fit.
+        gap = np.where(np.logical_or.outer(lossy, lossy), shared, np.subtract.outer(loss, loss))
+        return Contrasts(gap, gap, *spread)
 
-    def _margin(self, values: Floats, tail: float) -> Floats:
-        """Half the interval for the mean over the last axis, in which a failed fit is NaN."""
+    def influences(self, findings: list[Finding]) -> tuple[Floats, Floats]:
+        values = np.array([finding.replicates for finding in findings])
+        weight = ratio_or_zero(~np.isnan(values), (~np.isnan(values)).sum(axis=1, keepdims=True))
+        values = np.nan_to_num(values)
+        return weight * (values - np.vecdot(weight, values)[:, None]), weight
+
+    def _moments(self, values: Floats) -> Floats:
+        """The mean over the last axis, where a failed fit is NaN, and the last four `Contrasts`."""
         count = np.count_nonzero(~np.isnan(values), axis=-1)
-        size = np.maximum(count, 2)
-        apart = np.nan_to_num(values - (np.nansum(values, axis=-1) / size)[..., None])
-        spread, t = np.sqrt(np.vecdot(apart, apart) / (size - 1)), stdtrit(size - 1, 1 - tail)
-        # Edgeworth's term allows for skewness, and two test rows for errors too rare to see.
-        skewness = ratio_or_zero(abs(np.vecdot(apart, apart * apart) / size), spread**3)
-        error = np.hypot(spread / size**0.5, 2 / (size * self.test_rows))
-        return np.where(
-            count < 2, np.inf, (t + skewness * (2 * t**2 + 1) / (6 * size**0.5)) * error
-        )
+        mean = np.nansum(values, axis=-1) / np.where(count > 0, count, np.nan)
+        size, apart = np.maximum(count, 2), np.nan_to_num(values - mean[..., None])
+        variance = np.vecdot(apart, apart) / (size - 1) / size
+        skew = ratio_or_zero(abs(np.vecdot(apart, apart * apart)) / size**3, variance**1.5)
+        # Two test rows are added, for errors that are too rare to see.
+        error = np.sqrt(variance + (2 / (size * self.test_rows)) ** 2)
+        return np.array([mean, np.where(count < 2, np.inf, error), variance, size - 1, skew])
 
     def __str__(self) -> str:
         sizes = " + ".join(f"{size:,}" for size in self.rows)

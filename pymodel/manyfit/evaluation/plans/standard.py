@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations_with_replacement
 from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, clone
 
 from manyfit.base.batch import Floats, Table, Units, Values
 from manyfit.base.estimators import BatchedModel
+from manyfit.base.intervals import CITATIONS
 from manyfit.base.measures import Scoring
 from manyfit.base.text import counted
 from manyfit.base.validation import check_number, check_option
@@ -21,8 +22,9 @@ from manyfit.engine.draws import Draws, population
 from manyfit.engine.units import units_of
 from manyfit.evaluation.data import Data, check_data
 from manyfit.evaluation.refit.pipelines import flatten
+from manyfit.evaluation.statistics.contrasts import Contrasts
 from manyfit.evaluation.statistics.estimates import Finding, bootstrap_finding, held_out_finding
-from manyfit.evaluation.statistics.intervals import difference_intervals, loss_interval
+from manyfit.evaluation.statistics.intervals import loss_contrasts, loss_interval, unit_influences
 from manyfit.evaluation.statistics.totals import Totals
 
 if TYPE_CHECKING:
@@ -73,35 +75,53 @@ class Plan(ABC):
         lows, highs = zip(*map(loss_interval, finding.evidence), strict=True)
         return min(*lows, finding.loss), max(*highs, finding.loss)
 
-    def differences(self, findings: list[Finding], lossy: list[bool], tail: float) -> Floats:
-        """Each loss minus each other, and the ends of its interval, (3, m, m).
+    def method(self, finding: Finding) -> str:
+        """A sentence that names the method of `interval`, so that it can be cited."""
+        formula = CITATIONS.get(
+            finding.evidence[0].scoring.measure.interval, "the measure's formula"
+        )
+        return f"The 95% interval is by {formula}, widened since the refits share their rows."
 
-        An interval leaves out `tail` on each side. A model is `lossy` if some of its fits failed.
+    def difference_method(self, finding: Finding) -> str:
+        """A sentence that names the method of `contrasts`."""
+        return "Differences have standard errors from the paired held-out losses."
+
+    def contrasts(self, findings: list[Finding], lossy: list[bool]) -> Contrasts:
+        """Each loss minus each other. A model is `lossy` if some of its fits failed.
+
         It is then compared on the cells that both models scored, so that none wins by failing.
         """
-        found = np.full((3, len(findings), len(findings)), np.nan)
-        whole = [place for place, loses in enumerate(lossy) if not loses]
-        if whole:
-            found[np.ix_(range(3), whole, whole)] = self._paired([findings[i] for i in whole], tail)
-        for pair in combinations(range(len(findings)), 2) if any(lossy) else ():
-            if lossy[pair[0]] or lossy[pair[1]]:
-                first, second = (findings[place].evidence[0].scored for place in pair)
-                if (both := first[: len(second)] & second[: len(first)]).any():
-                    shared = [findings[place].on_cells(both) for place in pair]
-                    found[np.ix_(range(3), pair, pair)] = self._paired(shared, tail)
+        if not any(lossy):
+            return self._paired(findings)
+        alike: dict[bytes, list[int]] = {}
+        for place, (finding, loses) in enumerate(zip(findings, lossy, strict=True)):
+            alike.setdefault(finding.evidence[0].scored.tobytes() * loses, []).append(place)
+        found = Contrasts.unknown(len(findings))
+        for some, others in combinations_with_replacement(alike.values(), 2):
+            places = some if some is others else some + others
+            shared = [findings[place] for place in places]
+            if lossy[some[0]] or lossy[others[0]]:
+                first, second = (shared[end].evidence[0].scored for end in (0, -1))
+                if not (both := first[: len(second)] & second[: len(first)]).any():
+                    continue
+                shared = [each.on_cells(both) for each in shared]
+            side = np.arange(len(places)) < len(some)
+            found.fill(places, self._paired(shared), some is others or side != side[:, None])
         return found
 
-    def _paired(self, findings: list[Finding], tail: float) -> Floats:
+    def influences(self, findings: list[Finding]) -> tuple[Floats, Floats]:
+        """What each independent unit adds to each loss, and its part in it; both (m, units)."""
+        return unit_influences([finding.evidence[0] for finding in findings])
+
+    def _paired(self, findings: list[Finding]) -> Contrasts:
         loss = np.array([finding.loss for finding in findings])
-        gap = np.subtract.outer(loss, loss)
         # A finding with only its plain evidence sets that against each kind of the others'.
-        kinds = range(max(len(finding.evidence) for finding in findings))
-        evidence = (
-            [each.evidence[min(kind, len(each.evidence) - 1)] for each in findings]
-            for kind in kinds
+        plain, *others = (
+            loss_contrasts([each.evidence[min(kind, len(each.evidence) - 1)] for each in findings])
+            for kind in range(max(len(finding.evidence) for finding in findings))
         )
-        lows, highs = zip(*(difference_intervals(each, tail) for each in evidence), strict=True)
-        return np.stack([gap, np.min([gap, *lows], axis=0), np.max([gap, *highs], axis=0)])
+        least = np.min([plain.least, *(each.least for each in others)], axis=0)
+        return plain._replace(gap=np.subtract.outer(loss, loss), least=least)
 
 
 def check_count(name: str, value: object, least: int = 1) -> None:
@@ -112,13 +132,13 @@ class _AnyBootstrap(Plan):
     def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
         return bootstrap_finding(totals[MAIN], totals[ALL_ROWS], table, scoring)
 
-    def _paired(self, findings: list[Finding], tail: float) -> Floats:
+    def _paired(self, findings: list[Finding]) -> Contrasts:
         # A sample lacks a third of the rows, which hurts some models far more than others.
         widened = [
             replace(each, evidence=tuple(replace(e, inflation=1.7) for e in each.evidence))
             for each in findings
         ]
-        return super()._paired(widened, tail)
+        return super()._paired(widened)
 
 
 @dataclass(frozen=True)

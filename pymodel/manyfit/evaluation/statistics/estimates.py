@@ -25,6 +25,7 @@ class Evidence:
     inflation: float = 1.0  # the factor by which to inflate the variance, if the plan measured it
     instability: float = 0.0  # the share of the losses' variance that lies between fits
     unlike: float = 0.0  # the share of fits that were regularised, if that on all rows is not
+    is_fixed: bool = False  # One model, which is the subject of the interval, scored every row.
 
     @property
     def mean(self) -> float:
@@ -106,7 +107,8 @@ def held_out_finding(
 ) -> Finding:
     evidence = gather(totals, table, scoring, by_row)
     if not by_row:  # A bootstrap allows for its missing rows through the .632 estimate instead.
-        evidence = replace(evidence, instability=_instability(evidence))
+        is_fixed = totals.counts.total == 1
+        evidence = replace(evidence, instability=_instability(evidence), is_fixed=is_fixed)
     values, noise = _by_round(evidence)
     replicates = round_means(totals.totals, scoring) if totals.totals.size else None
     if replicates is not None and totals.closed_form.size:

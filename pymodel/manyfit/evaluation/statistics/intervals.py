@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from manyfit.base.batch import Floats, Indices, Values, ratio_or_zero, row_blocks
 from manyfit.base.intervals import SMOOTH_WORTH, TAIL, Spread
 from manyfit.engine.units import units_of
+from manyfit.evaluation.statistics.contrasts import Contrasts, pair_squares
 from manyfit.evaluation.statistics.estimates import Evidence
 
 # Cross-validated losses are correlated, since the fits share their rows, so the intervals use an
@@ -55,17 +56,11 @@ def _own_squares(vectors: Floats) -> Floats:
     return np.asarray(np.vecdot(vectors, vectors))
 
 
-def _pair_squares(vectors: Floats) -> Floats:
-    """The squared distance between each two models' vectors, (m, m), from one matrix product."""
-    products = np.asarray(vectors @ vectors.T, np.float64)
-    return np.asarray((products.diagonal()[:, None] + products.diagonal() - 2 * products).clip(0))
-
-
 def loss_interval(evidence: Evidence) -> tuple[float, float]:
     strata, scoring, weight = _strata(evidence), evidence.scoring, evidence.weight
     means = strata.means(weight * evidence.row_loss[None])
     extent = 2 * evidence.mean if scoring.largest == np.inf else strata.share @ strata.worst
-    effect, z = _clustering([evidence], strata, means, extent, TAIL, _own_squares)
+    effect, freedom = _clustering([evidence], strata, means, extent, _own_squares)
     worth = _WORTH / float(np.max(_inflation([evidence], effect)))
 
     def variances() -> Floats:
@@ -79,19 +74,20 @@ def loss_interval(evidence: Evidence) -> tuple[float, float]:
         means[0],
         *strata[1:],
         worth,
-        z,
+        float(stdtrit(freedom, 1 - TAIL)),
         between,
         evidence.instability,
         one_more,
         variances,
+        scoring.largest,
     )
     low, high = scoring.measure.interval(spread)
     high = min(high + evidence.unlike * scoring.measure.overconfidence, scoring.largest)
     return max(0.0, min(low, evidence.mean)), max(high, evidence.mean)
 
 
-def difference_intervals(models: Sequence[Evidence], tail: float) -> tuple[Floats, Floats]:
-    """The ends, (m, m), for each model minus each other. All were scored on the same cells."""
+def loss_contrasts(models: Sequence[Evidence]) -> Contrasts:
+    """Of models that were all scored on the same cells."""
     first, strata = models[0], _strata(models[0])
     scoring, row_loss = first.scoring, np.array([each.row_loss for each in models])
     means, variance = strata.means(first.weight * row_loss), np.zeros((len(models), len(models)))
@@ -99,28 +95,43 @@ def difference_intervals(models: Sequence[Evidence], tail: float) -> tuple[Float
     if scoring.measure.ranks_rows:  # A row counts once as a positive and once as a negative.
         scaled = row_loss * np.sqrt(ratio_or_zero(first.weight, strata.share[strata.of_row]))
         members = (scaled[:, strata.of_row == s] for s in range(len(strata.share)))
-        squares, factor = map(_pair_squares, members), 4
+        squares, factor = map(pair_squares, members), 4
     else:
-        squares, factor = _cell_squares(models, strata, _pair_squares), 1
+        squares, factor = _cell_squares(models, strata, pair_squares), 1
     for square, mean, precision in zip(
         squares, means.T, strata.share**2 / strata.rows, strict=True
     ):
         variance += factor * precision * np.maximum(square - np.subtract.outer(mean, mean) ** 2, 0)
+    apart = variance.copy()
     # One row on which the models disagree by all that they can is added, for when none does.
     bad = np.array([_bad_row(each) if scoring.largest == np.inf else 1.0 for each in models])
     worst = np.maximum.outer(bad, bad)
     variance += worst**2 * (strata.share**2 @ (strata.worst / strata.rows) ** 2)
-    variance += _between_classes(first, strata, means, _pair_squares)
+    variance += _between_classes(first, strata, means, pair_squares)
     if scoring.matrix is None:
         variance /= _WORTH * SMOOTH_WORTH
-    effect, z = _clustering(models, strata, means, worst * strata.worst.max(), tail, _pair_squares)
+    effect, freedom = _clustering(models, strata, means, worst * strata.worst.max(), pair_squares)
     inflation = _inflation(models, effect)
-    half = z * np.sqrt(variance * np.maximum(inflation, inflation.T))
+    error = np.sqrt(variance * np.maximum(inflation, inflation.T))
     loss = np.array([each.mean for each in models])
     gap = np.subtract.outer(loss, loss)
     extra = np.array([each.unlike for each in models]) * scoring.measure.overconfidence
-    low, high = gap - half - extra, gap + half + extra[:, None]
-    return np.maximum(low, -scoring.largest), np.minimum(high, scoring.largest)
+    return Contrasts(gap, gap - extra, error, apart, np.full_like(gap, freedom), np.zeros_like(gap))
+
+
+def unit_influences(models: Sequence[Evidence]) -> tuple[Floats, Floats]:
+    """What each unit adds to each model's loss, and its part in that loss. Both are (m, units)."""
+    unit, found = units_of(models[0].table).of_row, []
+    for each in models:
+        level = each.mean
+        if each.scoring.shares is not None:
+            strata = _strata(each)
+            level = strata.means(each.weight * each.row_loss[None])[0, strata.of_row]
+        counted = 2 if each.scoring.measure.ranks_rows else 1
+        influence = counted * each.weight * (each.row_loss - level)
+        found.append([np.bincount(unit, influence), np.bincount(unit, each.weight)])
+    influence, weight = np.swapaxes(found, 0, 1)
+    return influence, weight
 
 
 Squares = Callable[[Floats], Floats]
@@ -174,17 +185,16 @@ def _clustering(
     strata: _Strata,
     means: Floats,
     extent: Floats | float,
-    tail: float,
     squares: Squares,
 ) -> tuple[Floats, float]:
-    """The design effect of groups or copies, and the quantile that goes with their number.
+    """The design effect of groups or copies, and the degrees of freedom that they leave.
 
     With few errors there is little to judge by, so one made-up group is added whose rows all
     agree, at half the `extent` of the losses from the mean.
     """
     unit, weight = units_of(models[0].table).joined, models[0].weight
     if unit is None:
-        return np.ones(1), float(ndtri(1 - tail))
+        return np.ones(1), np.inf
     residual = weight * ([each.row_loss for each in models] - means[:, strata.of_row])
     unit_weight = np.bincount(unit, weight)
     count = 1 / float(unit_weight @ unit_weight)
@@ -193,4 +203,4 @@ def _clustering(
     apart = squares(residual) + made_up * (weight @ weight)
     effect = ratio_or_zero(together * count / max(count - 1, 1) + made_up / count, apart)
     most = 1 / (count * float(weight @ weight))
-    return np.maximum(1.0, np.minimum(effect, most)), float(stdtrit(max(count - 1, 1), 1 - tail))
+    return np.maximum(1.0, np.minimum(effect, most)), max(count - 1, 1)
