@@ -53,6 +53,7 @@ def on_both(model, sample: Sample, least: int = 1) -> dict:
 
 def ten_epochs(**changes) -> mf.NeuralClassifier:
     settings = {
+        "activation": "tanh",
         "decay": 0.0,
         "tolerance": 0.0,
         "damping": (1e-3, 0.1, 10.0),
