@@ -56,6 +56,7 @@ _MODULES = {
         "Simulation",
         "compare",
         "evaluate",
+        "validate",
     ),
     "models.grids": ("Grid",),
     "models.hopfield": ("HopfieldMemory",),

@@ -133,7 +133,7 @@ BAD = {
     "compare iris --models svm:depth=3": "depth",
     "compare iris --models net:hidden=0": "hidden must be",
     "compare iris --backend cuda": "unknown backend 'cuda'",
-    "compare iris --measure f1": "unknown measure 'f1'",
+    "compare iris --measure f2": "unknown measure 'f2'",
     "compare iris --measure cost": "needs --cost",
     "compare iris --cost rose=2": "the classes are setosa",
     "compare iris --cost 1:2": "a number for each",

@@ -196,7 +196,7 @@ def test_a_model_that_always_fails_is_not_run_to_the_end():
         ({"groups": [1, 2]}, "each of 60 rows"),
         ({"groups": [None] * 60}, "missing"),
         ({"groups": np.zeros(60)}, "one group"),
-        ({"measure": "f1"}, "unknown measure 'f1'"),
+        ({"measure": "f2"}, "unknown measure 'f2'"),
         ({"measure": "cost"}, "needs costs"),
         ({"costs": [[0, 1], [1, 0]]}, "costs has shape"),
         ({"random_state": -1}, "random_state"),

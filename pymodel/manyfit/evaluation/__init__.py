@@ -2,6 +2,7 @@
 
 from manyfit.evaluation.api import compare, evaluate
 from manyfit.evaluation.comparison import Comparison
+from manyfit.evaluation.fitted import validate
 from manyfit.evaluation.plans.learning import LearningCurve
 from manyfit.evaluation.plans.nested import NestedKFold
 from manyfit.evaluation.plans.permutation import Permutation
@@ -24,4 +25,5 @@ __all__ = [
     "Simulation",
     "compare",
     "evaluate",
+    "validate",
 ]

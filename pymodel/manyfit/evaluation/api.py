@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator, is_regressor
 from sklearn.exceptions import FitFailedWarning
 
 from manyfit.base.decisions import Costs, Priors
-from manyfit.base.measures import check_scoring
 from manyfit.base.validation import Seed, check_option, check_seed, with_sample_weight
 from manyfit.engine.checkpoint import Checkpoint
 from manyfit.engine.executors import Remote
@@ -22,11 +21,14 @@ from manyfit.engine.runner import Execution
 from manyfit.engine.units import units_of
 from manyfit.evaluation.comparison import Comparison
 from manyfit.evaluation.data import Data, check_data
+from manyfit.evaluation.plans.nested import NestedKFold
+from manyfit.evaluation.plans.permutation import Permutation
 from manyfit.evaluation.plans.standard import KFold, LeaveOneOut, Plan, Splits, check_plan
 from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.results import Result
 from manyfit.evaluation.resume import run_saving
 from manyfit.evaluation.run import Evaluation
+from manyfit.evaluation.scorecard import Measures, Scorecard, check_scorecard
 from manyfit_kernels.cancellation import interruptibly
 
 T = TypeVar("T")
@@ -46,7 +48,9 @@ def evaluate(
     *,
     groups: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    measure: str | None = None,
+    measure: Measures = None,
+    positive: Hashable = None,
+    threshold: float | None = None,
     costs: Costs = None,
     priors: Priors = None,
     posteriors: bool = False,
@@ -57,15 +61,18 @@ def evaluate(
     """Estimate how well a model does on new rows, by refitting it under a plan.
 
     Takes one scikit-learn estimator or Pipeline, and otherwise the arguments of `compare`.
+    Only the model's settings are used: to score a fitted model as it is, use `validate`.
     Raises ValueError if the model cannot be fitted at all, and warns if some of its fits fail.
     """
-    _check_model("model", model)
+    check_model("model", model)
     name = type(flatten(model)[-1]).__name__
     result = compare(
         *({name: model}, X, y, plan, random_state, backend, n_jobs, executor),
         groups=groups,
         sample_weight=sample_weight,
         measure=measure,
+        positive=positive,
+        threshold=threshold,
         costs=costs,
         priors=priors,
         posteriors=posteriors,
@@ -90,7 +97,9 @@ def compare(
     *,
     groups: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    measure: str | None = None,
+    measure: Measures = None,
+    positive: Hashable = None,
+    threshold: float | None = None,
     costs: Costs = None,
     priors: Priors = None,
     posteriors: bool = False,
@@ -115,7 +124,10 @@ def compare(
     sample_weight : a survey weight for each row
         It weights the fit, or a Pipeline's last step, and the score. A row is still one
         observation, which is held out whole whatever its weight.
-    measure : "error", "balanced_error", "cost", "log_loss", "brier", "auc" or "squared_error"
+    measure : a name such as "auc", a scikit-learn metric function, or a list of these
+        The first is the headline, which ranks the models. docs/validation.md lists the names.
+    positive : the class that sensitivity, PPV and the like are about; by default the second of two
+    threshold : call a row positive from this posterior, in place of the model's own answer
     costs, priors : a matrix of [truth, answer] and class shares, by which answers are scored
         They do not change the answers: for that, give them to the models too.
     posteriors : keep held-out posteriors, for ROC curves and cost sweeps
@@ -140,13 +152,9 @@ def compare(
     if sample_weight is not None and not plan.keeps_rows:
         raise ValueError("a Simulation draws its own rows, so it takes no sample_weight")
     data = replace(data, table=with_sample_weight(data.table, sample_weight))
-    scoring = check_scoring(measure, costs, priors, data.table)
-    if scoring.measure.ranks_rows and isinstance(plan, LeaveOneOut) and groups is None:
-        title = scoring.measure.title
-        raise ValueError(
-            f"{title} ranks rows that are held out together, so use KFold, not LeaveOneOut"
-        )
-    run = Evaluation(models, data, plan, scoring, seed, execution, posteriors, per_replicate)
+    card = check_scorecard(measure, data.table, costs, priors, positive, threshold)
+    _check_suits(card, plan, len(models), groups is not None)
+    run = Evaluation(models, data, plan, card, seed, execution, posteriors, per_replicate)
     with one_blas_thread():
         _stoppably(run.prepare, data)
         if saved and run.refittings:
@@ -157,6 +165,25 @@ def compare(
     if all(result.failure for result in comparison.values()):
         raise ValueError(_why_none(comparison)) from run.refusal(next(iter(models)))
     return comparison
+
+
+def _check_suits(card: Scorecard, plan: Plan, n_models: int, has_groups: bool) -> None:
+    headline = card.headline.measure
+    if not headline.ranks_models and (n_models > 1 or isinstance(plan, Permutation)):
+        raise ValueError(
+            f"the {headline.title} is best neither high nor low, so it cannot rank models or "
+            "permutations; list another measure before it"
+        )
+    for measure in (scoring.measure for scoring in card.scorings):
+        if measure.ranks_rows and isinstance(plan, LeaveOneOut) and not has_groups:
+            raise ValueError(
+                f"{measure.title} ranks rows that are held out together, so use KFold, not "
+                "LeaveOneOut"
+            )
+        if measure.pooled and isinstance(plan, NestedKFold):
+            raise ValueError(
+                f"NestedKFold needs a loss for each row, which {measure.title} lacks; use KFold"
+            )
 
 
 def _stoppably(step: Callable[[], T], data: Data) -> T:
@@ -183,14 +210,14 @@ def _check_models(models: Mapping[str, BaseEstimator]) -> bool:
     if not isinstance(models, Mapping) or not models:
         raise ValueError("models must be a dict of names and estimators, with at least one")
     for name, model in models.items():
-        _check_model(f"model {name!r}", model)
+        check_model(f"model {name!r}", model)
     kinds = {hasattr(m, "__sklearn_tags__") and is_regressor(m) for m in models.values()}
     if len(kinds) > 1:
         raise ValueError("the models mix classifiers and regressors")
     return bool(kinds.pop())
 
 
-def _check_model(what: str, model: BaseEstimator) -> None:
+def check_model(what: str, model: BaseEstimator) -> None:
     if isinstance(model, type):
         raise ValueError(f"{what} is a class; write {model.__name__}() with its brackets")
     # Some estimators, such as a stack, only offer `predict` once they are fitted.

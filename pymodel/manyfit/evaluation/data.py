@@ -8,8 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 
 from manyfit.base.batch import Table, Values
+from manyfit.base.text import listed
 from manyfit.base.validation import (
     as_floats,
+    as_labels,
+    check_length,
     check_targets,
     numeric_cells,
     with_groups,
@@ -28,7 +31,15 @@ class Data:
             raise ValueError(self.not_numeric)
 
 
-def check_data(X: Any, y: ArrayLike | None, groups: ArrayLike | None, *, regression: bool) -> Data:
+def check_data(
+    X: Any,
+    y: ArrayLike | None,
+    groups: ArrayLike | None,
+    *,
+    regression: bool,
+    known: Values | None = None,
+) -> Data:
+    """`known` are the sorted classes of a fitted model, among which y must lie."""
     if X is None:
         raise ValueError("X is missing; only a Simulation runs without a table")
     given = X.tocsr() if issparse(X) else X if hasattr(X, "shape") else _as_array(X)
@@ -37,7 +48,11 @@ def check_data(X: Any, y: ArrayLike | None, groups: ArrayLike | None, *, regress
         raise ValueError("X has no rows")
     if y is not None and np.ndim(y) == 0:
         raise ValueError(f"y must hold a target for each row of X, not {y!r}")
-    classes, codes = check_targets(y, rows, regression=regression)
+    classes, codes = (
+        check_targets(y, rows, regression=regression)
+        if known is None
+        else (known, _among(known, y, rows))
+    )
     names = tuple(map(str, given.columns)) if hasattr(given, "columns") else None
     try:
         x, not_numeric = _as_numbers(given), None
@@ -45,6 +60,22 @@ def check_data(X: Any, y: ArrayLike | None, groups: ArrayLike | None, *, regress
         x, not_numeric = np.empty((rows, 0)), str(error)
     table = with_groups(Table(x, codes, classes, feature_names=names), groups)
     return Data(given, with_units(table, given), not_numeric)
+
+
+def _among(known: Values, y: ArrayLike | None, rows: int) -> Values:
+    check_length(y, rows)
+    labels = as_labels(y).tolist()
+    places = {label: place for place, label in enumerate(known.tolist())}
+    if unseen := list(dict.fromkeys(label for label in labels if label not in places)):
+        raise ValueError(
+            f"y has {'a class' if len(unseen) == 1 else 'classes'} that the model never saw: "
+            f"{listed(map(repr, unseen))}; it knows {listed(map(repr, places), 20)}"
+        )
+    if len(set(labels)) < 2:
+        raise ValueError(
+            f"y has only one class, {labels[0]!r}; judging a classifier needs rows of two or more"
+        )
+    return np.array([places[label] for label in labels], np.int32)
 
 
 def _as_array(X: ArrayLike) -> Values:

@@ -6,9 +6,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from manyfit.base.batch import Floats, Outcome, Table
-from manyfit.base.measures import MEASURES, Output, Scoring
+from manyfit.base.measures import MEASURES, Measure, Output, Scoring
 from manyfit.base.text import counted, listed
 from manyfit.engine.units import units_of
+from manyfit.evaluation.measuring import Measured
 from manyfit.evaluation.plans.standard import Plan
 from manyfit.evaluation.results import Result
 from manyfit.evaluation.statistics.curves import Curve, Scores
@@ -26,16 +27,28 @@ _SAME = 1e-12  # Losses this close differ only in the order of their sums.
 
 def fill_result(
     blank: Result,
-    finding: Finding,
+    found: list[Measured],
+    evidence: Evidence,
     plan: Plan,
     totals: Totals,
     causes: list[str],
     are_posteriors: bool,
 ) -> Result:
-    """`totals` are those of the plan's main stream."""
-    evidence = finding.evidence[0]
-    scoring, table, measure = evidence.scoring, evidence.table, evidence.scoring.measure
-    measures = {measure.name: float(measure.shown(evidence.mean))}
+    """`evidence` has the losses of single rows, and `totals` are its main stream's."""
+    finding, scoring, table = found[0].finding, evidence.scoring, evidence.table
+    measure, measures, by_measure, methods = finding.evidence[0].scoring.measure, {}, {}, {}
+    notes: list[str] = []
+    for each in found:
+        own, held_out = each.finding.evidence[0].scoring.measure, each.finding.evidence[0].mean
+        measures[own.name] = float(own.shown(held_out))
+        by_measure[own.name] = dict(zip(("estimate", "low", "high"), each.point(plan), strict=True))
+        by_measure[own.name] |= {k: float(own.shown(v)) for k, v in each.finding.estimates.items()}
+        notes += each.finding.notes
+        if np.isnan(each.finding.loss):
+            notes.append(f"The {undefined(own)}.")
+        else:
+            methods[own.name] = each.method(plan)
+    measures.setdefault(scoring.measure.name, float(scoring.measure.shown(evidence.mean)))
     scores = None
     if table.classes is not None:
         measures |= _vote_measures(totals, evidence)
@@ -48,13 +61,11 @@ def fill_result(
     def shown(loss: Floats | None) -> Floats | None:
         return None if loss is None else measure.shown(loss)
 
-    def point(found: Finding | None) -> tuple[float, ...]:
-        if found is None:
-            return np.nan, np.nan, np.nan
-        return float(measure.shown(found.loss)), *measure.shown_interval(*plan.interval(found))
-
-    error, low, high = point(finding)
-    curve = [(rows, *point(found)) for rows, found in finding.curve]
+    error, low, high, *_ = by_measure[measure.name].values()
+    curve = []
+    for (rows, whole), (_, basis) in zip(finding.curve, found[0].basis.curve, strict=True):
+        at_size = found[0]._replace(finding=whole, basis=basis) if whole and basis else None
+        curve.append((rows, *(at_size.point(plan) if at_size else [np.nan] * 3)))
     return replace(
         blank,
         error=error,
@@ -62,7 +73,14 @@ def fill_result(
         estimates={name: float(measure.shown(value)) for name, value in finding.estimates.items()},
         monte_carlo_error=finding.monte_carlo_error,
         measures=measures,
-        notes=(*_fit_notes(blank.fits, causes), *row_notes * plan.keeps_rows, *finding.notes),
+        notes=(
+            *_fit_notes(blank.fits, causes),
+            *row_notes * (plan.keeps_rows and blank.refitted),
+            *dict.fromkeys(notes),
+            *blank.notes,
+        ),
+        by_measure=by_measure,
+        methods=methods,
         row_losses=np.where(evidence.times > 0, evidence.row_loss, np.nan),
         row_weights=evidence.weight,
         votes=None if table.classes is None else totals.votes.T,
@@ -78,6 +96,10 @@ def fill_result(
             totals, table, replace(scoring, measure=MEASURES["error"]), evidence.by_row
         ).weight,
     )
+
+
+def undefined(measure: Measure) -> str:
+    return f"{measure.title} is undefined{measure.undefined_if and ': '}{measure.undefined_if}"
 
 
 def _p_value(finding: Finding) -> float | None:

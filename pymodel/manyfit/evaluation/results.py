@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from manyfit.base.batch import Floats, Values, ratio_or_zero
 from manyfit.base.measures import MEASURES
-from manyfit.base.text import counted, visible
+from manyfit.base.text import counted, listed, visible
+from manyfit.evaluation.scorecard import check_positive
 from manyfit.evaluation.statistics.curves import Curve, Roc, Scores, roc_curve, sweep_costs
 from manyfit.evaluation.statistics.totals import Fits
 
@@ -52,6 +53,34 @@ class Result:
     sweep_weights: Floats | None = (
         None  # (n,) each row's part in a cost sweep, whatever the measure
     )
+    # For each measure: its estimate, low and high, then all of the plan's `estimates`.
+    by_measure: dict[str, dict[str, float]] = field(default_factory=dict)
+    methods: dict[str, str] = field(default_factory=dict)  # of each measure's interval
+    positive: Hashable = None  # the positive class, if it was named or a measure needs one
+    threshold: float | None = None  # the posterior from which a row was called positive
+    refitted: bool = True  # False if one fitted model was scored
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A DataFrame with each measure's estimate and 95% interval. The headline comes first."""
+        import pandas as pd
+
+        table = pd.DataFrame.from_dict(self._points(), "index", columns=["estimate", "low", "high"])
+        return table.rename_axis("measure")
+
+    def _points(self) -> dict[str, list[float]]:
+        others = {name: list(each.values())[:3] for name, each in self.by_measure.items()}
+        return {self.measure: [self.error, *self.interval]} | others
+
+    @property
+    def method(self) -> str:
+        """How the intervals were made, in sentences that can be cited."""
+        titles: dict[str, list[str]] = {}
+        for name, method in self.methods.items():
+            titles.setdefault(method, []).append(MEASURES[name].title)
+        if len(titles) < 2:
+            return "".join(titles)
+        return " ".join(f"For {listed(each, 20)}: {method}" for method, each in titles.items())
 
     @property
     def confusion(self) -> Floats:
@@ -105,7 +134,7 @@ class Result:
         return np.asarray(np.transpose(sums / np.where(times > 0, times, np.nan)))
 
     def roc(self, positive: Hashable = None) -> Roc:
-        """The ROC curve of one class (by default the last) against the rest, over all folds."""
+        """The ROC curve of one class, by default the positive, against the rest in all folds."""
         return roc_curve(
             self._scores(posteriors=False), self.y, self._weights(), self._place(positive)
         )
@@ -154,7 +183,15 @@ class Result:
 
     def _facts(self) -> list[tuple[str, str]]:
         shown = MEASURES[self.measure].format
-        facts = [("plan", f"{self.plan}, {counted(len(self.y), 'row')}, seed {self.seed}")]
+        facts = []
+        for name, point in list(self._points().items())[1:]:
+            error, low, high = map(MEASURES[name].format, point)
+            facts.append((MEASURES[name].title, f"{error} ({low} to {high})"))
+        if self.positive is not None:
+            called = "" if self.threshold is None else f", from a posterior of {self.threshold:g}"
+            facts.append(("positive class", f"{self.positive}{called}"))
+        seed = f", seed {self.seed}" if self.refitted else ""
+        facts.append(("plan", f"{self.plan}, {counted(len(self.y), 'row')}{seed}"))
         if len(self.estimates) > 1:
             facts += [(name, shown(value)) for name, value in self.estimates.items()]
         if self.curve is not None:
@@ -163,7 +200,10 @@ class Result:
                 facts.append((f"trained on {rows:,.0f} rows", f"{error} ({low} to {high})"))
         if self.monte_carlo_error:
             facts.append(("Monte Carlo error", f"{self.monte_carlo_error:.2g}"))
-        return [*facts, ("fits", f"{self.fits.total:,}")]
+        if not self.refitted:
+            return [*facts, ("fits", "none; the model was scored as it was given")]
+        refits = "each refitted from scratch; `validate` scores a fitted model"
+        return [*facts, ("fits", f"{self.fits.total:,}, {refits}")]
 
     def _answers(self) -> Floats:
         if self.classes is None:
@@ -192,10 +232,7 @@ class Result:
         return self.scores
 
     def _place(self, label: Hashable) -> int:
-        labels = self._need(self.classes).tolist()
-        if label is not None and label not in labels:
-            raise ValueError(f"unknown class {label!r}; the classes are {labels}")
-        return len(labels) - 1 if label is None else int(labels.index(label))
+        return check_positive(self.positive if label is None else label, self._need(self.classes))
 
 
 def paragraphs(texts: Iterable[str]) -> str:

@@ -48,10 +48,19 @@ def run_saving(run: Evaluation, checkpoint: Checkpoint) -> None:
 
 
 def _identity(run: Evaluation) -> Identity:
-    scoring, plan = run.scoring, run.plan
+    scoring, plan = run.card.headline, run.plan
     settings = {name: value for name, value in vars(plan).items() if name != plan.extent}
     kind = next(kind for kind in type(plan).__mro__ if not kind.__name__.startswith("_"))
     measure = {"measure": scoring.measure.name, "n_classes": scoring.n_classes}
+    # These are left out when they are not used, as they are from a checkpoint of release 0.1.0.
+    options = {
+        "others": [each.measure.name for each in run.card.scorings[1:]] or None,
+        "functions": [each.measure.settings for each in run.card.scorings if each.measure.settings]
+        or None,
+        "positive": None if run.card.positive is None else scoring.positive,
+        "threshold": run.card.threshold,
+    }
+    measure |= {name: value for name, value in options.items() if value is not None}
     return {
         "seed": run.seed,
         "data": _data_print(run, units_of(run.data.table).joined),

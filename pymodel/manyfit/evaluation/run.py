@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import cycle
+from typing import ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from manyfit.base.batch import Batch
-from manyfit.base.measures import Output, Scoring
+from manyfit.base.measures import Output
 from manyfit.base.text import counted
 from manyfit.engine.draws import AllRows, Draw, Draws, LeaveOut
 from manyfit.engine.failures import cause_of, is_models_own
@@ -17,12 +20,15 @@ from manyfit.engine.runner import Execution, Stream, run_streams
 from manyfit.engine.units import units_of
 from manyfit.evaluation.comparison import Comparison
 from manyfit.evaluation.data import Data
-from manyfit.evaluation.findings import cost_notes, fill_result, unlike_the_full_fit
+from manyfit.evaluation.findings import cost_notes, fill_result, undefined, unlike_the_full_fit
+from manyfit.evaluation.measuring import measured
 from manyfit.evaluation.pairing import paired
 from manyfit.evaluation.plans.standard import ALL_ROWS, MAIN, MOST_REPLICATES, Plan
 from manyfit.evaluation.refit.refitters import Refitter, make_refitter
 from manyfit.evaluation.results import Result
-from manyfit.evaluation.statistics.estimates import Finding, combined
+from manyfit.evaluation.scorecard import Scorecard
+from manyfit.evaluation.statistics.estimates import Finding
+from manyfit.evaluation.statistics.pooling import settle
 from manyfit.evaluation.statistics.tally import Tallying
 from manyfit.evaluation.statistics.totals import Fits, Totals, count_fits
 from manyfit.models.grids import Candidate, batches_of
@@ -31,22 +37,25 @@ _HOPELESS = 1000  # A model whose first so many fits all fail is not run further
 
 
 class Refitting:
-    """One stream of refits, with totals for each candidate and each part of the measure."""
+    """One stream of refits, with totals for each candidate and each part of the measures."""
 
     def __init__(self, work: Tallying, job: Job[list[Totals]]) -> None:
         self.work, table, variants = work, job.table, len(work.refitter.candidates)
-        self.totals = [Totals() for _ in range(variants * len(work.scoring.parts))]
+        self.totals = [Totals() for _ in range(variants * len(work.card.parts))]
         for totals in self.totals if table.n_classes and job.draws.keeps_rows else ():
             totals.votes = np.zeros((table.n_classes + 1, table.rows), np.int64)
         self.stream = Stream(self._without_closed_form(job), self._add, variants, self._is_hopeless)
 
     def of(self, variant: int) -> list[Totals]:
-        parts = len(self.work.scoring.parts)
+        parts = len(self.work.card.parts)
         return self.totals[variant * parts : (variant + 1) * parts]
 
     def _add(self, parts: list[Totals]) -> None:
-        for totals, part in zip(self.totals, parts, strict=True):
+        draws, scorings = self.work.draws, cycle(self.work.card.parts)
+        for totals, part, scoring in zip(self.totals, parts, scorings, strict=False):
             totals.add(part)
+            if scoring.measure.pooled and draws.keeps == "totals":
+                settle(totals, scoring, totals.counts.total // draws.per_round)
 
     def _is_hopeless(self) -> bool:
         return self.stream.done >= _HOPELESS and all(each.all_failed for each in self.totals)
@@ -86,11 +95,12 @@ class Evaluation:
     models: Mapping[str, BaseEstimator]
     data: Data
     plan: Plan
-    scoring: Scoring
+    card: Scorecard
     seed: int
     execution: Execution
     posteriors: bool
     per_replicate: bool
+    refits: ClassVar[bool] = True
     # Every stream, by a name that is the same when the run is resumed.
     refittings: dict[str, Refitting] = field(default_factory=dict, init=False)
     _entries: dict[str, _Entry] = field(default_factory=dict, init=False)
@@ -139,23 +149,22 @@ class Evaluation:
             raise ValueError(f"{plan!r} needs {most:,} fits; the limit is {MOST_REPLICATES:,}")
         return streams
 
+    def make_refitter(self, candidate: Candidate) -> Refitter:
+        return make_refitter(candidate, self.data, self.execution)
+
     def _refitter(self, candidate: Candidate) -> Refitter:
-        refitter, measure = (
-            make_refitter(candidate, self.data, self.execution),
-            self.scoring.measure,
-        )
-        if refitter.output < measure.output:
-            raise ValueError(f"{measure.title} needs a model with predict_proba")
+        refitter = self.make_refitter(candidate)
+        self.card.check_output(refitter.output)
         return refitter
 
     def _refittings(self, refitter: Refitter, draws: dict[str, Draws]) -> dict[str, Refitting]:
         table, count = self.data.table, max(each.count for each in draws.values())
         keep_scores = self.posteriors and refitter.output > Output.ANSWERS
         keep_replicates = self.per_replicate or self.plan.needs_replicates
-        main = Tallying(refitter, draws[MAIN], self.scoring, keep_scores, keep_replicates)
+        main = Tallying(refitter, draws[MAIN], self.card, keep_scores, keep_replicates)
         refittings = {}
         for name, each in draws.items():
-            work = main if name == MAIN else Tallying(refitter, each, self.scoring)
+            work = main if name == MAIN else Tallying(refitter, each, self.card)
             # The fit on all rows takes the main stream's shape, so that JAX compiles only once.
             effort = (main if name == ALL_ROWS else work).effort(table)
             job = Job(
@@ -165,7 +174,7 @@ class Evaluation:
         return refittings
 
     def _result(self, name: str) -> tuple[Result, Finding | None]:
-        entry, table, scoring = self._entries[name], self.data.table, self.scoring
+        entry, table, scoring = self._entries[name], self.data.table, self.card.headline
         totals = {key: each.of(entry.variant) for key, each in entry.refittings.items()}
         resampled = [parts[0] for key, parts in totals.items() if key != ALL_ROWS]
         fits = Fits(*map(sum, zip(*(each.counts for each in resampled), strict=True)))
@@ -182,6 +191,9 @@ class Evaluation:
             table.classes,
             table.y,
             fits,
+            positive=self.card.positive,
+            threshold=self.card.threshold,
+            refitted=self.refits,
         )
         if main is None:
             assert entry.refusal is not None
@@ -191,30 +203,40 @@ class Evaluation:
         if totals[MAIN][0].all_failed:
             tried = counted(counts.total, "fit")
             return replace(blank, failure=f"all {tried} failed: {'; '.join(causes)}"), None
+        streams = [
+            {key: each[place] for key, each in totals.items()} for place in range(len(totals[MAIN]))
+        ]
+        wanted = dict.fromkeys([*self.card.scorings, self.card.by_row])
         try:
-            parts = [
-                self.plan.conclude({key: each[place] for key, each in totals.items()}, table, part)
-                for place, part in enumerate(scoring.parts)
+            found = [
+                measured(self.plan, [streams[place] for place in self.card.places(own)], table, own)
+                for own in wanted
             ]
         except ValueError as error:
             return replace(blank, failure="; ".join([str(error), *causes])), None
-        finding = combined(scoring, parts)
-        if np.isnan(finding.loss):
-            return replace(blank, failure=f"its {scoring.measure.title} is undefined"), None
+        if np.isnan(found[0].finding.loss):
+            return replace(blank, failure=f"its {undefined(scoring.measure)}"), None
         if counts.regularised and self.plan.is_about_all_rows and not _is_regularised(entry):
-            finding = unlike_the_full_fit(finding, counts.regularised / counts.total)
-        finding = replace(finding, notes=finding.notes + cost_notes(self.models[name], scoring))
-        are_posteriors = main.work.refitter.output == Output.POSTERIORS
-        return fill_result(
-            blank, finding, self.plan, totals[MAIN][0], causes, are_posteriors
-        ), finding
+            widened = partial(unlike_the_full_fit, share=counts.regularised / counts.total)
+            found = [each.changed(widened) for each in found]
+        notes = cost_notes(self.models[name], scoring) if self.card.threshold is None else ()
+        result = fill_result(
+            replace(blank, notes=notes),
+            found[: len(self.card.scorings)],
+            found[list(wanted).index(self.card.by_row)].finding.evidence[0],
+            self.plan,
+            totals[MAIN][0],
+            causes,
+            main.work.refitter.output == Output.POSTERIORS,
+        )
+        return result, found[0].finding
 
 
 def _is_regularised(entry: _Entry) -> bool:
     """Whether the fit on all rows is. Only a bootstrap has made that fit already."""
     if (refitting := entry.refittings.get(ALL_ROWS)) is None:
         main, draws = entry.refittings[MAIN], AllRows(entry.refittings[MAIN].stream.job.table.rows)
-        work = Tallying(main.work.refitter, draws, main.work.scoring)
+        work = Tallying(main.work.refitter, draws, main.work.card)
         refitting = entry.refittings[ALL_ROWS] = Refitting(
             work, replace(main.stream.job, work=work, draws=draws)
         )

@@ -11,6 +11,8 @@ from manyfit.base.measures import Measure, Output, Scoring
 from manyfit.engine.draws import Draw, Draws, Keeps
 from manyfit.engine.jobs import Chunk
 from manyfit.evaluation.refit.refitters import Refitter
+from manyfit.evaluation.scorecard import Scorecard
+from manyfit.evaluation.statistics import pooling
 from manyfit.evaluation.statistics.totals import Totals, count_fits
 from manyfit_kernels import Status
 from manyfit_kernels.shapes import Array
@@ -24,21 +26,22 @@ _FEW_CLASSES, _FEW_ON_DEVICE = 30, 8
 
 @dataclass(frozen=True, eq=False)
 class Tallying:
-    """The work of an evaluation: totals for each candidate, and each part of the measure."""
+    """The work of an evaluation: totals for each candidate, and each part of the measures."""
 
     refitter: Refitter
     draws: Draws
-    scoring: Scoring
+    card: Scorecard
     keep_scores: bool = False
     keep_replicates: bool = False
 
     @property
     def posteriors(self) -> bool:
-        return self.keep_scores or self.scoring.measure.output > Output.ANSWERS
+        return self.keep_scores or self.card.output > Output.ANSWERS
 
     def effort(self, table: Table) -> Effort:
         """The price of one replicate, with its draw and its tally."""
         floats = 4 * table.n_classes + 8 if self.posteriors else 2
+        floats += 4 * (len(self.card.parts) > 1) + 16 * self.card.is_pooled
         cells = table.rows * (floats + 3 * table.columns * self.draws.own_tables)
         each = self.refitter.effort + Effort(10 * cells, 8 * cells)
         return Effort(*(value * len(self.refitter.candidates) for value in each))
@@ -51,9 +54,12 @@ class Tallying:
 
     def reduce(self, chunk: Chunk, outcome: Outcome, causes: tuple[str, ...] = ()) -> list[Totals]:
         status = _first(outcome.status, len(chunk.numbers))
-        parts = [Totals(count_fits(status), causes=list(causes)) for _ in self.scoring.parts]
-        for totals, scoring in zip(parts, self.scoring.parts, strict=True):
-            if self.draws.keeps != "outcome":
+        outcome = self.card.answered(outcome)
+        parts = [Totals(count_fits(status), causes=list(causes)) for _ in self.card.parts]
+        for totals, scoring in zip(parts, self.card.parts, strict=True):
+            if self.draws.keeps != "outcome" and scoring.measure.pooled:
+                self._fill_pooled(totals, scoring, chunk, outcome)
+            elif self.draws.keeps != "outcome":
                 self._fill(totals, scoring, chunk, outcome, is_first=totals is parts[0])
             elif not status[0] & Status.FAILED:
                 totals.predicted, totals.status = _first(outcome.predicted, 1), status
@@ -71,7 +77,7 @@ class Tallying:
             outcome,
             _Rows(table.y, table.sample_weight, np.arange(len(outcome.status)) < real),
             chunk.draw._replace(table=None),
-            scoring.matrix,
+            scoring.constants,
             _Recipe(scoring.measure, scoring.n_classes, keeps, strata),
         )
         for name in ("votes", "loss", "scored", "in_sample"):
@@ -86,19 +92,44 @@ class Tallying:
             return
         if self.keep_replicates:
             totals.first_total, totals.totals = int(chunk.numbers[0]), _first(cells.totals, real)
-        size = table.rows * (1 + self.keep_scores * table.n_classes // 8)
+        scores = outcome.log_posterior if self.keep_scores and is_first else None
+        self._keep_first_rounds(totals, chunk, cells[:3], scores, self.keep_scores)
+
+    def _keep_first_rounds(
+        self, totals: Totals, chunk: Chunk, cells: tuple[Array, ...], scores: Array, is_wide: bool
+    ) -> None:
+        """`cells` are the first three of `_Cells`. Fewer rounds are kept if they are wide."""
+        table, rounds = chunk.batch.table, self.draws.round_of(chunk.numbers)
+        size = table.rows * (1 + is_wide * table.n_classes // 8)
         limit = min(_SAMPLED_ROUNDS, max(_LEAST_SAMPLED_ROUNDS, _SAMPLED_CELLS // size))
         if kept := int(np.searchsorted(rounds, limit)):
             totals.first_round, rounds = int(rounds[0]), rounds[:kept]
-            scored = _first(cells.cell_scored, kept).view(np.uint8)
-            totals.sample_loss = _sum_by_round(
-                _masked(_first(cells.cell_loss, kept), scored), rounds
-            )
+            scored = _first(cells[1], kept).view(np.uint8)
+            totals.sample_loss = _sum_by_round(_masked(_first(cells[0], kept), scored), rounds)
             totals.sample_scored = _sum_by_round(scored, rounds)
-            if self.keep_scores and is_first:
-                tested = _first(cells.tested, kept)[..., None]
-                scores = np.where(tested, _first(outcome.log_posterior, kept), 0.0)
+            if scores is not None:
+                scores = np.where(_first(cells[2], kept)[..., None], _first(scores, kept), 0.0)
                 totals.sample_scores = _sum_by_round(scores, rounds)
+
+    def _fill_pooled(self, totals: Totals, scoring: Scoring, chunk: Chunk, fits: Outcome) -> None:
+        """Keep the predictions themselves, on the host."""
+        real, table, draw = len(chunk.numbers), chunk.batch.table, chunk.draw
+        scores = _first(fits.log_posterior, real) if scoring.measure.output else None
+        outcome = Outcome(_first(fits.predicted, real), _first(fits.status, real), scores)
+        usable, counts = (outcome.status & int(Status.FAILED) == 0)[:, None], _first(draw[0], real)
+        tested = usable & (counts == 0 if draw.tested is None else _first(draw.tested, real))
+        if self.draws.keeps == "totals":
+            rounds = self.draws.round_of(chunk.numbers)
+            totals.pending = pooling.pending_cells(table, outcome, tested, rounds)
+            return
+        if self.draws.keeps == "bootstrap":
+            totals.in_sample = pooling.in_sample(scoring, table, outcome, counts * usable)
+        if self.keep_replicates:
+            losses = scoring.losses(table.y, outcome, tested * table.row_weights)[:, 0]
+            totals.first_total = int(chunk.numbers[0])
+            totals.totals = pooling.as_totals(losses, scoring)
+        cells = outcome.predicted.astype(np.float64), tested, tested
+        self._keep_first_rounds(totals, chunk, cells, scores, scores is not None)
 
 
 def _first(array: Array, count: int) -> Values:

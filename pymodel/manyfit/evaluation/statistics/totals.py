@@ -47,9 +47,12 @@ class Totals:
     # (replicates or rounds, sides, 3, strata): weight, loss and squared loss, from `first_total`.
     totals: Values = field(default_factory=_absent)
     # The first rounds cell by cell, (rounds, n), from `first_round`. Scores have a last axis of K.
+    # For a pooled measure, the answers stand in place of the losses.
     sample_loss: Values = field(default_factory=_absent)
     sample_scored: Values = field(default_factory=_absent)
     sample_scores: Values = field(default_factory=_absent)
+    # For a pooled measure, the cells of the round that is under way, if only totals are kept.
+    pending: Values = field(default_factory=_absent)
     first_total: int = 0
     first_round: int = 0
     # With many classes a chunk lists its (answers, rows), since its votes would be mostly zeros.
@@ -58,6 +61,9 @@ class Totals:
 
     def add(self, other: "Totals") -> None:
         for name, values in other.as_sums().arrays.items():
+            if name == "pending":
+                self.pending = np.concatenate([self.pending.reshape(-1, values.shape[1]), values])
+                continue
             start = other.first_total if name == "totals" else 0
             start = other.first_round if name.startswith("sample_") else start
             held, stop = getattr(self, name), start + len(values)
