@@ -23,6 +23,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import manyfit as mf
 from manyfit.base.batch import Batch, Table
 from manyfit.models.steps import batched_form
+from manyfit_kernels import get_backend
 from support import three_classes
 
 COUNTS = np.random.default_rng(1).multinomial(60, np.full(60, 1 / 60), 6)
@@ -58,13 +59,24 @@ def assert_equals_real_fits(model, X, y):
     ],
     ids=repr,
 )
-def test_batched_forms_equal_fits_on_the_repeated_rows(step):
+def test_batched_forms_equal_fits_on_the_repeated_rows(step, backend):
     X, y = table(gaps=isinstance(step, SimpleImputer))
     batch = Batch(Table(X, y, np.arange(3)), COUNTS.astype(np.uint8), 0, np.arange(6))
-    transformed = batched_form(step)(None, batch)
+    with (kernels := get_backend(backend)).float64():
+        transformed = np.asarray(batched_form(step)(kernels, batch))
     for ours, counts in zip(transformed, COUNTS, strict=True):
         rows = np.repeat(np.arange(60), counts)
         assert_allclose(ours, step.fit(X[rows], y[rows]).transform(X), rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize("k", [3, 15])
+def test_selection_gives_a_tie_to_the_later_column(k, backend):
+    X, y = three_classes()
+    X = np.c_[X[:, :2], np.tile(np.arange(18.0), (60, 1))]
+    batch = Batch.single(Table(X, y, np.arange(3)))
+    with (kernels := get_backend(backend)).float64():
+        selected = np.asarray(batched_form(SelectKBest(k=k))(kernels, batch))
+    assert_array_equal(selected[0], SelectKBest(k=k).fit_transform(X, y))
 
 
 def test_an_imputer_copies_nothing_when_nothing_is_missing():
@@ -87,6 +99,32 @@ def test_an_imputer_copies_nothing_when_nothing_is_missing():
 )
 def test_pipelines_equal_real_fits(steps):
     assert_equals_real_fits(make_pipeline(*steps, mf.LinearDiscriminant()), *table(gaps=True))
+
+
+@pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler()], ids=repr)
+@pytest.mark.parametrize(
+    ("model", "last_column", "is_copied"),
+    [
+        (mf.QuadraticDiscriminant(shrinkage="oas"), [0, 1], False),
+        (mf.Tuned(mf.LinearDiscriminant(), {"shrinkage": [0.1, 0.9]}), [0, 1], False),
+        (mf.LinearDiscriminant(shrinkage=0.5, standardize=False), [0, 1], True),
+        (mf.LinearDiscriminant(), [1e9, 1e9 + 1], True),
+    ],
+)
+def test_a_scaler_makes_no_copy_for_a_model_that_ignores_units(
+    scaler, model, last_column, is_copied, monkeypatch
+):
+    X, y = three_classes()
+    X = np.c_[X * [1, 1e3, 1e-3] + [0, 1e6, 0], np.resize(last_column, 60)]
+    stacked, refit = [], type(model).refit
+
+    def watching(self, kernels, batch, posteriors):
+        stacked.append(batch.table.is_stacked)
+        return refit(self, kernels, batch, posteriors)
+
+    monkeypatch.setattr(type(model), "refit", watching)
+    assert_equals_real_fits(make_pipeline(scaler, model), X, y)
+    assert set(stacked) == {is_copied}
 
 
 def test_a_column_that_some_replicates_never_see():

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from manyfit.base.arrays import namespace, take_rows, to_host
 from manyfit_kernels.codes import NO_CLASS, Status
 from manyfit_kernels.shapes import Array
 
@@ -59,7 +61,10 @@ class Units:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Checked data on the host. `x` and `y` carry a leading B where replicates differ in them."""
+    """Checked data. `x` and `y` carry a leading B where replicates differ in them.
+
+    Only an array with that leading B may be on a device.
+    """
 
     x: NDArray[np.float64]  # (n, p) or (B, n, p)
     y: Values  # (n,) or (B, n) int32 indices into `classes`, or a regressor's targets
@@ -97,17 +102,15 @@ class Table:
 
     def at(self, which: Indices | int) -> "Table":
         """The tables of some replicates, or the plain table of one."""
-        x, y = (
-            self.x[which] if self.x.ndim == 3 else self.x,
-            self.y[which] if self.y.ndim == 2 else self.y,
-        )
+        x = take_rows(self.x, which) if self.x.ndim == 3 else self.x
+        y = take_rows(self.y, which) if self.y.ndim == 2 else self.y
         return replace(self, x=x, y=y) if self.is_stacked else self
 
-    def derived(self, compute: Callable[["Table"], T]) -> T:
-        """`compute(self)`, worked out once for all the chunks that share this table."""
-        if compute not in self._derived:
-            self._derived[compute] = compute(self)
-        return cast(T, self._derived[compute])
+    def derived(self, compute: Callable[..., T], *more: object) -> T:
+        """`compute(self, *more)`, worked out once for all the chunks that share this table."""
+        if (key := (compute, *more)) not in self._derived:
+            self._derived[key] = compute(self, *more)
+        return cast(T, self._derived[key])
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +122,7 @@ class Batch:
     seed: int
     replicates: NDArray[np.uint32]  # (B,) numbers that, with the seed, fix all that is random
     held_out_only: bool = False  # only rows of weight 0 are read, so a model may skip the rest
-    settings: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # each (B,)
+    settings: Mapping[str, Array] = field(default_factory=dict)  # each (B,); may be on the device
     # No replicate's weights sum to less. `replace` forgets it, since it may change the weights.
     least_weight: float = field(default=0, init=False)
 
@@ -131,6 +134,15 @@ class Batch:
 
     def alone(self, replicate: int) -> "Batch":
         return replace(take_replicates(self, np.array([replicate])), table=self.table.at(replicate))
+
+    def on_host(self) -> "Batch":
+        """This batch with its table and settings in NumPy, for code that may know nothing else."""
+        table = self.table
+        if namespace(table.x, table.y, table.sample_weight) is not np:
+            x, y, sample_weight = to_host((table.x, table.y, table.sample_weight))
+            table = replace(table, x=x, y=y, sample_weight=sample_weight)
+        settings = {name: np.asarray(values) for name, values in self.settings.items()}
+        return replace(self, table=table, settings=settings).knowing(self.least_weight)
 
     def knowing(self, least_weight: float) -> "Batch":
         """This batch with a bound that spares a model from summing the weights."""
@@ -147,9 +159,9 @@ def take_replicates(batch: Batch, which: Indices) -> Batch:
     return replace(
         batch,
         table=batch.table.at(which),
-        weights=np.asarray(batch.weights)[which],
+        weights=take_rows(batch.weights, which),
         replicates=batch.replicates[which],
-        settings={name: values[which] for name, values in batch.settings.items()},
+        settings={name: take_rows(values, which) for name, values in batch.settings.items()},
     ).knowing(batch.least_weight)
 
 
@@ -189,14 +201,16 @@ class Effort(NamedTuple):
 
     flops: float
     bytes: float
+    host_bytes: float = 0  # those of `bytes` that are on the host even if the kernels are not
 
     def __add__(self, other: tuple[float, ...]) -> "Effort":  # type: ignore[override]
-        return Effort(self.flops + other[0], self.bytes + other[1])
+        return Effort(*map(sum, zip_longest(self, other, fillvalue=0)))
 
 
 def ratio_or_zero(above: Array, below: Array) -> Floats:
     """above / below, or 0 where below is not above 0."""
-    return np.asarray(above / np.where(below > 0, below, np.inf))
+    xp = namespace(above, below)
+    return cast(Floats, xp.asarray(above / xp.where(below > 0, below, np.inf)))
 
 
 def row_blocks(rows: int, cells_per_row: int) -> list[range]:

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
+from manyfit.base.arrays import to_host as to_host
 from manyfit.base.batch import (
     Batch,
     Effort,
@@ -57,14 +58,6 @@ FAILURE_CAUSES = {
 }
 
 
-def to_host(value: T) -> T:
-    """A tree of tuples with every device array as a NumPy array."""
-    if isinstance(value, tuple):
-        parts = [to_host(part) for part in value]
-        return cast(T, type(value)(*parts) if hasattr(value, "_fields") else tuple(parts))
-    return cast(T, np.asarray(value)) if hasattr(value, "__dlpack__") else value
-
-
 def status_of(fits: object, size: int) -> Array:
     return fits.status if hasattr(fits, "status") else np.zeros(size, np.int32)
 
@@ -91,6 +84,14 @@ class BatchedModel(BaseEstimator, ABC):
         cells = table.rows * (table.columns + 4) * max(table.n_classes, 1)
         return Effort(100.0 * cells, 32.0 * cells)
 
+    def ignores_units(self) -> bool:
+        """Whether shifting each column, and scaling it by a positive factor, changes no answer.
+
+        A scaler just before such a model is left out of a batch, which spares a copy of the table
+        for every replicate.
+        """
+        return False
+
     @abstractmethod
     def fit_batch(self, kernels: Backend, batch: Batch) -> Any:
         """Fit every replicate. Returns a NamedTuple of arrays with a leading B.
@@ -114,7 +115,7 @@ class BatchedModel(BaseEstimator, ABC):
         """With a `random_state` of its own, every replicate draws what a real fit would."""
         if (state := getattr(self, "random_state", None)) is None:
             return batch
-        seed, numbers = check_seed(deepcopy(state)), np.zeros_like(batch.replicates)
+        seed, numbers = check_seed(deepcopy(state)), np.zeros(batch.size, np.uint32)
         return replace(batch, seed=seed, replicates=numbers).knowing(batch.least_weight)
 
     def failure_cause(self, status: int, batch: Batch) -> str:

@@ -10,124 +10,171 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from manyfit.base.batch import Batch, Outcome, Table, Units, Values, take_replicates
-from manyfit.base.estimators import BatchedClassifier, BatchedModel, to_host
+from manyfit.base.arrays import assigned, namespace
+from manyfit.base.batch import Batch, Floats, Outcome, Table, take_replicates
+from manyfit.base.estimators import BatchedClassifier, BatchedModel
 from manyfit.base.measures import MEASURES, Scoring, squared_misses
 from manyfit.engine.units import units_of
 from manyfit_kernels import Backend, Purpose, Status
+from manyfit_kernels.shapes import Array
 
 _BYTES_AT_ONCE = 128 << 20
 _LEADING_COLUMNS = 3  # These usually order the rows, and sorting on all of them costs far more.
 
 
-def _unit_labels(table: Table) -> Values:
-    """Each unit's least target, (U,) or (B, U), whatever the order of its rows."""
-    units, y = units_of(table), table.y[0, :, 0] if table.y.ndim == 3 else table.y
-    return _over_units(np.minimum, y, units)
+class _Units(NamedTuple):
+    """The table's U units. Arrays have a leading 1 where the replicates agree in them."""
+
+    of_row: Array  # (n,); None if every row stands alone
+    labels: Array  # (B, U) each unit's least target, whatever the order of its rows
+    order: Array  # (B, U) the units in order of their columns and then their targets
 
 
-def _over_units(combine: np.ufunc, values: Values, units: Units) -> Values:
-    if units.joined is None:
-        return values
-    order = np.argsort(units.of_row, kind="stable")
-    starts = np.searchsorted(units.of_row[order], np.arange(units.size))
-    return np.asarray(combine.reduceat(values[..., order], starts, axis=-1))
+def _ordered_units(table: Table, kernels: Backend) -> _Units:
+    def where_it_is(function: Callable[..., Array], *static: str) -> Callable[..., Array]:
+        return function if namespace(table.x, table.y) is np else kernels.compile(function, *static)
 
-
-def _unit_order(table: Table) -> NDArray[np.intp]:
-    """The units in order of their columns and then their targets, (1, U) or (B, U)."""
-    units = units_of(table)
+    units, sort = units_of(table), where_it_is(_sorted_by)
+    labels = where_it_is(_least_targets, "size")(table.y, units.joined, units.size)
+    order = np.arange(units.size)[None]
     if units.given:
-        return np.arange(units.size)[None]
-    x = table.x if table.x.ndim == 3 else table.x[None]
-    x = x if units.joined is None else x[:, units.first_rows]
-    leading = np.moveaxis(x[..., :_LEADING_COLUMNS], -1, 0)
-    order = np.lexsort(leading[::-1])
-    if np.diff(np.take_along_axis(leading, order[None], axis=2)).any(axis=0).all():
-        return np.asarray(order)
-    keys = np.broadcast_arrays(*np.moveaxis(x, -1, 0), table.derived(_unit_labels))
-    return np.asarray(np.lexsort(keys[::-1]))
+        return _Units(units.joined, labels, order)
+    rows = order[0] if units.joined is None else units.first_rows
+    blocks = np.arange(0, table.columns, _LEADING_COLUMNS)[:, None] + np.arange(_LEADING_COLUMNS)
+    blocks = blocks.clip(max=table.columns - 1)
+    order, has_ties = (sort if table.x.ndim == 3 else _sorted_by)(table.x, rows, blocks[0], order)
+    if has_ties:
+        order = namespace(labels).argsort(labels, axis=1, stable=True)
+        for columns in blocks[::-1]:
+            order, _ = sort(table.x, rows, columns, order)
+    return _Units(units.joined, labels, order)
+
+
+def _least_targets(y: Array, of_row: Array, size: int) -> Array:
+    y = y[:1, :, 0] if y.ndim == 3 else namespace(y).atleast_2d(y)
+    return _least_in_unit(y, of_row, size)
+
+
+def _least_in_unit(values: Array, of_row: Array, size: int) -> Array:
+    """From rows (B, n) to units (B, size)."""
+    if of_row is None:
+        return values
+    if (xp := namespace(values)) is not np:
+        return xp.full((len(values), size), values.max()).at[:, of_row].min(values)
+    order = np.argsort(of_row, kind="stable")
+    starts = np.searchsorted(of_row[order], np.arange(size))
+    return np.minimum.reduceat(values[:, order], starts, axis=1)
+
+
+def _sorted_by(x: Array, rows: Array, columns: Array, order: Array) -> tuple[Array, Array]:
+    """`order` (B, U) of `rows`, sorted stably by some columns, and whether those leave a tie."""
+    xp = namespace(x, order)
+    keys = xp.moveaxis((x if x.ndim == 3 else x[None])[:, rows[:, None], columns], 2, 0)
+    keys = xp.take_along_axis(keys, order[None], axis=2)
+    moves = xp.lexsort(keys[::-1])
+    steps = xp.diff(xp.take_along_axis(keys, moves[None], axis=2))
+    return xp.take_along_axis(order, moves, axis=1), (steps == 0).all(axis=0).any()
 
 
 def inner_ranks(
     kernels: Backend, batch: Batch, purpose: Purpose, *, stratify: bool = True
-) -> NDArray[np.intp]:
+) -> Array:
     """The rank of each training row's unit in a random order, (B, n); -1 for rows of weight 0.
 
     If stratified, units are ordered by class first, so that taking every k-th keeps the shares.
     """
-    table = batch.table
-    units, in_order = units_of(table), table.derived(_unit_order)
-    in_training = np.asarray(batch.weights) > 0
-    present = np.take_along_axis(_over_units(np.logical_or, in_training, units), in_order, axis=1)
-    bits = np.asarray(kernels.random_bits(batch.seed, batch.replicates, units.size, purpose))
-    keys = np.take_along_axis(bits, np.cumsum(present, axis=1) - 1, axis=1).astype(np.int64)
-    if stratify and table.classes is not None and not units.are_groups:
-        labels = np.atleast_2d(table.derived(_unit_labels)).astype(np.int64)
-        keys += np.take_along_axis(labels, in_order, axis=1) << 32
-    order = np.argsort(np.where(present, keys, np.iinfo(np.int64).max), axis=1, kind="stable")
-    ranks = np.empty_like(order)
-    np.put_along_axis(ranks, np.take_along_axis(in_order, order, 1), np.arange(units.size), axis=1)
-    return np.where(in_training, ranks[:, units.of_row], -1)
+    table, units = batch.table, batch.table.derived(_ordered_units, kernels)
+    bits = kernels.random_bits(batch.seed, batch.replicates, units.order.shape[1], purpose)
+    stratify = stratify and table.classes is not None and not units_of(table).are_groups
+    return kernels.compile(_ranks, "stratify")(batch.weights, bits, units, stratify)
+
+
+def _ranks(weights: Array, bits: Array, units: _Units, stratify: bool) -> Array:
+    xp, (batch, size) = namespace(weights), bits.shape
+    absent = _least_in_unit(~(weights > 0), units.of_row, size)
+    present = ~xp.take_along_axis(absent, units.order, axis=1)
+    keys = xp.take_along_axis(bits, xp.cumsum(present, axis=1) - 1, axis=1).astype(np.int64)
+    if stratify:
+        keys += xp.take_along_axis(units.labels, units.order, axis=1).astype(np.int64) << 32
+    order = xp.argsort(xp.where(present, keys, np.iinfo(np.int64).max), axis=1, stable=True)
+    places = xp.arange(batch)[:, None], xp.take_along_axis(units.order, order, axis=1)
+    ranks = assigned(xp.empty_like(order), places, xp.arange(size))
+    return xp.where(weights > 0, ranks if units.of_row is None else ranks[:, units.of_row], -1)
 
 
 class InnerLosses(NamedTuple):
     """Cross-validated within each replicate, (B, candidates); infinite if any fit failed."""
 
-    loss: NDArray[np.float64]  # error or cost; squared error for a regressor
-    brier: NDArray[np.float64]  # smooth, so it settles ties in the loss
+    loss: Array  # error or cost; squared error for a regressor
+    brier: Array  # smooth, so it settles ties in the loss
 
-    def best(self) -> NDArray[np.intp]:
-        return np.lexsort((self.brier, np.round(self.loss, 12)), axis=1)[:, 0]
+    def best(self) -> Array:
+        xp = namespace(self.loss)
+        return xp.lexsort((self.brier, xp.round(self.loss, 12)), axis=1)[:, 0]
 
 
 def inner_losses(
     model: BatchedModel,
     kernels: Backend,
     batch: Batch,
-    candidates: Mapping[str, NDArray[np.float64]],
+    candidates: Mapping[str, Floats],
     folds: int,
     refit: Callable[[Backend, Batch, bool], Outcome] | None = None,
 ) -> InnerLosses:
     """Score candidates, each one value of every named batched setting, on the same inner folds.
 
-    `refit` takes the place of the model's own method.
+    `refit` takes the place of the model's own method. The losses stay on the backend's device.
     """
-    table, weights = batch.table, np.asarray(batch.weights)
-    fold_of_row = inner_ranks(kernels, batch, Purpose.TUNING) % folds
-    shape = (batch.size, len(next(iter(candidates.values()), [0])), folds)
-    replicate, candidate, fold = np.indices(shape).reshape(3, -1)
-    size = model.effort(table).bytes + 8 * table.rows * (4 * table.n_classes + 4)
-    size += table.x[0].nbytes if table.x.ndim == 3 else 0
-    parts = int(min(len(fold), 1 + len(fold) * size // _BYTES_AT_ONCE))
+    table, ranks = batch.table, inner_ranks(kernels, batch, Purpose.TUNING)
+    pairs = len(next(iter(candidates.values()), [0])) * folds
+    size = model.effort(table).bytes + scoring_bytes(table)
+    size += 8 * table.rows * table.columns * (table.x.ndim == 3)
+    # A call holds the batch once for each of several pairs of a candidate and a fold. Their number
+    # divides that of the pairs, so that every call has one shape.
+    most = min(pairs, max(1, int(_BYTES_AT_ONCE / (size * batch.size))))
+    copies = next(number for number in range(most, 0, -1) if pairs % number == 0)
+    inner = batch if copies == 1 else take_replicates(batch, np.tile(np.arange(batch.size), copies))
+    matrix = None
+    if isinstance(model, BatchedClassifier):
+        matrix = Scoring(MEASURES["cost"], table.n_classes, model.decision(table).costs).matrix
     sums = []
-    for part in np.array_split(np.arange(len(fold)), parts):
-        inner = take_replicates(batch, replicate[part])
-        held_out = fold_of_row[replicate[part]] == fold[part, None]
-        chosen = {name: values[candidate[part]] for name, values in candidates.items()}
+    for part in np.arange(pairs).reshape(-1, copies):
+        candidate, fold = np.divmod(part, folds)
+        trained, tested = kernels.compile(_split, "folds")(batch.weights, ranks, fold, folds)
+        chosen = {name: each[candidate].repeat(batch.size) for name, each in candidates.items()}
         training = replace(
-            inner,
-            weights=inner.weights * ~held_out,
-            held_out_only=True,
-            settings={**inner.settings, **chosen},
+            inner, weights=trained, held_out_only=True, settings={**inner.settings, **chosen}
         )
         outcome = (refit or model.refit)(kernels, training, table.classes is not None)
-        sums.append(_held_out_sums(model, outcome, training.table, inner.weights * held_out))
-    totals = np.concatenate(sums, axis=1).reshape(2, *shape).sum(axis=3)
-    return InnerLosses(*totals / np.maximum(weights.sum(axis=1, dtype=np.float64), 1)[:, None])
+        sums.append(kernels.compile(_held_out_sums)(outcome, inner.table.y, tested, matrix))
+    return kernels.compile(_mean_losses, "folds")(sums, batch.weights, folds)
 
 
-def _held_out_sums(
-    model: BatchedModel, outcome: Outcome, table: Table, test_weights: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    outcome = to_host(outcome)
-    if isinstance(model, BatchedClassifier):
-        costs = model.decision(table).costs
-        loss = Scoring(MEASURES["cost"], table.n_classes, costs).losses(table.y, outcome)
-        brier = squared_misses(outcome.log_posterior, table.y)
-    else:
-        loss = brier = Scoring(MEASURES["squared_error"], 0).losses(table.y, outcome)
-    sums = (np.where(test_weights > 0, [loss, brier], 0) * test_weights).sum(axis=2)
-    return np.where(np.asarray(outcome.status) & Status.FAILED, np.inf, sums)
+def scoring_bytes(table: Table) -> int:
+    """What `inner_losses` needs for each fit, beyond the model's own effort."""
+    return 8 * table.rows * (4 * table.n_classes + 4)
+
+
+def _split(weights: Array, ranks: Array, fold: Array, folds: int) -> tuple[Array, Array]:
+    """The weights of the training rows and of the held-out rows, for each `fold` in turn."""
+    held_out = ranks % folds == fold[:, None, None]
+    rows = weights.shape[1]
+    return (weights * ~held_out).reshape(-1, rows), (weights * held_out).reshape(-1, rows)
+
+
+def _held_out_sums(outcome: Outcome, y: Array, weights: Array, matrix: Array) -> Array:
+    """Of the loss and of the Brier score, (2, B). A regressor has no `matrix` of costs."""
+    xp, row_loss = namespace(weights), MEASURES["squared_error" if matrix is None else "cost"].loss
+    assert row_loss is not None
+    loss = row_loss(y, outcome, matrix, None)
+    brier = loss if matrix is None else squared_misses(outcome.log_posterior, y)
+    sums = [(xp.where(weights > 0, each, 0) * weights).sum(axis=1) for each in (loss, brier)]
+    return xp.where(outcome.status & int(Status.FAILED), np.inf, xp.stack(sums))
+
+
+def _mean_losses(sums: list[Array], weights: Array, folds: int) -> InnerLosses:
+    xp = namespace(weights)
+    totals = xp.concatenate(sums, axis=1).reshape(2, -1, folds, len(weights)).sum(axis=2)
+    loss, brier = totals / xp.maximum(weights.sum(axis=1, dtype=np.float64), 1)
+    return InnerLosses(loss.T, brier.T)

@@ -57,8 +57,10 @@ class Job(Generic[R]):
     def size(self) -> int:
         """The replicates in a chunk."""
         count = self.placed_for if self.is_padded and self.placed_for else self.draws.count
-        devices = self.kernels.devices()
-        return chunk_size(self.effort, self.table.rows, count, devices, self.is_padded)
+        # A replicate's own table may be drawn on the host.
+        table, devices = self.table, self.kernels.devices()
+        effort = self.effort + Effort(0, 0, 24 * table.rows * table.columns * self.draws.own_tables)
+        return chunk_size(effort, table.rows, count, devices, self.is_padded)
 
     def run(self, replicates: range) -> list[Done[R]]:
         """The one loop over replicates."""

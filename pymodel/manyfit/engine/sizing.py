@@ -13,6 +13,8 @@ _CACHED_CELLS = 1_500_000  # replicates x rows whose tallies stay in the cache
 _AMORTISED = 256  # replicates that repay what a kernel prepares in each call
 _LIGHT_FLOPS = 1e4  # a row: a model this cheap costs less than preparing the table does
 _LEAST_IF_LIGHT = 64
+_HOST_BYTES = 1 << 30  # beside accelerators, however many they are and whatever their memory
+_HOST_BYTES_A_ROW = 16  # for weights that the caller gave, or a chunk that needs real fits
 _ACCELERATOR_FLOPS = 1e12
 _COMPILED_ON_PROCESSOR = 512  # replicates; more would leave the cache between kernels
 _TILE = 32
@@ -23,9 +25,11 @@ def chunk_size(effort: Effort, rows: int, count: int, devices: Devices, compiled
     flops, size_in_bytes = max(effort.flops, 1), max(effort.bytes, 1)
     light = flops < _LIGHT_FLOPS * rows
     least = min(_LEAST_IF_LIGHT, count / 2) if light else 1
-    if devices.memory:
+    if devices.memory and compiled:
+        on_host = (effort.host_bytes + _HOST_BYTES_A_ROW * rows) * devices.number
         # A quarter, since two chunks are in flight and an effort is only a rough price.
         most = min(devices.memory / 4 / size_in_bytes, _ACCELERATOR_FLOPS / flops)
+        most = min(most, _HOST_BYTES / on_host)
     else:
         cached = max(_CACHED_CELLS / rows, _AMORTISED)
         budget = _COMPILED_FLOPS if compiled else _CHUNK_FLOPS

@@ -6,12 +6,13 @@ from numbers import Integral, Real
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
-from manyfit.base.batch import Batch, Floats, Indices, Table
+from manyfit.base.arrays import assigned, namespace
+from manyfit.base.batch import Batch, Floats, Indices, Table, ratio_or_zero
 from manyfit.models.real_fits import batch_equals_fit
 from manyfit_kernels import Backend
+from manyfit_kernels.shapes import Array
 
 
 class Ragged(NamedTuple):
@@ -22,9 +23,10 @@ class Ragged(NamedTuple):
 
 
 # Gives all rows as each replicate's fit transforms them: (B, n, q), or (n, q) if all agree.
-# None if this batch needs real fits after all.
-Step = Callable[[Backend, Batch], Floats | Ragged | None]
+# The former stays on the backend's device. None if this batch needs real fits after all.
+Step = Callable[[Backend, Batch], Array | Ragged | None]
 
+_FEW_PASSES = 12  # Up to this k, taking the best column k times is quicker than sorting.
 _EPS = np.finfo(np.float64).eps
 
 
@@ -35,6 +37,11 @@ def _sklearn_name(step: BaseEstimator) -> str | None:
 
 def is_imputer(step: BaseEstimator) -> bool:
     return _sklearn_name(step) == "SimpleImputer"
+
+
+def is_scaler(step: BaseEstimator) -> bool:
+    """Whether the step only shifts each column, and scales it by a positive factor."""
+    return _sklearn_name(step) in ("StandardScaler", "MinMaxScaler") and bool(batched_form(step))
 
 
 def batched_form(step: BaseEstimator, *, is_last: bool = True) -> Step | None:
@@ -56,10 +63,6 @@ def batched_form(step: BaseEstimator, *, is_last: bool = True) -> Step | None:
     return None
 
 
-def _weights(batch: Batch) -> Floats:
-    return np.asarray(batch.weights, np.float64)
-
-
 def _weighted_sums(weights: Floats, x: Floats) -> Floats:
     return weights @ x if x.ndim == 2 else (weights[:, None, :] @ x)[:, 0]
 
@@ -71,123 +74,178 @@ def _imputer(step: BaseEstimator) -> Step | None:
         return None
     if step.strategy == "constant":
         value = 0.0 if step.fill_value is None else step.fill_value
-        return (
-            partial(_impute, partial(_constant, float(value))) if isinstance(value, Real) else None
-        )
-    fill = {"mean": _mean, "median": _median, "most_frequent": _mode}.get(step.strategy)
-    return fill and partial(_impute, fill)
+        return partial(_impute, "constant", float(value)) if isinstance(value, Real) else None
+    return partial(_impute, step.strategy, 0.0) if step.strategy in _FILLS else None
 
 
-def _missing(table: Table) -> list[tuple[int, NDArray[np.intp], NDArray[np.intp]]]:
-    """Each column with gaps: its number, its empty rows, and its other rows in order of value."""
-    gaps = np.isnan(table.x)
-    found = []
-    for column in np.flatnonzero(gaps.any(axis=0)).tolist():
-        order = np.argsort(table.x[:, column])
-        known = table.rows - np.count_nonzero(gaps[:, column])
-        found.append((column, order[known:], order[:known]))
-    return found
+class _Gaps(NamedTuple):
+    """The G columns of a table that have empty cells, each with its rows in order of value."""
+
+    order: Array  # (G, n) the empty rows come last
+    is_known: Array  # (G, n)
+    values: Array  # (G, n) 0 where empty
+    first: Array  # (G, n) where each value's run of equal values starts, in the flattened array
+    cells: tuple[Array, Array]  # the row and the column of every empty cell
+    of_cell: Array  # which of the G columns it is in
 
 
-def _impute(
-    fill: Callable[[Floats, Floats], Floats], kernels: Backend, batch: Batch
-) -> Floats | None:
+def _find_gaps(table: Table) -> _Gaps | None:
+    rows, columns = np.nonzero(np.isnan(table.x))
+    if not len(rows):
+        return None
+    having, of_cell = np.unique(columns, return_inverse=True)
+    order = np.argsort(table.x.T[having], axis=1)
+    values = np.take_along_axis(table.x.T[having], order, axis=1)
+    first = np.array([each.searchsorted(each) + g * table.rows for g, each in enumerate(values)])
+    known = ~np.isnan(values)
+    return _Gaps(order, known, np.where(known, values, 0), first, (rows, columns), of_cell)
+
+
+def _impute(strategy: str, constant: float, kernels: Backend, batch: Batch) -> Array | None:
     x = batch.table.x
     if x.ndim == 3:
-        return None if np.isnan(x).any() else x
-    missing = batch.table.derived(_missing)
-    if not missing:
+        return None if kernels.compile(_has_gaps)(x) else x
+    if (gaps := batch.table.derived(_find_gaps)) is None:
         return x
-    weights = _weights(batch)
-    filled = np.repeat(x[None], batch.size, axis=0)
-    for column, empty, known in missing:
-        counts = weights[:, known]
-        if not counts.any(axis=1).all():
-            return None  # scikit-learn drops a column without values
-        filled[:, empty, column] = fill(x[known, column], counts)[:, None]
-    return filled
+    fill = kernels.compile(_filled, "strategy")
+    filled, all_seen = fill(x, batch.weights, gaps, strategy, constant)
+    return filled if all_seen else None  # scikit-learn drops a column without values
 
 
-def _constant(value: float, values: Floats, counts: Floats) -> Floats:
-    return np.full(len(counts), value, np.float64)
+def _has_gaps(x: Array) -> Array:
+    return namespace(x).isnan(x).any()
 
 
-def _mean(values: Floats, counts: Floats) -> Floats:
-    # Around the median, so that the mean of a constant column is exactly that constant.
-    middle = _median(values, counts)
-    return np.asarray(middle + np.vecdot(counts, values - middle[:, None]) / counts.sum(axis=1))
+def _filled(
+    x: Array, weights: Array, gaps: _Gaps, strategy: str, constant: float
+) -> tuple[Array, Array]:
+    """The filled tables, and whether every replicate has a value in every column."""
+    xp = namespace(weights)
+    counts = xp.take(weights, gaps.order, axis=1) * gaps.is_known  # (B, G, n)
+    if strategy == "constant":
+        fills = xp.full(counts.shape[:2], constant)
+    else:
+        fills = _FILLS[strategy](gaps, counts)
+    copies = xp.repeat(x[None], len(weights), axis=0)
+    filled = assigned(copies, (slice(None), *gaps.cells), fills[:, gaps.of_cell])
+    return filled, counts.any(axis=2).all()
 
 
-def _median(values: Floats, counts: Floats) -> Floats:
-    up_to = np.cumsum(counts, axis=1)
-    half = up_to[:, -1:] / 2
-    lower, upper = (up_to >= half).argmax(axis=1), (up_to > half).argmax(axis=1)
-    return np.asarray((values[lower] + values[upper]) / 2)
+def _value_at(gaps: _Gaps, places: Array) -> Array:
+    return gaps.values[namespace(places).arange(len(gaps.values)), places]
 
 
-def _mode(values: Floats, counts: Floats) -> Floats:
-    distinct, starts = np.unique(values, return_index=True)
-    return np.asarray(distinct[np.add.reduceat(counts, starts, axis=1).argmax(axis=1)])
+def _mean(gaps: _Gaps, counts: Array) -> Array:
+    # Around a value that is there, so that the mean of a constant column is exactly that constant.
+    xp, origin = namespace(counts), _value_at(gaps, counts.argmax(axis=2))
+    counts = counts.astype(np.float64)
+    moved = xp.vecdot(counts, gaps.values - origin[..., None])
+    return origin + ratio_or_zero(moved, counts.sum(axis=2))
 
 
-def _standardise(centre: bool, scale: bool, kernels: Backend, batch: Batch) -> Floats:
-    x, weights = batch.table.x, _weights(batch)
+def _median(gaps: _Gaps, counts: Array) -> Array:
+    up_to = counts.cumsum(axis=2, dtype=np.float64)
+    half = up_to[..., -1:] / 2
+    lower, upper = (up_to >= half).argmax(axis=2), (up_to > half).argmax(axis=2)
+    return (_value_at(gaps, lower) + _value_at(gaps, upper)) / 2
+
+
+def _mode(gaps: _Gaps, counts: Array) -> Array:
+    in_run = counts.cumsum(axis=2, dtype=np.promote_types(counts.dtype, np.int32))
+    in_run -= namespace(counts).take((in_run - counts).reshape(len(counts), -1), gaps.first, axis=1)
+    return _value_at(gaps, in_run.argmax(axis=2))
+
+
+_FILLS = {"mean": _mean, "median": _median, "most_frequent": _mode}
+
+
+def _standardise(centre: bool, scale: bool, kernels: Backend, batch: Batch) -> Array:
+    standardised = kernels.compile(_standardised, "centre", "scale")
+    return standardised(batch.table.x, batch.weights, centre, scale)
+
+
+def _standardised(x: Array, weights: Array, centre: bool, scale: bool) -> Array:
+    xp, weights = namespace(weights), weights.astype(np.float64)
     total = weights.sum(axis=1, keepdims=True)
     mean = _weighted_sums(weights, x) / total
     centred = x - mean[:, None, :]
-    result = centred if centre else np.broadcast_to(x, centred.shape).copy()
+    result = centred if centre else xp.broadcast_to(x, centred.shape).copy()
     if scale:
-        variance = _weighted_sums(weights, np.square(centred)) / total
+        variance = _weighted_sums(weights, xp.square(centred)) / total
         constant = variance <= total * _EPS * variance + (total * mean * _EPS) ** 2
-        result /= np.sqrt(np.where(constant, 1.0, variance))[:, None, :]
+        result /= xp.sqrt(xp.where(constant, 1.0, variance))[:, None, :]
     return result
 
 
-def _rescale(low: float, high: float, kernels: Backend, batch: Batch) -> Floats:
-    table = batch.table
-    x = np.broadcast_to(table.x, (batch.size, table.rows, table.columns))
-    trained = (np.asarray(batch.weights) > 0)[:, :, None]
+def _rescale(low: float, high: float, kernels: Backend, batch: Batch) -> Array:
+    return kernels.compile(_rescaled)(batch.table.x, batch.weights, low, high)
+
+
+def _rescaled(x: Array, weights: Array, low: float, high: float) -> Array:
+    xp, trained = namespace(weights), (weights > 0)[:, :, None]
+    x = xp.broadcast_to(x, (len(weights), *x.shape[-2:]))
     least = x.min(axis=1, where=trained, initial=np.inf, keepdims=True)
     span = x.max(axis=1, where=trained, initial=-np.inf, keepdims=True) - least
-    factor = (high - low) / np.where(span < 10 * _EPS, 1.0, span)
-    result: Floats = np.multiply(x, factor, order="C")
+    factor = (high - low) / xp.where(span < 10 * _EPS, 1.0, span)
+    result = x * factor
     result += low - least * factor
     return result
 
 
 def _centred_powers(table: Table) -> tuple[Floats, Floats]:
-    centred = table.x - np.median(table.x, axis=-2, keepdims=True)
+    centred = table.x - np.median(table.x, axis=0)
     return centred, np.square(centred)
 
 
-def _select(k: int, kernels: Backend, batch: Batch) -> Floats | None:
+def _select(k: int, kernels: Backend, batch: Batch) -> Array | None:
     table = batch.table
     if table.classes is None:
         return None
     if k >= table.columns:
         return table.x
-    score = _explained_share(batch)
-    cut = np.partition(score, -k, axis=1)[:, -k, None]
-    above, tied = score > cut, score == cut
-    # scikit-learn gives a tie to the later column.
-    places_left = k - above.sum(axis=1, keepdims=True)
-    chosen = above | (tied & (np.cumsum(tied[:, ::-1], axis=1)[:, ::-1] <= places_left))
-    columns = np.nonzero(chosen)[1].reshape(batch.size, 1, k)
-    x = table.x if table.x.ndim == 3 else table.x[None]
-    return np.ascontiguousarray(np.take_along_axis(x, columns, axis=2))
+    powers = table.derived(_centred_powers) if table.x.ndim == 2 else None
+    select = kernels.compile(_selected, "n_classes", "k")
+    return select(table.x, table.y, batch.weights, powers, table.n_classes, k)
 
 
-def _explained_share(batch: Batch) -> Floats:
+def _selected(
+    x: Array, y: Array, weights: Array, powers: tuple[Array, Array] | None, n_classes: int, k: int
+) -> Array:
+    xp, weights = namespace(weights), weights.astype(np.float64)
+    if powers is None:  # Any training row serves as the origin of a replicate's own table.
+        centred = x - x[xp.arange(len(x)), weights.argmax(axis=1), None]
+        powers = centred, xp.square(centred)
+    columns = _best_columns(_explained_share(*powers, y, weights, n_classes), k)
+    return xp.take_along_axis(x if x.ndim == 3 else x[None], columns[:, None], axis=2)
+
+
+def _best_columns(score: Array, k: int) -> Array:
+    """The k of highest score, (B, k), in order. scikit-learn gives a tie to the later column."""
+    xp = namespace(score)
+    if k > _FEW_PASSES:
+        cut = xp.sort(score, axis=1)[:, -k, None]
+        above, tied = score > cut, score == cut
+        places_left = k - above.sum(axis=1, keepdims=True)
+        chosen = above | (tied & (xp.cumsum(tied[:, ::-1], axis=1)[:, ::-1] <= places_left))
+        return xp.argsort(~chosen, axis=1, stable=True)[:, :k]
+    taken, score = [], score[:, ::-1].copy()
+    for _ in range(k):
+        taken.append(score.argmax(axis=1))
+        score = assigned(score, (xp.arange(len(score)), taken[-1]), -np.inf)
+    return xp.sort(score.shape[1] - 1 - xp.stack(taken, axis=1), axis=1)
+
+
+def _explained_share(
+    centred: Array, squared: Array, y: Array, weights: Array, n_classes: int
+) -> Array:
     """Between-class over total scatter, (B, p), which orders the columns as F does."""
-    table, weights = batch.table, _weights(batch)
-    centred, squared = table.derived(_centred_powers)
-    raw = _weighted_sums(weights, squared)
-    sums, between = np.zeros_like(raw), np.zeros_like(raw)
-    for k in range(table.n_classes):
-        members = weights * (table.y == k)
+    xp, raw = namespace(weights), _weighted_sums(weights, squared)
+    sums, between = xp.zeros_like(raw), xp.zeros_like(raw)
+    for k in range(n_classes):
+        members = weights * (y == k)
         class_sums = _weighted_sums(members, centred)
         sums += class_sums
-        between += class_sums**2 / np.maximum(members.sum(axis=1, keepdims=True), 1)
+        between += class_sums**2 / xp.maximum(members.sum(axis=1, keepdims=True), 1)
     overall = sums**2 / weights.sum(axis=1, keepdims=True)
-    varies = raw - overall > table.rows * _EPS * raw
-    return np.where(varies, (between - overall) / np.where(varies, raw - overall, 1.0), -1.0)
+    varies = raw - overall > weights.shape[1] * _EPS * raw
+    return xp.where(varies, (between - overall) / xp.where(varies, raw - overall, 1.0), -1.0)

@@ -12,6 +12,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from manyfit.base.arrays import namespace, take_rows
 from manyfit.base.batch import Batch, Effort, Floats, Indices, Outcome, Table, Values
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.validation import (
@@ -23,16 +24,28 @@ from manyfit.base.validation import (
     with_groups,
 )
 from manyfit.engine.batches import refit_by_kind
-from manyfit.engine.inner import InnerLosses, inner_losses
+from manyfit.engine.inner import InnerLosses, inner_losses, scoring_bytes
 from manyfit.models.grids import Candidate, Grid, Settings, runs_of, settings_of
-from manyfit.models.real_fits import batch_equals_fit, refit_as_fitted
+from manyfit.models.real_fits import batch_equals_fit, is_ours, refit_as_fitted
 from manyfit_kernels import Backend
+from manyfit_kernels.shapes import Array
 
 
 class Choices(NamedTuple):
     best: NDArray[np.intp]  # (B,) places among the candidates, batch after batch
     loss: Floats  # (B, candidates)
     status: NDArray[np.int32]
+
+
+def _best_of(parts: list[InnerLosses], order: Indices) -> tuple[Array, Array]:
+    xp = namespace(parts[0].loss)
+    losses = InnerLosses(*(xp.hstack(each)[:, order] for each in zip(*parts, strict=True)))
+    return losses.best(), losses.loss
+
+
+def _refit(model: BatchedModel, kernels: Backend, batch: Batch, posteriors: bool) -> Outcome:
+    batch = batch if is_ours(type(model)) else batch.on_host()
+    return refit_as_fitted(model, kernels, batch, posteriors)
 
 
 def _offered(method: str) -> Any:
@@ -89,7 +102,13 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
         efforts = [candidate.model.effort(table) for candidate in self._candidates()]
         scoring = 400 * table.rows * table.n_classes
         flops = sum(effort.flops + scoring for effort in efforts) * (self.folds + 1)
-        return Effort(flops, max(effort.bytes for effort in efforts))
+        size = max(effort.bytes for effort in efforts) + scoring_bytes(table)
+        on_host = max(effort.host_bytes for effort in efforts)
+        return Effort(flops, size, on_host if is_ours(type(self.model)) else size)
+
+    def ignores_units(self) -> bool:
+        models = [candidate.model for candidate in self._candidates()]
+        return all(isinstance(model, BatchedModel) and model.ignores_units() for model in models)
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> Choices:
         return self._choose(kernels, batch, self._runs())
@@ -104,31 +123,31 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
                 batch,
                 settings_of(run),
                 self.folds,
-                partial(refit_as_fitted, run[0].model),
+                partial(_refit, run[0].model),
             )
             for _, run in runs
         ]
         order = np.concatenate([places for places, _ in runs]).argsort()
-        losses = InnerLosses(*(np.hstack(each)[:, order] for each in zip(*parts, strict=True)))
-        return Choices(losses.best(), losses.loss, np.zeros(batch.size, np.int32))
+        best, loss = kernels.compile(_best_of)(parts, order)
+        return Choices(best, loss, np.zeros(batch.size, np.int32))
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
         runs = self._runs()
         best = self._choose(kernels, batch, runs).best
-        run_of = {place: number for number, (places, _) in enumerate(runs) for place in places}
+        run_of = np.zeros(sum(len(run) for _, run in runs), np.intp)
+        member_of = np.zeros_like(run_of)
+        for number, (places, _) in enumerate(runs):
+            run_of[places], member_of[places] = number, np.arange(len(places))
 
         def refit(part: Batch, number: int) -> Outcome:
-            places, run = runs[number]
-            member = np.searchsorted(places, part.settings["best"])
-            settings = {name: values[member] for name, values in settings_of(run).items()}
-            return refit_as_fitted(
-                run[0].model, kernels, replace(part, settings=settings), posteriors
-            )
+            run, member = runs[number][1], part.settings["member"]
+            settings = {name: take_rows(each, member) for name, each in settings_of(run).items()}
+            return _refit(run[0].model, kernels, replace(part, settings=settings), posteriors)
 
-        kinds = np.array([run_of[place] for place in best])
-        return refit_by_kind(
-            kernels, replace(batch, settings={"best": best.astype(np.float64)}), kinds, refit
-        )
+        batch = replace(batch, settings={"member": take_rows(member_of, best)})
+        if len(runs) == 1:
+            return refit(batch, 0)
+        return refit_by_kind(kernels, batch, take_rows(run_of, best), refit, len(runs))
 
     def fit(
         self,

@@ -6,11 +6,14 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from manyfit.base.batch import Batch, Effort, Floats, Indices, Table
+from manyfit.base.arrays import to_host
+from manyfit.base.batch import Batch, Effort, Indices, Table
+from manyfit.base.estimators import BatchedModel
 from manyfit.base.validation import check_finite
 from manyfit.evaluation.data import Data
-from manyfit.models.steps import Ragged, Step, batched_form, is_imputer
+from manyfit.models.steps import Ragged, Step, batched_form, is_imputer, is_scaler
 from manyfit_kernels import Backend
+from manyfit_kernels.shapes import Array
 
 
 def flatten(model: BaseEstimator) -> list[BaseEstimator]:
@@ -21,7 +24,8 @@ def flatten(model: BaseEstimator) -> list[BaseEstimator]:
     return [part for step in steps for part in flatten(step)]
 
 
-def with_x(batch: Batch, x: Floats) -> Batch:
+def with_x(batch: Batch, x: Array) -> Batch:
+    x = np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x
     table = replace(batch.table, x=x, feature_names=None)
     return replace(batch, table=table).knowing(batch.least_weight)
 
@@ -53,10 +57,36 @@ class Steps:
         if prepared is None or (seen := prepared[0].table) is table:
             return prepared and (table, Effort(0, 0))
         cells = table.rows * max(table.columns, seen.columns)
-        return seen, Effort(40 * cells * len(self.forms), 24 * cells)
+        # Replicates of unequal widths come from a search on the host.
+        on_host = 0 if prepared[1] is None else 24 * cells
+        effort = Effort(40 * cells * len(self.forms), 24 * cells, on_host)
+        return replace(seen, x=to_host(seen.x)), effort
 
     def change_nothing(self, table: Table) -> bool:
         return all(map(is_imputer, self.estimators)) and not np.isnan(table.x).any()
+
+
+def without_idle_scalers(
+    steps: list[BaseEstimator], model: BatchedModel, table: Table
+) -> list[BaseEstimator]:
+    """The steps less those at their end which cannot change this model's answers."""
+    while steps and is_scaler(steps[-1]) and model.ignores_units() and table.derived(_is_tame):
+        steps = steps[:-1]
+    return steps
+
+
+def _is_tame(table: Table) -> bool:
+    """Whether rounding is too small, in every column, for a scaler to change what counts in it.
+
+    That fails for values that differ only in their last digits, or whose squares leave the range.
+    """
+    ordered = np.sort(table.x, axis=-2)
+    size = np.fmax.reduce(np.abs(ordered), axis=-2, keepdims=True)
+    if ((size > 1e100) | ((size > 0) & (size < 1e-100))).any():
+        return False
+    steps = np.diff(ordered, axis=-2)
+    span = np.nansum(steps, axis=-2, keepdims=True)
+    return not ((steps > 0) & ((steps < 1e-13 * size) | (span < 1e-6 * size))).any()
 
 
 def batched_steps(steps: list[BaseEstimator], data: Data) -> Steps | None:

@@ -25,7 +25,13 @@ from manyfit.engine.batches import refit_by_kind
 from manyfit.engine.inner_cv import parts_of
 from manyfit.engine.runner import Execution
 from manyfit.evaluation.data import Data
-from manyfit.evaluation.refit.pipelines import Steps, batched_steps, flatten, with_x
+from manyfit.evaluation.refit.pipelines import (
+    Steps,
+    batched_steps,
+    flatten,
+    with_x,
+    without_idle_scalers,
+)
 from manyfit.models.grids import Candidate, runs_of, settings_of
 from manyfit.models.real_fits import (
     batch_equals_fit,
@@ -54,6 +60,7 @@ class Refitter:
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> list[Refitted]:
         """For each candidate, fit every replicate and predict the table's rows."""
+        batch = batch.on_host()
         with config_context(**self.config):
             return [
                 refit_one_by_one(self._model(c), self.given, kernels, batch, posteriors)
@@ -89,7 +96,8 @@ class BatchedRefitter(Refitter):
         ready, widths = prepared
         found: dict[int, Refitted] = {}
         if (sample_weight := batch.table.sample_weight) is not None:
-            ready = replace(ready, weights=as_frequencies(sample_weight, ready.weights))
+            weights = kernels.compile(as_frequencies)(sample_weight, ready.weights)
+            ready = replace(ready, weights=weights)
         for run in runs_of(self.candidates):
             members = [self.candidates[place] for place in run]
             model = flatten(members[0].model)[-1]
@@ -127,7 +135,7 @@ def _refit_together(
     posteriors: bool,
 ) -> list[Refitted]:
     """Refit all the members as one batch, which holds each replicate once for each of them."""
-    size, batch, causes = batch.size, model.seeded(batch), []
+    size, batch = batch.size, model.seeded(batch if is_ours(type(model)) else batch.on_host())
     if len(members) > 1:
         which = np.tile(np.arange(size), len(members))
         settings = {name: np.repeat(each, size) for name, each in settings_of(members).items()}
@@ -136,27 +144,30 @@ def _refit_together(
         )
         widths = None if widths is None else widths[which]
 
+    def narrowed(part: Batch, width: int) -> Batch:
+        return part if width == part.table.columns else with_x(part, part.table.x[..., :width])
+
     def refit(part: Batch, width: int) -> Outcome:
-        if width < part.table.columns:
-            part = with_x(part, np.ascontiguousarray(part.table.x[..., :width]))
-        outcome = model.refit(kernels, part, posteriors)
+        return model.refit(kernels, narrowed(part, width), posteriors)
+
+    def with_cause(outcome: Outcome, start: int) -> Refitted:
+        # The tally reads the same array, so this costs no second transfer.
         status = np.asarray(outcome.status)
-        if (failed := np.flatnonzero(status & int(Status.FAILED))[:1]).size:
-            causes.append(
-                model.failure_cause(int(status[failed[0]]), take_replicates(part, failed))
-            )
-        return outcome
+        if not (failed := np.flatnonzero(status & int(Status.FAILED))[:1]).size:
+            return Refitted(outcome)
+        one = take_replicates(batch, start + failed).on_host()
+        one = replace(one, weights=np.asarray(one.weights))
+        one = one if widths is None else narrowed(one, widths[start + failed[0]])
+        return Refitted(outcome, (model.failure_cause(int(status[failed[0]]), one),))
 
     if widths is None:
-        outcome = refit(batch, batch.table.columns)
+        outcome = model.refit(kernels, batch, posteriors)
     else:
-        outcome = refit_by_kind(kernels, batch, widths, refit)
+        outcome = refit_by_kind(kernels, batch, widths, refit, batch.table.columns + 1)
     if len(members) == 1:
-        return [Refitted(outcome, tuple(causes))]
-    return [
-        Refitted(outcome.between(start, start + size), tuple(causes))
-        for start in range(0, batch.size, size)
-    ]
+        return [with_cause(outcome, 0)]
+    starts = range(0, batch.size, size)
+    return [with_cause(outcome.between(start, start + size), start) for start in starts]
 
 
 def make_refitter(candidate: Candidate, data: Data, execution: Execution) -> Refitter:
@@ -169,13 +180,18 @@ def make_refitter(candidate: Candidate, data: Data, execution: Execution) -> Ref
         data.table,
         ([candidate], data.given, get_config()),
     )
-    forms = batched_steps(steps, data) if ours and batch_equals_fit(last) else None
+    forms = None
+    if ours and batch_equals_fit(last):
+        forms = batched_steps(without_idle_scalers(steps, last, table), data)
     if forms is not None and (trial := forms.trial(kernels, table)) is not None:
         prepared, effort = trial
         last.check_settings(prepared)
         last.check_rows(max(table.rows, table.row_weights.sum()))
         output = Output.ANSWERS if table.classes is None else Output.POSTERIORS
-        return BatchedRefitter(*common, effort + last.effort(prepared), output, backend, forms)
+        effort += last.effort(prepared)
+        if not is_ours(type(last)):  # A user's own model may work in NumPy on any backend.
+            effort = effort._replace(host_bytes=effort.bytes)
+        return BatchedRefitter(*common, effort, output, backend, forms)
     output = Output.RANKS if hasattr(candidate.model, "decision_function") else Output.ANSWERS
     output = Output.POSTERIORS if hasattr(candidate.model, "predict_proba") else output
     # A model that cannot be cloned, or weighted, is refused before any fit.

@@ -170,7 +170,7 @@ class AbsoluteDiscriminant(CommonMeanDiscriminant):
                 table.x - origin
             )
         folded = table.x - centre
-        return centre, replace(batch, table=replace(table, x=np.abs(folded, out=folded)))
+        return centre, replace(batch, table=replace(table, x=abs(folded)))
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> Any:
         centre, folded = self._folded(batch)

@@ -12,7 +12,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table
 from manyfit.base.decisions import Costs, Priors
 from manyfit.base.validation import Choice, Seed, check_number
-from manyfit.engine.inner import inner_losses
+from manyfit.engine.inner import inner_losses, scoring_bytes
 from manyfit.models.discriminant.canonical import Variates, canonical_variates, centred_means
 from manyfit.models.discriminant.diagonal import DiagonalFits
 from manyfit.models.discriminant.fits import GaussianFits
@@ -119,6 +119,10 @@ class TunedFits(NamedTuple):
         return self.fits.status
 
 
+def _least_brier(brier: Array, grid: dict[str, Array]) -> dict[str, Array]:
+    return {name: values[brier.argmin(axis=1)] for name, values in grid.items()}
+
+
 class RegularizedDiscriminant(GaussianClassifier):
     """Friedman's (1989) family between QDA (`pooling=0`) and LDA (`pooling=1`).
 
@@ -191,15 +195,14 @@ class RegularizedDiscriminant(GaussianClassifier):
     def effort(self, table: Table) -> Effort:
         one, candidates = self._blend().effort(table), len(self._grid()["pooling"])
         tuning = candidates * self.folds * (one.flops + 400 * table.rows * table.n_classes)
-        return Effort(one.flops + tuning * (candidates > 1), one.bytes)
+        return Effort(one.flops + tuning * (candidates > 1), one.bytes + scoring_bytes(table))
 
     def _tuned(self, kernels: Backend, batch: Batch) -> Batch:
-        grid, best = self._grid(batch.settings), np.zeros(batch.size, np.intp)
+        grid = self._grid(batch.settings)
+        chosen = {name: values[:1].repeat(batch.size) for name, values in grid.items()}
         if any(len(values) > 1 for values in grid.values()):
-            best = inner_losses(self._blend(), kernels, batch, grid, self.folds).brier.argmin(
-                axis=1
-            )
-        chosen = {name: values[best] for name, values in grid.items()}
+            losses = inner_losses(self._blend(), kernels, batch, grid, self.folds)
+            chosen = kernels.compile(_least_brier)(losses.brier, grid)
         return replace(batch, settings={**batch.settings, **chosen})
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> Any:

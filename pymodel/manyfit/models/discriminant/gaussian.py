@@ -55,6 +55,9 @@ class GaussianClassifier(CovarianceClassifier):
         if self.covariance == "diagonal" and self.shrinkage in ESTIMATORS:
             raise ValueError(f"shrinkage={self.shrinkage!r} needs covariance='full'")
 
+    def ignores_units(self) -> bool:
+        return self.standardize is True
+
     def _is_textbook(self) -> bool:
         return self.covariance == "full" and self.shrinkage in ("if_singular", 0)
 

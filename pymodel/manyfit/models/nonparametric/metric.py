@@ -122,7 +122,8 @@ def as_if_left_out(kernels: Backend, batch: Batch, pooled: Metric, x: Floats) ->
     share = ratio_or_zero(weights * in_class, (in_class - weights) * freedom[:, None])
     leverage = (share * np.vecdot(whitened, whitened)).clip(0, _MOST_LEVERAGE)
     residual *= (leverage / (1 - leverage))[..., None]
-    return np.asarray(np.add(residual, x, out=residual))
+    residual += x
+    return np.asarray(residual)
 
 
 def total_precision(kernels: Backend, batch: Batch) -> Floats:
