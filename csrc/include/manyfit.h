@@ -175,6 +175,37 @@ mf_error mf_refit_discriminants(mf_context *context, const mf_table *table, int3
                                 int32_t held_out_only, int16_t *predicted, double *scores,
                                 int32_t *status);
 
+/* ---- Linear and logistic regression ----
+ * Minimise half the weighted mean deviance plus glmnet's elastic net on standardised columns. A
+ * table without labels is fitted by least squares. `outputs` is K for more than two classes, and
+ * otherwise 1: the targets, or the log odds of class 1. An absent class is 1000 below the others.
+ *
+ * Under a penalty of 0, columns that depend on earlier ones get a coefficient of 0. Separated
+ * classes get a ridge of 1 / (the sum of the weights) instead, and least squares that can fit its
+ * rows exactly in many ways gets a slight ridge. All three set MF_REGULARISED. */
+
+typedef struct {
+    int64_t steps;
+    const double *penalty; /* [batch][steps] glmnet's lambda; quickest in descending order */
+    double l1_ratio;       /* from 0 (ridge) to 1 (lasso) */
+    int32_t standardize;   /* zero: the penalty is on the columns as they are */
+    double tolerance;      /* on Newton's decrement; 1e-9 gives about nine digits */
+    /* Null, or [outputs][1 + columns], intercept first: a logistic fit near every replicate's. It
+     * only saves steps, and is set aside wherever the answer might depend on it. */
+    const double *start;
+} mf_penalty_path;
+
+typedef struct {
+    double *coef;      /* [batch][steps][outputs][columns] in the table's units; 0 if failed */
+    double *intercept; /* [batch][steps][outputs] */
+    double *penalty;   /* [batch][steps] as given, or the ridge that took the place of 0 */
+    int32_t *status;   /* [batch][steps] any but MF_SINGULAR */
+} mf_linear_fits;
+
+/*   targets  in  [rows], or [batch][rows] if y_batched; read only if the table has no classes */
+mf_error mf_fit_linear(mf_context *context, const mf_table *table, const double *targets,
+                       const mf_penalty_path *path, const mf_linear_fits *fits);
+
 /* ---- Neighbours ----
  * Both kernels measure the distance from query rows to each replicate's rows of positive weight,
  * and serve several candidate settings from the one pass. Scratch grows with rows + queries.

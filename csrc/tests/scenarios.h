@@ -12,6 +12,9 @@
     X(linear_discriminant, 1e-6)    \
     X(quadratic_discriminant, 1e-6) \
     X(table_layouts, 1e-6)          \
+    X(linear_regression, 1e-5)      \
+    X(binomial_regression, 1e-6)    \
+    X(multinomial_regression, 1e-6) \
     X(euclidean_neighbours, 1e-9)   \
     X(scaled_neighbours, 1e-9)      \
     X(whitened_neighbours, 1e-9)    \

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 # The command line imports this package before it knows whether it will need NumPy.
 if TYPE_CHECKING:
     from manyfit_kernels.gaussian import CovarianceRule, Gaussians, Moments, Refits
+    from manyfit_kernels.linear import LinearPath
     from manyfit_kernels.neighbours import ClassSums, Search
     from manyfit_kernels.network import (
         Architecture,
@@ -74,6 +75,20 @@ class Kernels(Protocol):
         held_out_only: bool = ...,
         scores: bool = ...,
     ) -> Refits: ...
+
+    def fit_linear(
+        self,
+        x: Array,
+        y: Array,
+        weights: Array,
+        n_classes: int,
+        penalty: Array,
+        l1_ratio: float = ...,
+        *,
+        standardize: bool = ...,
+        tolerance: float = ...,
+        start: Array | None = ...,
+    ) -> LinearPath: ...
 
     def neighbour_votes(
         self, x: Array, y: Array, weights: Array, n_classes: int, search: Search, k: Array

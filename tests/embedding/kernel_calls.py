@@ -48,6 +48,11 @@ def discriminants(kernels, shared, each):
     )
 
 
+def regressions(kernels, shared, each):
+    problem = (shared["x"], shared["y"], each["weights"], 3, each["radius"] / 100)
+    return (kernels.fit_linear(*problem, tolerance=1e-13),)
+
+
 def neighbours(kernels, shared, each):
     search = (shared["x"], shared["y"], each["weights"], 3, Search(shared["queries"]))
     return (
@@ -74,7 +79,7 @@ def updates(kernels, shared, each):
     return (kernels.damped_update(each["jacobian"], each["weights"] - 2, 0.1, each["weights"]),)
 
 
-FAMILIES = [draws, discriminants, neighbours, networks, updates]
+FAMILIES = [draws, discriminants, regressions, neighbours, networks, updates]
 
 
 def leaves(result):

@@ -10,6 +10,7 @@ from manyfit_kernels.c.gaussian import (
     squared_distances,
 )
 from manyfit_kernels.c.library import supported_isas, use_isa
+from manyfit_kernels.c.linear import fit_linear
 from manyfit_kernels.c.neighbours import kernel_sums, neighbour_votes
 from manyfit_kernels.c.network import (
     column_scaling,
@@ -30,6 +31,7 @@ __all__ = [
     "discriminant_scores",
     "elimination_penalty",
     "fit_gaussians",
+    "fit_linear",
     "kernel_sums",
     "least_squares",
     "moments",

@@ -8,6 +8,7 @@ from manyfit_kernels.jax.discriminant import (
 )
 from manyfit_kernels.jax.draws import bootstrap_counts, random_bits, shuffled_ranks
 from manyfit_kernels.jax.elimination import elimination_penalty, prune_network
+from manyfit_kernels.jax.linear import fit_linear
 from manyfit_kernels.jax.neighbours import kernel_sums, neighbour_votes
 from manyfit_kernels.jax.network import (
     column_scaling,
@@ -28,6 +29,7 @@ __all__ = [
     "discriminant_scores",
     "elimination_penalty",
     "fit_gaussians",
+    "fit_linear",
     "kernel_sums",
     "least_squares",
     "moments",

@@ -1,0 +1,118 @@
+#include "core/elementary.h"
+#include "linear/design.h"
+
+/* Each of the three losses takes a vector of rows, from row `i`, and writes weighted residuals. */
+INLINE vec squared_loss(const design *d, int64_t i, double *residual) {
+    const vec miss = *(vec *)(d->eta + i) - *(vec *)(d->target + i);
+    return 0.5 * miss * (*(vec *)residual = *(vec *)(d->weight + i) * miss);
+}
+
+/* In terms of the wrong class's probability, which keeps its digits when it is tiny. */
+INLINE vec binomial_loss(const design *d, int64_t i, double *residual) {
+    const vec sign = 1 - 2 * *(vec *)(d->target + i), weight = *(vec *)(d->weight + i);
+    const vec against = sign * *(vec *)(d->eta + i);
+    vec power;
+    const vec rest = exp_parts(vec_max(splat(-EXP_LIMIT / 2), -vec_abs(against)), &power);
+    const vec odds = power + power * rest, larger_share = 1 / (1 + odds);
+    const vec smaller_share = *(vec *)(d->probability + i) = odds * larger_share;
+    *(vec *)residual = weight * sign * choose(against > 0, larger_share, smaller_share);
+    return weight * (vec_max(splat(0), against) + vec_log(1 + odds));
+}
+
+INLINE vec multinomial_loss(const design *d, int64_t i, double *residual) {
+    const vec label = *(vec *)(d->target + i), weight = *(vec *)(d->weight + i);
+    const int64_t step = d->stride / LANES;
+    const vec *eta = (vec *)(d->eta + i);
+    vec *probability = (vec *)(d->probability + i), top = eta[0], sum = splat(0), own = splat(0);
+    for (int64_t k = 1; k < d->outputs; k++) top = vec_max(top, eta[k * step]);
+    for (int64_t k = 0; k < d->outputs; k++) {
+        const vec below = eta[k * step] - top;
+        sum += probability[k * step] = vec_exp(vec_max(splat(-EXP_LIMIT / 4), below));
+        own = choose(label == (double)k, below, own);
+    }
+    const vec inverse = 1 / sum;
+    for (int64_t k = 0; k < d->outputs; k++) {
+        const vec share = probability[k * step] *= inverse;
+        *(vec *)(residual + k * d->ld) = weight * choose(label == (double)k, share - 1, share);
+    }
+    return weight * (vec_log(sum) - own);
+}
+
+double evaluate_loss(design *d, const double *beta, double *gradient) {
+    const int64_t width = d->width, outputs = d->outputs, ld_sums = padded(width);
+    const double *z = d->z;
+    vec loss = splat(0), drift = splat(0);
+    memset(d->sums, 0, (size_t)(outputs * ld_sums) * sizeof(double));
+    for (int64_t top = 0; top < d->rows; top += d->height, z += width * d->ld) {
+        const int64_t rows = smaller(d->height, d->rows - top);
+        product(SET, outputs, rows, width, by_rows(beta, width), z, d->ld, d->eta + top, d->stride);
+        const design own = *d; /* Stores through vectors could otherwise change any field. */
+        if (own.classes == 0)
+            for (int64_t i = 0; i < rows; i += LANES)
+                loss += squared_loss(&own, top + i, own.residual + i);
+        else if (outputs == 1)
+            for (int64_t i = 0; i < rows; i += LANES)
+                loss += binomial_loss(&own, top + i, own.residual + i);
+        else
+            for (int64_t i = 0; i < rows; i += LANES)
+                loss += multinomial_loss(&own, top + i, own.residual + i);
+        add_dot_products(outputs, width, rows, d->residual, d->ld, z, d->ld, d->sums, ld_sums);
+    }
+    for (int64_t k = 0; k < outputs; k++) {
+        memcpy(gradient + k * width, d->sums + k * ld_sums, (size_t)width * sizeof(double));
+        for (int64_t i = k * d->stride; d->classes && i < k * d->stride + d->rows; i += LANES)
+            drift = vec_max(drift, vec_abs(*(vec *)(d->eta + i) - *(vec *)(d->eta_at_hessian + i)));
+    }
+    d->drift = -vec_least(-drift);
+    return vec_sum(loss);
+}
+
+/* Add to the lower triangle of `square` one block of rows' part in outputs k and l. */
+static void add_block(const design *d, const double *z, int64_t top, int64_t k, int64_t l,
+                      const int32_t *columns, int64_t count) {
+    const int64_t rows = smaller(d->height, d->rows - top), ld = d->ld, ld_square = padded(count);
+    const double *first = d->probability + k * d->stride, *second = d->probability + l * d->stride;
+    double *restrict curvature = d->residual, *restrict weighted = d->weighted;
+    for (int64_t i = 0; i < rows; i++)
+        curvature[i] =
+            d->weight[top + i] * (d->classes ? first[top + i] * ((k == l) - second[top + i]) : 1);
+    if (count < d->width) {
+        for (int64_t a = 0; a < count; a++)
+            memcpy(d->packed + a * ld, z + columns[a] * ld, (size_t)rows * sizeof(double));
+        z = d->packed;
+    }
+    for (int64_t from = 0; from < count; from += LANES) {
+        const int64_t strip = smaller(LANES, count - from);
+        for (int64_t a = 0; a < strip; a++)
+            for (int64_t i = 0; i < rows; i += LANES)
+                *(vec *)(weighted + a * ld + i) =
+                    *(vec *)(curvature + i) * *(const vec *)(z + (from + a) * ld + i);
+        add_dot_products(count - from, strip, rows, z + from * ld, ld, weighted, ld,
+                         d->square + from * ld_square + from, ld_square);
+    }
+}
+
+void form_hessian(const mf_context *context, design *d, const int32_t *columns, int64_t count,
+                  double *hessian, int64_t ld) {
+    const int64_t ld_square = padded(count), order = d->outputs * count;
+    for (int64_t i = 0; i < order; i++)
+        *(vec *)(hessian + i * ld + padded(order) - LANES) = splat(0);
+    for (int64_t k = 0; k < d->outputs; k++)
+        for (int64_t l = 0; l <= k; l++) {
+            memset(d->square, 0, (size_t)(count * ld_square) * sizeof(double));
+            const double *z = d->z;
+            for (int64_t top = 0; top < d->rows && !cancelled(context); top += d->height)
+                add_block(d, z, top, k, l, columns, count), z += d->width * d->ld;
+            double *below = hessian + (k * ld + l) * count, *above = hessian + (l * ld + k) * count;
+            for (int64_t a = 0; a < count; a++)
+                for (int64_t b = 0; b <= a; b++) {
+                    const double value = d->square[a * ld_square + b];
+                    below[a * ld + b] = below[b * ld + a] = value;
+                    if (k != l) above[a * ld + b] = above[b * ld + a] = value;
+                }
+        }
+    for (int64_t k = 0; d->classes && k < d->outputs; k++)
+        memcpy(d->eta_at_hessian + k * d->stride, d->eta + k * d->stride,
+               (size_t)d->rows * sizeof(double));
+    d->drift = 0;
+}

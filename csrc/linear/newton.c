@@ -1,0 +1,254 @@
+#include "linear/newton.h"
+
+enum {
+    MEMORY = 12,
+    ITERATIONS = 500,
+    HALVINGS = 50,
+    SMALL_ORDER = 128,      /* Up to here, a lasso's working set is every column. */
+    MOST_LASSO_ORDER = 4096 /* A lasso that needs more coefficients ends unconverged. */
+};
+
+static const double DEPENDENT_PIVOT = 1e-10; /* of a column's variance */
+/* Past this change in a linear predictor, an old matrix cannot vouch for a finite optimum. */
+static const double TRUSTED_DRIFT = 3;
+
+newton take_newton(arena *scratch, const mf_table *table, bool only_lasso) {
+    const int64_t width = table->columns + 1, outputs = outputs_for(table->classes);
+    newton n = {.context = scratch->context, .most_columns = width};
+    if (only_lasso) n.most_columns = smaller(width, larger(MOST_LASSO_ORDER / outputs, 2));
+    n.rows = take_design(scratch, table, n.most_columns);
+    n.model = take_quadratic(scratch, outputs * n.most_columns);
+    double **vectors[] = {&n.beta, &n.gradient, &n.step, &n.previous_beta, &n.previous_gradient};
+    for (size_t i = 0; i < sizeof vectors / sizeof *vectors; i++)
+        *vectors[i] = TAKE(scratch, double, outputs, width);
+    n.moves = TAKE(scratch, double, MEMORY * outputs, width);
+    n.turns = TAKE(scratch, double, MEMORY * outputs, width);
+    n.excess = TAKE(scratch, double, 1, width);
+    n.is_used = TAKE(scratch, bool, 1, width);
+    n.columns = TAKE(scratch, int32_t, 1, width);
+    return n;
+}
+
+static int64_t size_of(const newton *n) { return n->rows.outputs * n->rows.width; }
+
+static double dot(int64_t size, const double *a, const double *b) {
+    vec sums = splat(0);
+    int64_t i = 0;
+    for (; i + LANES <= size; i += LANES) sums += *(const vec *)(a + i) * *(const vec *)(b + i);
+    double sum = vec_sum(sums);
+    for (; i < size; i++) sum += a[i] * b[i];
+    return sum;
+}
+
+/* The size, as the penalty measures it, of a unit of column j's standardised coefficient. */
+static double penalised_unit(const newton *n, int64_t j) {
+    return j == 0 ? 0 : n->standardize ? 1 : n->rows.gain[j];
+}
+
+static double objective(const newton *n) {
+    double sum = 0;
+    for (int64_t k = 0; n->ridge + n->lasso > 0 && k < n->rows.outputs; k++)
+        for (int64_t j = 1; j < n->rows.width; j++) {
+            const double size = fabs(n->beta[k * n->rows.width + j]) * penalised_unit(n, j);
+            sum += size * (n->lasso + n->ridge / 2 * size);
+        }
+    return n->loss + sum;
+}
+
+void restart(newton *n, const double *start) {
+    design *d = &n->rows;
+    memset(n->beta, 0, (size_t)size_of(n) * sizeof(double));
+    for (int64_t j = 0; j < d->width; j++) n->is_used[j] = d->gain[j] > 0;
+    for (int64_t k = 0; k < d->outputs; k++) {
+        double *beta = n->beta + k * d->width;
+        beta[0] = null_intercept(d, k);
+        if (!start) continue;
+        beta[0] = dot(d->width, start + k * d->width, d->centre) + start[k * d->width];
+        for (int64_t j = 1; j < d->width; j++)
+            beta[j] = n->is_used[j] ? start[k * d->width + j] / d->gain[j] : 0;
+    }
+    n->loss = evaluate_loss(d, n->beta, n->gradient);
+    n->has_hessian = false, n->count = 0, n->model.size = 0;
+}
+
+/* Adding the same to every class's predictor changes nothing, so the last class holds still
+ * wherever no penalty settles the matter. */
+static void describe_coefficients(newton *n) {
+    quadratic *q = &n->model;
+    for (int64_t k = 0, i = 0; k < n->rows.outputs; k++)
+        for (int64_t a = 0; a < n->count; a++, i++) {
+            const double unit = penalised_unit(n, n->columns[a]), ridge = n->ridge * unit * unit;
+            q->is_factored = q->is_factored && q->ridge[i] == ridge;
+            q->ridge[i] = ridge, q->lasso[i] = n->lasso * unit;
+            const bool is_reference = k > 0 && k == n->rows.outputs - 1 && ridge + q->lasso[i] == 0;
+            q->is_free[i] = n->is_used[n->columns[a]] && !is_reference;
+        }
+}
+
+static void renew_hessian(newton *n) {
+    quadratic *q = &n->model;
+    q->order = n->rows.outputs * n->count, q->ld = leading_dimension(q->order);
+    form_hessian(n->context, &n->rows, n->columns, n->count, q->hessian, q->ld);
+    n->has_hessian = true, n->remembered = 0, q->is_factored = false;
+    describe_coefficients(n);
+}
+
+static void work_on_all_columns(newton *n) {
+    n->has_hessian = n->has_hessian && n->count == n->rows.width;
+    n->count = n->rows.width;
+    for (int32_t j = 0; j < n->count; j++) n->columns[j] = j;
+}
+
+/* If a column outside the working set should enter, make a new set of the columns in use and the
+ * strongest of the others. Returns whether any should. */
+static bool widen_working_set(newton *n) {
+    const int64_t width = n->rows.width;
+    int64_t active = 0;
+    double most = 0;
+    bool is_missing = n->count == 0;
+    for (int64_t j = 0, a = 0; j < width; j++) {
+        double excess = j == 0 ? INFINITY : 0;
+        for (int64_t i = j; i < size_of(n); i += width) {
+            const double over = fabs(n->gradient[i]) - n->lasso * penalised_unit(n, j) * (1 + 1e-9);
+            excess = n->beta[i] != 0 ? INFINITY : over > excess ? over : excess;
+        }
+        n->excess[j] = excess, active += excess == INFINITY;
+        if (excess < INFINITY && excess > most) most = excess;
+        if (a < n->count && n->columns[a] == j) a++;
+        else is_missing |= excess > 0;
+    }
+    if (!is_missing) return false;
+    const int64_t room = smaller(n->most_columns, active + larger(active, 32)) - active;
+    double low = 0, high = most;
+    for (int halving = 0; halving < 12; halving++) {
+        const double middle = (low + high) / 2;
+        int64_t above = -active;
+        for (int64_t j = 0; j < width; j++) above += n->excess[j] > middle;
+        *(above >= room ? &low : &high) = middle;
+    }
+    n->count = 0, n->has_hessian = false;
+    for (int64_t j = 0, entered = 0; j < width; j++)
+        if (n->excess[j] == INFINITY || (n->excess[j] > low && entered++ < room))
+            n->columns[n->count++] = (int32_t)j;
+    return true;
+}
+
+void drop_dependent_columns(newton *n) {
+    quadratic *q = &n->model;
+    n->ridge = n->lasso = 0;
+    work_on_all_columns(n);
+    renew_hessian(n);
+    /* At the null model, the first output's block is a multiple of the columns' correlations. */
+    for (int64_t i = n->count; i < q->order; i++) q->is_free[i] = false;
+    factor_support(q, 0, DEPENDENT_PIVOT * q->hessian[0]);
+    for (int64_t a = 0; a < q->size; a++)
+        n->is_used[q->support[a]] = q->factor[a * leading_dimension(q->size) + a] > 0;
+}
+
+/* Both kinds of step return the square of its length in the matrix's metric. */
+static double lasso_step(newton *n) {
+    quadratic *q = &n->model;
+    memset(q->slope, 0, (size_t)padded(q->order) * sizeof(double));
+    for (int64_t i = 0; i < q->order; i++) {
+        const int64_t at = i / n->count * n->rows.width + n->columns[i % n->count];
+        q->beta[i] = n->beta[at], q->slope[i] = n->gradient[at];
+    }
+    minimise_with_lasso(n->context, q);
+    memset(n->step, 0, (size_t)size_of(n) * sizeof(double));
+    double square = 0;
+    for (int64_t i = 0; i < q->order; i++) {
+        const int64_t at = i / n->count * n->rows.width + n->columns[i % n->count];
+        const double step = n->step[at] = q->beta[i] - n->beta[at];
+        square += step * (q->slope[i] - n->gradient[at] + q->ridge[i] * step);
+    }
+    return square;
+}
+
+/* Limited-memory BFGS, with the factored matrix in place of the identity. */
+static double smooth_step(newton *n) {
+    const quadratic *q = &n->model;
+    const int64_t size = q->order, kept = smaller(n->remembered, MEMORY);
+    double *step = n->step, *downhill = q->slope, weight[MEMORY], inverse[MEMORY];
+    for (int64_t i = 0; i < size; i++)
+        step[i] = downhill[i] = -n->gradient[i] - q->ridge[i] * n->beta[i];
+    for (int64_t age = 0; age < kept; age++) {
+        const int64_t at = (n->remembered - 1 - age) % MEMORY * size;
+        inverse[age] = 1 / dot(size, n->moves + at, n->turns + at);
+        weight[age] = dot(size, n->moves + at, step) * inverse[age];
+        for (int64_t i = 0; i < size; i++) step[i] -= weight[age] * n->turns[at + i];
+    }
+    solve_support(q, step);
+    for (int64_t age = kept - 1; age >= 0; age--) {
+        const int64_t at = (n->remembered - 1 - age) % MEMORY * size;
+        const double factor = weight[age] - dot(size, n->turns + at, step) * inverse[age];
+        for (int64_t i = 0; i < size; i++) step[i] += factor * n->moves[at + i];
+    }
+    return dot(size, step, downhill);
+}
+
+static void remember_step(newton *n) {
+    const int64_t size = size_of(n), at = n->remembered % MEMORY * size;
+    for (int64_t i = 0; i < size; i++) {
+        const double move = n->moves[at + i] = n->beta[i] - n->previous_beta[i];
+        n->turns[at + i] = n->gradient[i] - n->previous_gradient[i] + n->model.ridge[i] * move;
+    }
+    n->remembered = dot(size, n->moves + at, n->turns + at) > 0 ? n->remembered + 1 : 0;
+}
+
+/* Halve the step until the objective falls, up to rounding. Returns the share taken, or 0. */
+static double search_line(newton *n, double square) {
+    const int64_t size = size_of(n);
+    const double before = objective(n);
+    memcpy(n->previous_beta, n->beta, (size_t)size * sizeof(double));
+    memcpy(n->previous_gradient, n->gradient, (size_t)size * sizeof(double));
+    double share = 1;
+    for (int halving = 0; halving < HALVINGS; halving++, share /= 2) {
+        for (int64_t i = 0; i < size; i++) n->beta[i] = n->previous_beta[i] + share * n->step[i];
+        n->loss = evaluate_loss(&n->rows, n->beta, n->gradient);
+        if (objective(n) <= before - 1e-4 * share * square + 1e-12) return share;
+    }
+    return 0;
+}
+
+/* Whether the steps that remain at this rate would cost more than a new matrix and a few steps. */
+static bool is_slow(const newton *n, double square, double previous, int64_t age) {
+    const double price = (double)n->model.order * (double)n->count / (double)n->rows.width / 6;
+    if (n->rows.drift == 0 || (double)age < price / 8) return false;
+    const double goal = n->tolerance * n->tolerance;
+    return square * pow(square / previous, price + 4) > goal;
+}
+
+ending minimise(newton *n, double ridge, double lasso, double least_pivot) {
+    const design *d = &n->rows;
+    const bool may_diverge = d->classes > 0 && ridge + lasso == 0;
+    const bool selects = lasso > 0 && (size_of(n) > SMALL_ORDER || n->most_columns < d->width);
+    n->ridge = ridge, n->lasso = lasso, n->remembered = 0;
+    if (!selects) work_on_all_columns(n);
+    if (n->has_hessian) describe_coefficients(n);
+    double previous = INFINITY;
+    int64_t age = 0;
+    for (int iteration = 0; iteration < ITERATIONS && !cancelled(n->context); iteration++) {
+        /* So small a loss leaves no row on the wrong side. */
+        if (may_diverge && n->loss < 0.69 * d->least_share) return UNBOUNDED;
+        const bool widened = selects && widen_working_set(n);
+        if (!n->has_hessian) renew_hessian(n), age = 0, previous = INFINITY;
+        if (lasso == 0) factor_support(&n->model, 0, least_pivot);
+        if (lasso == 0 && n->model.rank < n->model.size && least_pivot > 0) return UNBOUNDED;
+        const double square = lasso > 0 ? lasso_step(n) : smooth_step(n);
+        const bool is_short = square <= n->tolerance * n->tolerance;
+        if (is_short && !(may_diverge && d->drift > TRUSTED_DRIFT))
+            return widened && n->count == n->most_columns ? UNCONVERGED : CONVERGED;
+        if (is_short || is_slow(n, square, previous, age)) {
+            n->has_hessian = false;
+            continue;
+        }
+        const bool was_fresh = d->drift == 0;
+        const double share = search_line(n, square);
+        if (share == 0) break;
+        if (share < 1 && !was_fresh && n->model.order < SMALL_ORDER) n->has_hessian = false;
+        if (lasso == 0 && d->classes) remember_step(n);
+        previous = square, age++;
+    }
+    memset(n->step, 0, (size_t)size_of(n) * sizeof(double));
+    return may_diverge ? UNBOUNDED : UNCONVERGED;
+}

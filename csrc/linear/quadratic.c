@@ -1,0 +1,109 @@
+/* Coordinate descent finds which coefficients are not zero, and a factorisation finds their values.
+ * Descent alone would take thousands of sweeps on correlated columns. */
+#include "linear/quadratic.h"
+
+enum { SWEEPS = 8, ROUNDS = 100 };
+
+/* A support may be singular. The step along its null space is then long, and ends at a zero. */
+static const double DAMPING = 1e-11;
+/* A coefficient stays at zero if its gradient passes the penalty only by rounding. */
+static const double ENTRY_MARGIN = 1 + 1e-10;
+
+quadratic take_quadratic(arena *scratch, int64_t most_order) {
+    const int64_t ld = padded(most_order) + 64 / sizeof(double);
+    quadratic q = {0};
+    q.hessian = TAKE(scratch, double, most_order, ld);
+    q.factor = TAKE(scratch, double, most_order, ld);
+    double **vectors[] = {&q.ridge, &q.lasso, &q.beta, &q.slope, &q.right, &q.move};
+    for (size_t i = 0; i < sizeof vectors / sizeof *vectors; i++)
+        *vectors[i] = TAKE(scratch, double, 1, ld);
+    q.is_free = TAKE(scratch, bool, 1, ld);
+    q.support = TAKE(scratch, int32_t, 1, ld);
+    return q;
+}
+
+void factor_support(quadratic *q, double damping, double least_pivot) {
+    int64_t size = 0;
+    for (int32_t i = 0; i < q->order; i++) {
+        if (!q->is_free[i] || (q->lasso[i] > 0 && q->beta[i] == 0)) continue;
+        q->is_factored = q->is_factored && size < q->size && q->support[size] == i;
+        q->support[size++] = i;
+    }
+    if (q->is_factored && size == q->size) return;
+    const int64_t ld = leading_dimension(size);
+    for (int64_t a = 0; a < size; a++) {
+        const double *from = q->hessian + q->support[a] * q->ld;
+        double *row = q->factor + a * ld;
+        *(vec *)(row + padded(size) - LANES) = splat(0);
+        if (size == q->order) memcpy(row, from, (size_t)size * sizeof *row);
+        else
+            for (int64_t b = 0; b < size; b++) row[b] = from[q->support[b]];
+        row[a] += q->ridge[q->support[a]] + damping;
+    }
+    q->rank = cholesky(size, size, q->factor, ld, least_pivot);
+    q->size = size, q->is_factored = true;
+}
+
+void solve_support(const quadratic *q, double *vector) {
+    const int64_t ld = leading_dimension(q->size);
+    for (int64_t a = 0; a < q->size; a++) q->right[a] = vector[q->support[a]];
+    solve_upper_transposed(q->size, q->factor, ld, q->right);
+    solve_upper(q->size, q->factor, ld, q->right);
+    memset(vector, 0, (size_t)q->order * sizeof *vector);
+    for (int64_t a = 0; a < q->size; a++) vector[q->support[a]] = q->right[a];
+}
+
+static void set_coefficient(const quadratic *q, int64_t i, double value) {
+    const double change = value - q->beta[i];
+    const vec *row = (const vec *)(q->hessian + i * q->ld);
+    vec *slope = (vec *)q->slope;
+    for (int64_t v = 0, count = padded(q->order) / LANES; v < count; v++)
+        slope[v] += change * row[v];
+    q->beta[i] = value;
+}
+
+static int sign_of(double value) { return (value > 0) - (value < 0); }
+
+/* Returns whether a penalised coefficient changed its sign, or left or reached zero. */
+static bool sweep(const quadratic *q) {
+    bool changed = false;
+    for (int64_t i = 0; i < q->order; i++) {
+        if (!q->is_free[i]) continue;
+        const double curvature = q->hessian[i * q->ld + i] + DAMPING, old = q->beta[i];
+        const double pull = curvature * old - q->slope[i];
+        const bool held = fabs(pull) <= q->lasso[i] * (old == 0 ? ENTRY_MARGIN : 1);
+        const double value =
+            held ? 0 : (pull - copysign(q->lasso[i], pull)) / (curvature + q->ridge[i]);
+        changed |= q->lasso[i] > 0 && sign_of(value) != sign_of(old);
+        if (value != old) set_coefficient(q, i, value);
+    }
+    return changed;
+}
+
+/* Head for the minimum under the present signs. Returns false if a zero comes in the way. */
+static bool reach_minimum(quadratic *q) {
+    factor_support(q, DAMPING, 0);
+    for (int64_t i = 0; i < q->order; i++)
+        q->move[i] = -q->slope[i] - q->ridge[i] * q->beta[i] - q->lasso[i] * sign_of(q->beta[i]);
+    solve_support(q, q->move);
+    double length = 1;
+    int64_t blocking = -1;
+    for (int64_t i = 0; i < q->order; i++)
+        if (q->lasso[i] > 0 && q->beta[i] * (q->beta[i] + length * q->move[i]) < 0)
+            length = -q->beta[i] / q->move[i], blocking = i;
+    for (int64_t a = 0; a < q->size; a++) {
+        const int64_t i = q->support[a];
+        set_coefficient(q, i, i == blocking ? 0 : q->beta[i] + length * q->move[i]);
+    }
+    return blocking < 0;
+}
+
+void minimise_with_lasso(const mf_context *context, quadratic *q) {
+    for (int round = 0; round < ROUNDS; round++) {
+        int sweeps = 0;
+        while (sweeps < SWEEPS + q->size / 8 && sweep(q)) sweeps++;
+        if (round > 0 && sweeps == 0) return;
+        while (!reach_minimum(q))
+            if (cancelled(context)) return;
+    }
+}
