@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from manyfit.models.grids import *  # noqa: F403
     from manyfit.models.hopfield import *  # noqa: F403
     from manyfit.models.hybrid import *  # noqa: F403
+    from manyfit.models.linear import *  # noqa: F403
     from manyfit.models.neural import *  # noqa: F403
     from manyfit.models.nonparametric import *  # noqa: F403
     from manyfit.models.tuning import *  # noqa: F403
@@ -61,6 +62,7 @@ _MODULES = {
     "models.grids": ("Grid",),
     "models.hopfield": ("HopfieldMemory",),
     "models.hybrid": ("HybridClassifier",),
+    "models.linear": ("LinearRegressor", "LogisticClassifier", "PLSClassifier", "PLSRegressor"),
     "models.neural": ("NeuralClassifier", "NeuralRegressor"),
     "models.nonparametric": ("KernelDiscriminant", "NeighborsClassifier"),
     "models.tuning": ("Tuned",),

@@ -10,6 +10,7 @@ _MODULES: dict[str, dict[str, str]] = {
             "LinearRegressionClassifier QuadraticDiscriminant RegularizedDiscriminant "
             "StepwiseSelector UniformCovarianceDiscriminant"
         ),
+        "manyfit.models.linear": "LinearRegressor LogisticClassifier PLSClassifier PLSRegressor",
         "manyfit.models.tuning": "Tuned",
         "manyfit.files.encoder": "TableEncoder",
         "manyfit.models.neural": "NeuralClassifier NeuralRegressor",
@@ -35,6 +36,8 @@ _MODULES: dict[str, dict[str, str]] = {
         "manyfit.evaluation.statistics.curves": "Curve Roc Scores",
         "manyfit.evaluation.results": "Result",
         "manyfit.evaluation.statistics.totals": "Fits",
+        "manyfit.models.linear.paths": "LinearFits",
+        "manyfit.models.linear.pls": "PLSFits",
         "manyfit.models.tuning": "Choices",
         "manyfit.models.neural.model": "NetworkFits",
         "manyfit.models.nonparametric.base": "NeighbourFits",

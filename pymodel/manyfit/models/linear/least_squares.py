@@ -1,0 +1,120 @@
+"""Linear regression by least squares, with or without a penalty."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyfit.base.batch import Batch, Floats, Table
+from manyfit.models.discriminant.summary import Summary
+from manyfit.models.linear import inference
+from manyfit.models.linear.base import Regressor, quotient
+from manyfit.models.linear.paths import LinearFits
+from manyfit.models.linear.penalised import PenalisedModel
+from manyfit_kernels import Backend
+from manyfit_kernels.gaussian import CovarianceRule, Gaussians, Moments
+from manyfit_kernels.shapes import Array
+
+# Beyond this variance inflation, the normal equations need the kernel's iterative refinement.
+_MOST_INFLATION = 1e5
+_LEAST_SLACK = 1e-4  # of a leverage below 1, for the closed form of leaving its row out
+
+
+@dataclass(eq=False, repr=False)
+class LinearRegressor(PenalisedModel, Regressor):
+    """Least squares, ridge regression, the lasso and the elastic net, for one target.
+
+    `penalty` is glmnet's lambda, on standardised columns, and `l1_ratio` its alpha: 0 for ridge
+    and 1 for the lasso. "auto" chooses the penalty by five-fold cross-validation, and 0 is R's lm.
+    `coef_` (columns,) and `intercept_` are in the units of X and y.
+
+    >>> LinearRegressor(l1_ratio=1).fit(X, y).coef_  # doctest: +SKIP
+    """
+
+    penalty: float | str = "auto"
+    l1_ratio: float = 0.0
+    backend: str = "auto"
+
+    def _fit_under(self, kernels: Backend, batch: Batch, penalty: Array) -> LinearFits:
+        table = batch.table
+        if not (self._lasso_share or table.is_stacked or table.columns >= table.rows):
+            moments = kernels.moments(table.derived(_with_target), None, batch.weights)
+            ridged, penalty = (
+                kernels.compile(_add_ridge)(moments, penalty),
+                kernels.xp.asarray(penalty),
+            )
+            factored = kernels.fit_gaussians(ridged, CovarianceRule(ddof=0.0))
+            fits, is_accurate = kernels.compile(_read_slopes)(ridged, factored, penalty)
+            if is_accurate:
+                return fits
+        return super()._fit_under(kernels, batch, penalty)
+
+    def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Array, Array] | None:
+        """Each row's prediction (n,) without it in closed form, and where that is exact (n,).
+
+        A penalty has none, since leaving a row out changes how the columns are standardised.
+        """
+        if self.penalty != 0 or table.columns + 1 >= table.rows:
+            return None
+        batch = Batch.single(table)
+        fits = self.fit_batch(kernels, batch)
+        moments = kernels.moments(table.x, None, batch.weights)
+        columns = kernels.fit_gaussians(moments, CovarianceRule(ddof=0.0))
+        slack = 1 - (1 + kernels.squared_distances(columns, table.x)[0, :, 0]) / table.rows
+        residual = table.y - self.predictors(kernels, fits, table.x)[0, 0]
+        is_regular = (fits.status[0] == 0) & columns.used.all()
+        return table.y - quotient(residual, slack), is_regular & (slack > _LEAST_SLACK)
+
+    @property
+    def coef_(self) -> Floats:
+        return np.asarray(super().coef_[0])
+
+    @property
+    def intercept_(self) -> Floats:
+        return np.asarray(super().intercept_[0])[()]
+
+    def _describe(self, kernels: Backend, batch: Batch) -> None:
+        table, weights = batch.table, batch.weights[0].astype(np.float64)
+        self.rows_, used = float(weights.sum()), inference.used_columns(self)
+        self.deviance_ = float((table.y - table.x @ self.coef_ - self.intercept_) ** 2 @ weights)
+        self.residual_freedom_ = self.rows_ - 1 - int(used.sum())
+        self.standard_errors_ = None
+        if not self.penalty_ and self.residual_freedom_ > 0 and self.coef_[used].all():
+            unit = inference.standard_errors(table.x, weights, None, used)[0]
+            self.standard_errors_ = unit * np.sqrt(self.deviance_ / self.residual_freedom_)
+
+    def summary(self) -> Summary:
+        """The coefficients. Without a penalty they come with t tests and 95% intervals."""
+        estimates = np.r_[self.intercept_, self.coef_]
+        errors, freedom = self.standard_errors_, self.residual_freedom_
+        table = inference.coefficient_table(self, estimates, errors, freedom)
+        notes = [f"The residual sum of squares is {self.deviance_:.6g}."]
+        return inference.summary_of(self, self.rows_, notes, {"Coefficients": table})
+
+
+def _with_target(table: Table) -> Floats:
+    return np.column_stack([table.x, table.y])
+
+
+def _add_ridge(moments: Moments, penalty: Array) -> Moments:
+    """The target's own square is doubled, so that it has a pivot even if the fit is exact."""
+    xp, scatter = moments.scatter.__array_namespace__(), moments.scatter
+    order = scatter.shape[-1]
+    sd = xp.sqrt(quotient(scatter[:, 0, -1, -1], moments.count[:, 0]))
+    is_target = np.arange(order) == order - 1
+    added = xp.where(is_target, 1.0, quotient(penalty, sd)[:, None]) * _diagonal(scatter)
+    return moments._replace(scatter=scatter + added[:, None, None] * np.eye(order))
+
+
+def _diagonal(matrices: Array) -> Array:
+    return matrices[:, 0].diagonal(axis1=1, axis2=2)
+
+
+def _read_slopes(ridged: Moments, factored: Gaussians, penalty: Array) -> tuple[LinearFits, Array]:
+    """The whitener's last row is a multiple of the target's residual on the columns."""
+    last, mean = factored.whitener[:, :, -1], ridged.mean
+    coef = -quotient(last[..., :-1], last[..., -1:])
+    intercept = mean[..., -1] - (coef * mean[..., :-1]).sum(axis=2)
+    inflation = _diagonal(factored.whitener) ** 2 * _diagonal(ridged.scatter)
+    is_sound = factored.used & (inflation < _MOST_INFLATION * ridged.count)
+    fits = LinearFits(coef, intercept, penalty, factored.status)
+    return fits, is_sound.all() & (factored.status == 0).all()

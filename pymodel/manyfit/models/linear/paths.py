@@ -1,0 +1,78 @@
+"""Penalised fits of a batch: the route to the kernel for each shape of table and of job."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from manyfit.base.batch import Batch, Floats, Table, take_replicates
+from manyfit.models.discriminant.span import reduce_to_span
+from manyfit_kernels import Backend
+from manyfit_kernels.linear import TOLERANCE, LinearPath
+from manyfit_kernels.shapes import Array
+
+
+class LinearFits(NamedTuple):
+    coef: Array  # (B, C, p) in the table's units
+    intercept: Array  # (B, C)
+    penalty: Array  # (B,) as given or chosen, or the ridge that took the place of 0
+    status: Array  # (B,)
+
+
+def works_in_span(table: Table, l1_ratio: float) -> bool:
+    """A ridge's slopes lie in the span of the rows. The lasso has a working set instead."""
+    return table.columns > table.rows and l1_ratio == 0
+
+
+def fit_path(
+    kernels: Backend,
+    batch: Batch,
+    penalties: Array,
+    l1_ratio: float,
+    tolerance: float = TOLERANCE,
+    start: Floats | None = None,
+) -> LinearPath:
+    """Each replicate's fits under its own descending penalties, (B, L)."""
+    table = batch.table
+    problem = (table.y, batch.weights, table.n_classes, penalties, l1_ratio)
+    if not works_in_span(table, l1_ratio):
+        return kernels.fit_linear(table.x, *problem, tolerance=tolerance, start=start)
+    span, inside, _ = reduce_to_span(batch, ddof=0, standardize=True, keep_basis=True)
+    path = kernels.fit_linear(inside.table.x, *problem, standardize=False, tolerance=tolerance)
+    slopes = span.lift(path.coef.reshape(batch.size, -1, path.coef.shape[-1]))
+    shift = (slopes @ span.centre[..., None]).reshape(path.intercept.shape)
+    return path._replace(coef=slopes.reshape(*shift.shape, -1), intercept=path.intercept - shift)
+
+
+def fit_each(
+    kernels: Backend, batch: Batch, penalty: Array, l1_ratio: float, start: Floats | None = None
+) -> LinearFits:
+    """Each replicate's fit under its own penalty, (B,)."""
+    path = fit_path(kernels, batch, penalty[:, None], l1_ratio, start=start)
+    return LinearFits(*(field[:, 0] for field in path))
+
+
+def fit_grid(kernels: Backend, batch: Batch, l1_ratio: float) -> LinearFits:
+    """A grid holds the same replicates once for each penalty, and these are fitted as paths."""
+    penalty, size = batch.settings["penalty"], _period(batch)
+    if size == batch.size:
+        return fit_each(kernels, batch, penalty, l1_ratio)
+    order = np.argsort(-penalty[::size], kind="stable")
+    descending = np.tile(penalty[::size][order], (size, 1))
+    path = fit_path(kernels, take_replicates(batch, np.arange(size)), descending, l1_ratio)
+    by_penalty = (field.swapaxes(0, 1)[order.argsort()] for field in path)
+    return LinearFits(*(field.reshape(batch.size, *field.shape[2:]) for field in by_penalty))
+
+
+def _period(batch: Batch) -> int:
+    """After how many replicates the batch repeats itself under another penalty, or its size."""
+    penalty, table = batch.settings["penalty"], batch.table
+    size = int(np.argmax(penalty != penalty[0]))
+    if size == 0 or batch.size % size or np.ptp(penalty.reshape(-1, size), axis=1).any():
+        return batch.size
+    own = [
+        np.asarray(batch.weights),
+        *[table.x] * (table.x.ndim - 2),
+        *[table.y] * (table.y.ndim - 1),
+    ]
+    repeats = all(np.array_equal(array[size:], array[:-size]) for array in own)
+    return size if repeats else batch.size
