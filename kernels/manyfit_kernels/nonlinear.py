@@ -1,6 +1,10 @@
 """What both backends share for least squares on the caller's own model."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
 
 from manyfit_kernels.shapes import Array, check_shape
 
@@ -48,3 +52,33 @@ def check_settings(parameters: int, max_iterations: int, tolerance: float | None
         raise ValueError(f"max_iterations must be between 1 and 2**31 - 1, not {max_iterations}")
     if tolerance is not None and not 0 < tolerance < 1:
         raise ValueError(f"tolerance must lie between 0 and 1, not {tolerance}")
+
+
+def unmasked(array: Array, fill: float) -> Array:
+    """A masked array as real numbers with `fill` under its mask, and anything else as it is."""
+    return np.ma.filled(array.astype(float), fill) if np.ma.isMaskedArray(array) else array
+
+
+def check_integer_arithmetic(
+    evaluate: Callable[[Sequence[Any]], Array], arguments: Sequence[Any], real: DTypeLike
+) -> None:
+    """Refuse a model whose values change when an array of integers is given as real numbers.
+
+    The arrays cannot simply be converted, since a model may use them as indices.
+    """
+    for place, array in enumerate(arguments):
+        if getattr(getattr(array, "dtype", None), "kind", "") not in ("i", "u"):
+            continue
+        reals = array.astype(real)
+        if np.any(abs(reals) > 2.0 ** np.finfo(reals.dtype).nmant):
+            continue  # The real numbers would be the less exact of the two.
+        try:
+            exact = np.asarray(evaluate([*arguments[:place], reals, *arguments[place + 1 :]]))
+        except Exception:
+            continue  # The model needs integers here. Any other error recurs in the fit.
+        size = np.max(np.abs(exact), where=np.isfinite(exact), initial=0)
+        if not np.allclose(evaluate(arguments), exact, rtol=0, atol=1e-3 * size, equal_nan=True):
+            raise ValueError(
+                f"the model's arithmetic on an array of {array.dtype} overflows or truncates; "
+                "convert that array to float64"
+            )

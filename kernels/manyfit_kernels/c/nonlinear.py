@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from functools import partial
 from types import TracebackType
 from typing import Any
 
@@ -15,8 +16,10 @@ from manyfit_kernels.nonlinear import (
     MAX_ITERATIONS,
     DampedUpdate,
     LeastSquaresFit,
+    check_integer_arithmetic,
     check_settings,
     check_update,
+    unmasked,
 )
 from manyfit_kernels.shapes import check_shape
 
@@ -73,8 +76,8 @@ def least_squares(
     """
     args = tuple(args) if isinstance(args, tuple | list) else (args,)
     start = dense(start, np.float64)
-    weights = None if weights is None else dense(weights, np.float64)
-    own = [np.asarray(array) for array in batched_args]
+    weights = None if weights is None else dense(unmasked(weights, 0), np.float64)
+    own = [array if np.ma.isMaskedArray(array) else np.asarray(array) for array in batched_args]
     batch = _batch_shape(start, weights, own)
     parameters = start.shape[-1]
     check_settings(parameters, max_iterations, tolerance)
@@ -87,15 +90,18 @@ def least_squares(
         if jacobian is not None or own or rows is None:
             raise TypeError("a compiled residual needs rows, and takes no jacobian or batched_args")
         model = _Compiled(residual, args, rows)
+        masked = None
     elif jacobian is None:
         raise TypeError("the C backend needs a jacobian function; the JAX backend derives it")
     else:
         model = _Interpreted(residual, jacobian, args, own, parameters)
-        first = np.clip(start.reshape(-1, parameters)[:1], limits["lower"], limits["upper"])
-        model.rows = model.count_rows(first, batch) if rows is None else rows
+        starts = np.broadcast_to(start, (*(batch or (1,)), parameters))
+        masked = model.survey(starts, (limits["lower"], limits["upper"]), rows)
     if weights is not None:
         check_shape("weights", weights, (*weights.shape[:-1], model.rows))
         weights = dense(np.broadcast_to(weights, (*batch, model.rows)), np.float64)
+    if masked is not None:
+        weights = np.where(masked, 0.0, 1.0 if weights is None else weights)
 
     problems = Struct(
         "mf_problems",
@@ -162,12 +168,21 @@ def _limits(parameters: int, bounds: Any, strength: Any, scale: Any) -> dict[str
     return named
 
 
+def _nan_under_mask(array: Any) -> Any:
+    """A model that drops the mask then fails, where it would have fitted the hidden values."""
+    if np.ma.is_masked(array) and array.dtype.kind == "f":
+        return np.ma.array(array.filled(np.nan), mask=array.mask)
+    return array
+
+
 class _Compiled:
     error = None
 
     def __init__(self, function: Any, args: tuple[Any, ...], rows: int) -> None:
         if len(args) > 1 or not all(isinstance(array, np.ndarray) for array in args):
             raise TypeError("args of a compiled residual is at most one array, its user pointer")
+        if args and np.ma.is_masked(args[0]):
+            raise TypeError("compiled code cannot see a mask; give those rows weights of 0")
         if not isinstance(function, int | ffi.CData):
             function = ctypes.cast(function, ctypes.c_void_p).value or 0
         self.function = ffi.cast("mf_residual_fn", function)
@@ -186,7 +201,8 @@ class _Interpreted:
         own: list[NDArray[Any]],
         parameters: int,
     ) -> None:
-        self._residual, self._jacobian, self._args, self._own = residual, jacobian, args, own
+        self._residual, self._jacobian = residual, jacobian
+        self._args, self._own = [*map(_nan_under_mask, args)], [*map(_nan_under_mask, own)]
         self._parameters = parameters
         self.rows = 0
         self.user = ffi.NULL
@@ -196,8 +212,32 @@ class _Interpreted:
     def function(self) -> Any:
         return ffi.callback("mf_residual_fn", self._evaluate, error=1, onerror=self._keep)
 
-    def count_rows(self, first: Reals, batch: tuple[int, ...]) -> int:
-        return 0 if batch == (0,) else np.size(self._residual(first[0], *self._arguments(0)))
+    def survey(
+        self, starts: Reals, bounds: tuple[Reals, Reals], rows: int | None
+    ) -> NDArray[np.bool_] | None:
+        """Count the rows, and return those of each problem that are masked at its start."""
+        self.rows = rows or 0
+        if len(starts) == 0:
+            return None
+
+        def at_start(problem: int, arguments: Sequence[Any]) -> Any:
+            return self._residual(np.clip(starts[problem], *bounds), *arguments)
+
+        first = at_start(0, self._arguments(0))
+        self.rows = np.size(first) if rows is None else rows
+        check_shape("the residual", np.asarray(first), (self.rows,))
+        # Of a batch, the problems with the extreme integers are the likeliest to overflow.
+        suspects = {0}
+        for array in self._own:
+            if array.dtype.kind in "iu" and array.size:
+                suspects |= {int(at) // array[0].size for at in (array.argmin(), array.argmax())}
+        for b in suspects:
+            check_integer_arithmetic(partial(at_start, b), self._arguments(b), np.float64)
+        if not np.ma.isMaskedArray(first):
+            return None
+        return np.array(
+            [np.ma.getmaskarray(at_start(b, self._arguments(b))) for b in range(len(starts))]
+        )
 
     def _arguments(self, problem: int) -> tuple[Any, ...]:
         return (*self._args, *(array[problem] for array in self._own))
@@ -209,7 +249,7 @@ class _Interpreted:
             ("the residual", self._residual, (self.rows,), residuals),
             ("the jacobian", self._jacobian, (self.rows, self._parameters), jacobian),
         ):
-            values = dense(function(params, *arguments), np.float64)
+            values = dense(unmasked(function(params, *arguments), np.nan), np.float64)
             check_shape(name, values, shape)
             ffi.memmove(target, values, values.nbytes)
         return 0

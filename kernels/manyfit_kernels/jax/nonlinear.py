@@ -15,9 +15,9 @@ from manyfit_kernels.jax.accelerator import on_accelerator
 from manyfit_kernels.jax.arrays import epsilon
 from manyfit_kernels.jax.nonlinear_search import RUNNING, Point, Problem, Search, held
 from manyfit_kernels.jax.normal_equations import solve_positive, total_weight, unit_diagonal
-from manyfit_kernels.jax.traced_residual import Program, adopt, as_reals, trace_residual
+from manyfit_kernels.jax.traced_residual import Program, adopt, as_reals, trace_residual, unmask
 from manyfit_kernels.jax.vmap_loop import Loop, run_loop
-from manyfit_kernels.nonlinear import MAX_ITERATIONS, LeastSquaresFit, check_settings
+from manyfit_kernels.nonlinear import MAX_ITERATIONS, LeastSquaresFit, check_settings, unmasked
 
 # The Jacobians in flight under `vmap` hold about this many numbers: a CPU's fit in its cache.
 _CPU_ELEMENTS, _GPU_ELEMENTS = 2**15, 2**24
@@ -51,7 +51,13 @@ def least_squares(
     start = as_reals(start)
     check_settings(sum(leaf.size for leaf in jax.tree.leaves(start)), max_iterations, tolerance)
     limits = (bounds, None if elimination is None else (elimination, elimination_scale))
+    weights = jax.tree.map(partial(unmasked, fill=0), weights)
+    args, masked = unmask(residual, start, args)
     program, operands = trace_residual(residual, start, args)
+    if masked is not None:
+        shapes = program.structure.unflatten(program.shapes)
+        weights = 1 if weights is None else _spread("weights", weights, shapes, float)
+        weights = jnp.where(masked, 0, weights)
     if not jax.sharding.get_abstract_mesh().empty:
         # Inside `shard_map`, the parameters must from the outset vary wherever any input does.
         zero = sum(

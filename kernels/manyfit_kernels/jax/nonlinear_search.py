@@ -13,6 +13,7 @@ from manyfit_kernels.jax.arrays import epsilon, select
 from manyfit_kernels.jax.damping import next_damping
 from manyfit_kernels.jax.elimination import eliminate
 from manyfit_kernels.jax.normal_equations import damped_step, gram_matrix, unit_diagonal
+from manyfit_kernels.jax.strong_zeros import value_and_columns
 
 RUNNING = -1
 _FIRST_DAMPING = 1e-3
@@ -52,9 +53,8 @@ class Search:
     tolerance: float
 
     def evaluate(self, problem: Problem, params: Array) -> Point:
-        values, linear = jax.linearize(lambda at: self.residual(at, problem.operands), params)
-        basis = jnp.zeros_like(params) + jnp.eye(len(params), dtype=params.dtype)
-        gram = gram_matrix(jnp.vstack([jax.vmap(linear)(basis), values]), problem.weights)
+        values, columns = value_and_columns(lambda at: self.residual(at, problem.operands), params)
+        gram = gram_matrix(jnp.vstack([columns, values]), problem.weights)
         rss = gram[-1, -1]
         if problem.elimination is not None:
             gram += _penalty_gram(params, *problem.elimination)
