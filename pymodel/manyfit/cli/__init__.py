@@ -23,6 +23,7 @@ from manyfit.cli.options import with_option_groups
 from manyfit.cli.output import remark
 from manyfit.cli.predict import predict
 from manyfit.cli.study import study
+from manyfit.cli.validate import validate
 from manyfit_kernels import configure_process
 
 _INTERRUPTED = 130
@@ -36,7 +37,7 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (compare, fit, predict, dominance, study, bench, info, config):
+for _command in (compare, fit, predict, validate, dominance, study, bench, info, config):
     app.command(epilog=model_list() if _command is compare else None)(with_option_groups(_command))
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from manyfit.cli.decisions import DecisionOptions, describe
+from manyfit.cli.decisions import DecisionOptions, ThresholdOptions, describe
 from manyfit.cli.models import build_model, parse_model, split_models
 from manyfit.cli.options import ColumnOptions, Groups, Json, LayoutOptions, Report, Source, option
 from manyfit.cli.output import (
@@ -36,6 +36,7 @@ def compare(
     columns: ColumnOptions,
     groups: Groups = None,
     decisions: DecisionOptions,
+    calling: ThresholdOptions,
     resampling: ResamplingOptions,
     report: Report = None,
     as_json: Json = False,
@@ -56,29 +57,36 @@ def compare(
             spec: build_model(spec, decision, data.audit.classes, seed, resampling.backend)
             for spec in specs
         }
-        resampling.check(decision)
+        resampling.check(labels, decision, calling)
     audit = [*data.audit.entries(), *describe(decision, labels), ("Seed", str(seed))]
     if not as_json:
         print_entries(audit)
-    runs = resampling.run(built, data, decision, posteriors=report is not None)
+    runs = resampling.run(built, data, decision, calling, posteriors=report is not None)
+    called = calling.describe(runs.folds[runs.folds.best].positive)
     if as_json:
         print_json(_as_json(runs, data, seed))
         for failed in (result for result in runs.folds.values() if result.failure):
             remark(f"warning: {failed.verdict}")
     else:
-        _print(runs)
+        _print(runs, called)
     if report is not None:
         with waiting("Drawing the report"):
-            _write_report(report, runs, data, built, audit, command_line(context, seed))
+            command = command_line(context, seed)
+            _write_report(report, runs, data, built, [*audit, *called], command, resampling.jobs)
         remark(f"wrote {report}")
 
 
-def _print(runs: Runs) -> None:
+def _print(runs: Runs, called: list[tuple[str, str]]) -> None:
+    from manyfit.display.measures import measures_by_model
     from manyfit.evaluation import wording
 
     folds, bootstrap = runs
     beside = f"; .632+ by {bootstrap[bootstrap.best].plan}" if bootstrap else ""
+    if called:
+        print_entries(called)
     print_table(wording.comparison_title(folds) + beside, wording.comparison_table(*runs))
+    if len(folds[folds.best].by_measure) > 1:
+        print_table("Every measure, with its 95% interval", measures_by_model(folds))
     print()
     print_paragraphs([folds.verdict])
     if notes := wording.comparison_notes(*runs):
@@ -87,15 +95,20 @@ def _print(runs: Runs) -> None:
 
 
 def _as_json(runs: Runs, data: "Dataset", seed: int) -> dict[str, object]:
-    folds, bootstrap = runs
+    (folds, bootstrap), best = runs, runs.folds[runs.folds.best]
     return {
         "rows": data.audit.rows,
         "models": {name: _model_json(name, runs) for name in folds},
         "measure": folds.measure,
         "best": folds.best,
+        "contenders": folds.contenders,
+        "selected": folds.selected and folds.selected._asdict(),
         "verdict": folds.verdict,
+        "method": f"{best.method} {folds.method}".strip(),
+        "positive": best.positive,
+        "threshold": best.threshold,
         "pairs": folds.pairs.to_dict("records"),
-        "plan": folds[folds.best].plan,
+        "plan": best.plan,
         "replicates": bootstrap[bootstrap.best].fits.total if bootstrap else 0,
         "seed": seed,
         "audit": data.audit.to_dict(),
@@ -103,7 +116,7 @@ def _as_json(runs: Runs, data: "Dataset", seed: int) -> dict[str, object]:
 
 
 def _model_json(name: str, runs: Runs) -> dict[str, object]:
-    result, gap = runs.folds[name], runs.folds.difference(name, runs.folds.best)
+    result, gap = runs.folds[name], runs.folds.shortfall(name)
     sampled = runs.bootstrap.get(name) if runs.bootstrap else None
     fits = [run.fits for run in (result, sampled) if run]
     return {
@@ -115,6 +128,14 @@ def _model_json(name: str, runs: Runs) -> dict[str, object]:
         "difference_interval": [gap.low, gap.high],
         "monte_carlo_error": result.monte_carlo_error,
         "measures": result.measures,
+        "table": [
+            {
+                "measure": measure,
+                **(sampled.by_measure.get(measure, {}) if sampled else {}),
+                **point,
+            }
+            for measure, point in result.table.to_dict("index").items()
+        ],
         "confusion": None if result.failure else result.confusion,
         "fits": dict(zip(result.fits._fields, map(sum, zip(*fits, strict=True)), strict=True)),
         "failure": result.failure,
@@ -129,6 +150,7 @@ def _write_report(
     models: "dict[str, BaseEstimator]",
     audit: list[tuple[str, str]],
     command: str,
+    n_jobs: int,
 ) -> None:
     from manyfit.report import write_report
 
@@ -141,4 +163,5 @@ def _write_report(
         descriptions={spec: parse_model(spec)[0].description for spec in models},
         audit=audit,
         command=command,
+        n_jobs=n_jobs,
     )

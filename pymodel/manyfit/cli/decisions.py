@@ -1,5 +1,6 @@
-"""The options that say what a mistake costs and how common each class really is."""
+"""The options for decisions: costs, the real shares of the classes, and which is positive."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -36,6 +37,36 @@ class DecisionOptions:
         priors = None if self.priors is None else _priors(self.priors, labels)
         costs = _costs(self.cost, labels) if self.cost else None
         return check_decision(priors, costs, reject, np.array(labels))
+
+
+@dataclass(frozen=True)
+class ThresholdOptions:
+    positive: Annotated[
+        str | None,
+        option("The class that is to be detected. Of two, by default the second.", "CLASS"),
+    ] = None
+    threshold: Annotated[
+        float | None, option("Call a row positive from this posterior.", "POSTERIOR")
+    ] = None
+
+    def positive_among(self, classes: Sequence[Hashable]) -> Hashable:
+        """The class that was named, or None. A regressor has no classes."""
+        from manyfit.base.validation import check_number
+
+        labels = list(map(str, classes))
+        if not labels and (self.positive, self.threshold) != (None, None):
+            raise ValueError("a regressor has no classes, so it takes no --positive or --threshold")
+        if self.threshold is not None:
+            check_number("--threshold", self.threshold, 0, 1)
+            if self.positive is None and len(labels) > 2:
+                raise ValueError(f"--threshold needs --positive, one of {listed(labels, 20)}")
+        return (
+            None if self.positive is None else classes[_place(self.positive, labels, "--positive")]
+        )
+
+    def describe(self, positive: Hashable) -> list[tuple[str, str]]:
+        called = f", from a posterior of {self.threshold}" * (self.threshold is not None)
+        return [] if positive is None else [("Positive", f"{positive}{called}")]
 
 
 def describe(decision: "Decision", labels: list[str]) -> list[tuple[str, str]]:

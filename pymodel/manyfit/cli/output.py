@@ -110,8 +110,10 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[str | Pat
         taken[path.resolve()] = f"given to {option} too"
 
 
-def command_line(context: typer.Context, seed: int) -> str:
+def command_line(context: typer.Context, seed: int | None = None) -> str:
     """The command that repeats this run."""
     given: list[str] = context.obj
     seeded = any(word.partition("=")[0] == "--seed" for word in given)
-    return shlex.join(["manyfit", *given, *([] if seeded else ["--seed", str(seed)])])
+    return shlex.join(
+        ["manyfit", *given, *([] if seeded or seed is None else ["--seed", str(seed)])]
+    )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from manyfit.base.text import counted
+from manyfit.cli.decisions import ThresholdOptions
 from manyfit.cli.options import BackendName, Json, LayoutOptions, Source, option
 from manyfit.cli.output import check_outputs, print_json, remark
 
@@ -23,6 +24,7 @@ def predict(
     output: Annotated[
         Path | None, option("Write the CSV here, not to standard output.", "FILE", "--output", "-o")
     ] = None,
+    calling: ThresholdOptions,
     backend: BackendName = "auto",
     as_json: Json = False,
     layout: LayoutOptions,
@@ -33,13 +35,24 @@ def predict(
     does not use (such as identifiers), the predicted class, and each class's posterior.
     """
     from manyfit.base.atomic import replacing
+    from manyfit.evaluation.scorecard import at_threshold, check_positive
     from manyfit.files import csv_text, read_new_rows
     from manyfit.storage import load
 
     check_outputs({"--output": output}, [saved, source])
     model = load(saved, backend=backend)
-    rows = read_new_rows(source, _encoder(model, saved), layout.layout())
+    if not hasattr(model, "classes_"):
+        raise ValueError(f"{saved} does not hold a fitted classifier")
+    positive = calling.positive_among(model.classes_.tolist())
+    if positive is not None and calling.threshold is None:
+        raise ValueError("--positive changes no answer without --threshold")
+    rows = read_new_rows(source, encoder_of(model, saved), layout.layout())
     predicted, posteriors = model.predict(rows.frame), model.predict_proba(rows.frame)
+    if calling.threshold is not None:
+        place = check_positive(positive, model.classes_)
+        log_posterior = model.predict_log_proba(rows.frame)
+        predicted = model.classes_[at_threshold(log_posterior, place, calling.threshold)]
+        remark(f"a row is {model.classes_[place]} from a posterior of {calling.threshold}")
     for note in rows.notes:
         remark(note)
     if output is not None or not as_json:
@@ -63,18 +76,23 @@ def predict(
         )
 
 
-def _encoder(model: Any, saved: Path) -> "TableEncoder":
+def encoder_of(model: Any, saved: Path) -> "TableEncoder":
     """The model's own; for one fitted in Python on a DataFrame, one that reads its columns."""
     from manyfit.files import TableEncoder
 
-    if not hasattr(model, "classes_"):
-        raise ValueError(f"{saved} does not hold a fitted classifier")
+    if not (hasattr(model, "predict") and _is_fitted(model)):
+        raise ValueError(f"{saved} does not hold a fitted model")
     first = model[0] if hasattr(model, "steps") else model
     if isinstance(first, TableEncoder):
         return first
     if not hasattr(model, "feature_names_in_"):
         raise ValueError(f"the model in {saved} knows no column names; fit it on a DataFrame")
     return TableEncoder(dict.fromkeys(model.feature_names_in_))
+
+
+def _is_fitted(model: Any) -> bool:
+    last = model[-1] if hasattr(model, "steps") else model
+    return hasattr(last, "n_features_in_")
 
 
 def _table(rows: "NewRows", classes: Any, predicted: Any, posteriors: Any) -> "pd.DataFrame":

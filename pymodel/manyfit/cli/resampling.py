@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import manyfit as mf
+from manyfit.cli.decisions import ThresholdOptions
+from manyfit.cli.measures import check_names, measure_names
 from manyfit.cli.options import BackendName, Jobs, Seed, option
 
 if TYPE_CHECKING:
@@ -35,8 +37,8 @@ class ResamplingOptions:
     measure: Annotated[
         str | None,
         option(
-            "Such as balanced_error, log_loss, brier or auc. By default error, or cost.",
-            "NAME",
+            "Such as auc,brier,sensitivity. The first ranks the models. By default error, or cost.",
+            "NAMES",
         ),
     ] = None
     folds: Annotated[int | None, option("Of cross-validation; 10 by default.", "N", min=2)] = None
@@ -62,27 +64,18 @@ class ResamplingOptions:
             return {}
         return {"--checkpoint": self.checkpoint, _FOLDS_FILE: Path(f"{self.checkpoint}.folds")}
 
-    def check(self, decision: "Decision") -> None:
-        from manyfit.base.measures import MEASURES
-        from manyfit.base.validation import check_option
+    def check(self, labels: list[str], decision: "Decision", calling: ThresholdOptions) -> None:
         from manyfit.engine.runner import Execution
 
-        if self._measure is not None:
-            names = [name for name, measure in MEASURES.items() if not measure.for_regression]
-            check_option("measure", self._measure, names)
-            if MEASURES[self._measure].uses_costs and decision.costs is None:
-                raise ValueError(f"--measure {self._measure} needs --cost")
+        check_names(measure_names(self.measure), labels, decision, calling.positive_among(labels))
         Execution(self.backend, self.jobs)
-
-    @property
-    def _measure(self) -> str | None:
-        return self.measure and self.measure.lower().replace("-", "_")
 
     def run(
         self,
         models: "dict[str, BaseEstimator]",
         data: "Dataset",
         decision: "Decision",
+        calling: ThresholdOptions,
         posteriors: bool,
     ) -> Runs:
         from manyfit.engine.units import units_of
@@ -100,7 +93,9 @@ class ResamplingOptions:
                 n_jobs=self.jobs,
                 executor=client,
                 groups=data.groups,
-                measure=self._measure,
+                measure=measure_names(self.measure) or None,
+                positive=calling.positive_among(list(data.audit.classes)),
+                threshold=calling.threshold,
                 costs=decision.costs,
                 priors=decision.priors,
             )

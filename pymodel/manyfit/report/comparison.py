@@ -10,15 +10,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 
-from manyfit import __version__
-from manyfit.base.measures import MEASURES
-from manyfit.base.text import counted, listed
 from manyfit.display import tables
+from manyfit.display.measures import measures_by_model
 from manyfit.evaluation import Comparison, wording
 from manyfit.files import Dataset
 from manyfit.report import models as model_plots
 from manyfit.report import page
 from manyfit.report import results as result_plots
+from manyfit.report.methods import methods_paragraph
 
 
 def write_report(
@@ -31,6 +30,8 @@ def write_report(
     descriptions: Mapping[str, str] | None = None,
     audit: Sequence[tuple[str, str]] | None = None,
     command: str | None = None,
+    lines: ArrayLike | None = None,
+    n_jobs: int | None = -1,
 ) -> None:
     """Write a result or a comparison as one HTML file that needs nothing else.
 
@@ -38,20 +39,24 @@ def write_report(
     and canonical variates; with `models` too, each network is fitted to all rows and drawn.
     """
     comparison = result_plots.as_comparison(results)
+    best = comparison[comparison.best]
     audit = data.audit.entries() if audit is None and data else audit
     parts = [
         page.element("p", comparison.verdict, "verdict"),
         page.table(
             wording.comparison_title(comparison), wording.comparison_table(comparison, bootstrap)
         ),
+        page.table("Every measure", measures_by_model(comparison)) * (len(best.by_measure) > 1),
         *(page.element("p", note) for note in wording.comparison_notes(comparison, bootstrap)),
         page.element("h2", "Data") + page.entries(audit) if audit else "",
         page.gallery("How sure is the ranking?", _ranking_figures(comparison, bootstrap)),
         *_details(comparison, bootstrap),
         page.gallery("Where are the mistakes?", _mistake_figures(comparison)),
-        *_class_tables(comparison, data),
+        *_class_tables(comparison, data.lines if data and lines is None else lines),
         *(_fitted_galleries(comparison, data, models or {}) if data else ()),
-        *page.closing(_methods(comparison, bootstrap, data, descriptions or {}), command),
+        *page.closing(
+            methods_paragraph(comparison, bootstrap, data, descriptions or {}, []), command
+        ),
     ]
     source = f" on {os.path.basename(data.audit.source)}" if data else ""
     page.write_page(path, f"Comparison of models{source}", parts)
@@ -109,14 +114,14 @@ def _mistake_figures(comparison: Comparison) -> list[str]:
     return figures
 
 
-def _class_tables(comparison: Comparison, data: Dataset | None) -> list[str]:
+def _class_tables(comparison: Comparison, lines: ArrayLike | None) -> list[str]:
     best = comparison[comparison.best]
     if best.classes is None:
         return []
     parts = [page.table(f"Held-out rates of {best.name}", best.class_rates)]
     worst = best.worst_rows().drop(columns="loss").rename(columns=lambda n: n.replace("_", " "))
-    if data:
-        worst = worst.set_axis(data.lines[worst.index]).rename_axis("line")
+    if lines is not None:
+        worst = worst.set_axis(np.asarray(lines)[worst.index]).rename_axis("line")
     return parts + [page.table(f"Rows that {best.name} gets wrong most", worst)] * (len(worst) > 0)
 
 
@@ -146,42 +151,3 @@ def _network_figures(name: str, model: BaseEstimator, X: ArrayLike, y: ArrayLike
     return [
         page.figure(draw, f"{name}: {text.replace('_', ' ')}") for draw, text in captions.items()
     ]
-
-
-def _methods(
-    comparison: Comparison,
-    bootstrap: Comparison | None,
-    data: Dataset | None,
-    descriptions: Mapping[str, str],
-) -> str:
-    best = comparison[comparison.best]
-    scored = [name for name, result in comparison.items() if not result.failure]
-    names = [f"{descriptions[name]} ({name})" if name in descriptions else name for name in scored]
-    classes = "" if best.classes is None else f" in {len(best.classes)} classes"
-    sentences = [
-        f"We evaluated {listed(names, len(names))} on {counted(len(best.y), 'row')}{classes}.",
-        f"The {MEASURES[comparison.measure].title} was estimated by {best.plan}, with the same "
-        "resamples for every model, and each model was refitted from the start in each one.",
-    ]
-    if data and data.groups is not None:
-        sentences.append(
-            f"The rows of one {data.audit.named('groups')[0].name} were held out together."
-        )
-    if data and data.audit.named("categorical"):
-        sentences.append("Categorical columns were one-hot encoded.")
-    if data and np.isnan(data.X.to_numpy()).any():
-        sentences.append("Missing cells took the mean of each resample's training rows.")
-    sentences.append(
-        "Intervals are at 95%, and their width follows the number of rows, not of resamples."
-    )
-    if len(comparison.differences) > 1:
-        pairs = len(comparison.differences)
-        sentences.append(f"Those of the differences are Bonferroni-adjusted for {pairs} pairs.")
-    if bootstrap:
-        sentences.append(
-            f"The .632+ (Efron and Tibshirani 1997) is from {bootstrap[bootstrap.best].plan}."
-        )
-    sentences.append(
-        f"Computed with manyfit {__version__} (backend {best.backend}, seed {best.seed})."
-    )
-    return " ".join(sentences)
