@@ -206,6 +206,49 @@ typedef struct {
 mf_error mf_fit_linear(mf_context *context, const mf_table *table, const double *targets,
                        const mf_penalty_path *path, const mf_linear_fits *fits);
 
+/* ---- Many labellings of one table ----
+ * Total scatter does not depend on the labels, so it is reduced once for each table, and LDA under
+ * a further labelling costs O(rows * columns * K). There may be more columns than rows. */
+
+typedef struct {
+    int64_t tables, rows, columns, labellings;
+    int64_t sets, tested;    /* each fit answers `sets` sets of `tested` rows */
+    int32_t classes;         /* from 2 to 32767 */
+    int32_t queries_batched; /* non-zero: queries is [tables][sets][tested][columns] */
+    const double *x;         /* [tables][rows][columns]  the training rows */
+    const int32_t *y;        /* [labellings][rows] */
+    const double *queries;   /* [sets][tested][columns] */
+    const int32_t *truth;    /* [labellings][tested] */
+} mf_labellings;
+
+typedef enum { MF_SHRINK_FIXED = 0, MF_SHRINK_LEDOIT_WOLF = 1, MF_SHRINK_OAS = 2 } mf_shrinkage;
+
+typedef struct {
+    mf_shrinkage estimator;
+    double shrinkage;     /* from 0 to 1, for MF_SHRINK_FIXED */
+    double ddof;          /* from 0 to 1; this and the next two are as in mf_covariance_rule */
+    int32_t regularise, standardize;
+    const double *priors; /* [K], or null for each labelling's class shares */
+    const double *costs;  /* [K][K] by truth and answer, or null for equal costs */
+    double reject;        /* a row whose top posterior is lower gets no class */
+} mf_linear_rule;
+
+typedef struct {
+    int32_t *confusion; /* [tables][sets][labellings][K][K + 1] by truth and answer, or no answer */
+    /* Null, or [tables][sets][labellings][K]: the pairs of a row of class k and a row of another
+     * class in which the other has the higher odds of k. Ties count half. Takes O(tested^2). */
+    double *misranked;
+    int64_t scored;        /* how many of the first labellings have their posteriors written */
+    double *log_posterior; /* [tables][sets][scored][tested][K] */
+    int32_t *status;       /* [tables][labellings] */
+} mf_relabelled;
+
+/* Fit LDA to every table under every labelling, and answer the queries. A labelling that lacks a
+ * class, or whose covariance is near singular, is declined with MF_SINGULAR: its counts are 0 and
+ * its posteriors NaN, and mf_refit_discriminants can fit it. */
+mf_error mf_relabel_discriminants(mf_context *context, const mf_labellings *labellings,
+                                  const mf_linear_rule *rule, const mf_relabelled *results);
+
 /* ---- Neighbours ----
  * Both kernels measure the distance from query rows to each replicate's rows of positive weight,
  * and serve several candidate settings from the one pass. Scratch grows with rows + queries.

@@ -15,6 +15,7 @@
     X(linear_regression, 1e-5)      \
     X(binomial_regression, 1e-6)    \
     X(multinomial_regression, 1e-6) \
+    X(relabelling, 1e-6)            \
     X(euclidean_neighbours, 1e-9)   \
     X(scaled_neighbours, 1e-9)      \
     X(whitened_neighbours, 1e-9)    \

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         Training,
     )
     from manyfit_kernels.nonlinear import DampedUpdate, LeastSquaresFit
+    from manyfit_kernels.relabel import LinearRule, Relabelled
     from manyfit_kernels.shapes import Array
 
 
@@ -89,6 +90,17 @@ class Kernels(Protocol):
         tolerance: float = ...,
         start: Array | None = ...,
     ) -> LinearPath: ...
+    def relabel_discriminants(
+        self,
+        x: Array,
+        labellings: Array,
+        queries: Array,
+        truth: Array,
+        n_classes: int,
+        rule: LinearRule = ...,
+        ranks: bool = ...,
+        scored: int = ...,
+    ) -> Relabelled: ...
 
     def neighbour_votes(
         self, x: Array, y: Array, weights: Array, n_classes: int, search: Search, k: Array

@@ -22,6 +22,7 @@ from manyfit_kernels.c.network import (
     train_network,
 )
 from manyfit_kernels.c.nonlinear import damped_update, least_squares
+from manyfit_kernels.c.relabel import relabel_discriminants
 
 __all__ = [
     "bootstrap_counts",
@@ -42,6 +43,7 @@ __all__ = [
     "prune_network",
     "random_bits",
     "refit_discriminants",
+    "relabel_discriminants",
     "shuffled_ranks",
     "squared_distances",
     "supported_isas",

@@ -19,6 +19,7 @@ from manyfit_kernels.jax.network import (
 )
 from manyfit_kernels.jax.nonlinear import least_squares
 from manyfit_kernels.jax.normal_equations import damped_update
+from manyfit_kernels.jax.relabel import relabel_discriminants
 from manyfit_kernels.jax.scatter import column_moments, moments
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "prune_network",
     "random_bits",
     "refit_discriminants",
+    "relabel_discriminants",
     "shuffled_ranks",
     "squared_distances",
     "train_network",
