@@ -35,7 +35,7 @@ def test_python_examples(page):
         try:
             exec(compile(block, str(page), "exec"), namespace)
         except ImportError as error:
-            if error.name not in ("dask", "distributed", "jax"):
+            if error.name not in ("dask", "distributed", "jax", "mne", "nilearn"):
                 raise
             pytest.skip(f"needs {error.name}")
 

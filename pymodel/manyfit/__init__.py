@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from manyfit.analyses.dominance import *  # noqa: F403
     from manyfit.analyses.error_rates import *  # noqa: F403
     from manyfit.analyses.network_refits import *  # noqa: F403
+    from manyfit.analyses.scan import *  # noqa: F403
     from manyfit.evaluation import *  # noqa: F403
     from manyfit.models.discriminant import *  # noqa: F403
     from manyfit.models.grids import *  # noqa: F403
@@ -28,6 +29,7 @@ _MODULES = {
     "analyses.dominance": ("Dominance", "dominance"),
     "analyses.error_rates": ("error_rates", "leave_one_out_proba"),
     "analyses.network_refits": ("input_survival", "split_losses"),
+    "analyses.scan": ("Scan", "scan"),
     "models.discriminant": (
         "AbsoluteDiscriminant",
         "CommonMeanDiscriminant",

@@ -11,6 +11,7 @@ from manyfit.report.results import (
     plot_errors,
     plot_roc,
 )
+from manyfit.report.scans import plot_generalisation, plot_time_course
 
 __all__ = [
     "plot_confusion",
@@ -20,8 +21,10 @@ __all__ = [
     "plot_dominance",
     "plot_error_histogram",
     "plot_errors",
+    "plot_generalisation",
     "plot_network",
     "plot_roc",
+    "plot_time_course",
     "plot_training",
     "plot_variates",
     "write_dominance_report",

@@ -1,0 +1,151 @@
+"""Shuffled labels that share one set of splits, and the ways of sharing that keep a test exact.
+
+Splits that were stratified by the true labels favour those labels over freely shuffled ones, which
+doubles the false positives. So labels are shuffled freely only if the splits ignored them.
+Otherwise they are shuffled within each fold, or they take their place in the splits along.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaln
+
+from manyfit.base.batch import Codes, Flags, Indices, Table, Units, Values
+from manyfit.engine.draws import Draws, Numbers, by_row
+from manyfit.engine.units import units_of
+from manyfit.evaluation.plans.standard import Holdout, KFold, LeaveOneOut, Plan, Splitter
+from manyfit_kernels import Backend, Purpose, get_backend
+
+_IGNORE_LABELS = {
+    "GroupKFold",
+    "GroupShuffleSplit",
+    "KFold",
+    "LeaveOneGroupOut",
+    "LeavePGroupsOut",
+    "LeavePOut",
+    "RepeatedKFold",
+    "ShuffleSplit",
+    "TimeSeriesSplit",
+}
+# Shuffling within small folds leaves many labels where they were, which costs power. It must keep
+# this share of the entropy of a free shuffle, and this many labellings.
+_LEAST_ENTROPY, _LEAST_LABELLINGS = 0.7, 1000
+
+
+def numbered(keys: NDArray[np.number]) -> Codes:
+    return np.unique(keys, return_inverse=True)[1].astype(np.int32)
+
+
+class Exchange(NamedTuple):
+    """What may trade places under the null hypothesis."""
+
+    items: Units  # single rows, or whole units whose rows all agree
+    blocks: Codes  # for each item, the block within which it trades places
+
+    @classmethod
+    def of_labels(cls, table: Table) -> "Exchange":
+        """Units of one class trade labels with each other, and any other unit shuffles its own."""
+        units = units_of(table)
+        differs = table.y != table.y[units.first_rows][units.of_row]
+        mixed = (np.bincount(units.of_row, differs) > 0)[units.of_row]
+        items = Units.of(np.where(mixed, units.size + np.arange(table.rows), units.of_row))
+        return cls(items, numbered(np.where(mixed, units.of_row, -1)[items.first_rows]))
+
+    def sources(self, kernels: Backend, seed: int, numbers: Numbers) -> Indices:
+        """For each shuffle, the row from which every row takes its value, (len(numbers), n)."""
+        size, blocks = self.items.size, self.blocks if self.blocks.any() else None
+        ranks = kernels.shuffled_ranks(seed, numbers, size, blocks, Purpose.PERMUTATION)
+        first_rows = self.items.first_rows[np.argsort(self.blocks, kind="stable")]
+        return np.asarray(by_row(np.take(first_rows, np.asarray(ranks)), self.items.joined))
+
+    def entropy(self, y: Values) -> float:
+        """The log of the number of distinct labellings."""
+        labels = numbered(y[self.items.first_rows])
+        alike = numbered(self.blocks.astype(np.int64) * len(labels) + labels)
+        orders, idle = (gammaln(np.bincount(keys) + 1).sum() for keys in (self.blocks, alike))
+        return float(orders - idle)
+
+    def within(self, splits: "SharedSplits") -> "Exchange":
+        """Items trade places only with those that every split treats as it does them."""
+        roles = np.where(splits.tested, -1, splits.weights.astype(np.int16))
+        of_row = np.unique(roles, axis=1, return_inverse=True)[1].ravel()
+        # Splits that the caller gave may divide an item, so the roles of all its rows count.
+        tokens = np.random.default_rng(0).integers(2**63, size=len(of_row), dtype=np.uint64)
+        keys = np.zeros(self.items.size, np.uint64)
+        np.add.at(keys, self.items.of_row, tokens[of_row])
+        cells = self.blocks.astype(np.int64) * len(keys) + numbered(keys)
+        return self._replace(blocks=numbered(cells))
+
+
+class SharedSplits(NamedTuple):
+    weights: Values  # (F, n) how often each split trains on each row
+    tested: Flags  # (F, n)
+
+    @classmethod
+    def of(cls, draws: Draws, seed: int) -> "SharedSplits":
+        kernels = get_backend()
+        with kernels.float64():
+            draw = draws.draw(kernels, seed, np.arange(draws.count, dtype=np.uint32))
+            weights = np.asarray(draw.weights)
+            return cls(weights, weights == 0 if draw.tested is None else np.asarray(draw.tested))
+
+
+class Labelled(NamedTuple):
+    """Consecutive labellings that have the same splits."""
+
+    numbers: range
+    y: Values  # (len(numbers), n)
+    splits: SharedSplits
+
+
+@dataclass(frozen=True, eq=False)
+class Labellings:
+    """Labelling 0 is the true one, and labelling b is a pure function of the seed and b."""
+
+    y: Values
+    splits: SharedSplits
+    exchange: Exchange
+    seed: int
+    are_shared: bool  # If not, a row takes another's place in the splits along with its label.
+
+    @classmethod
+    def of(cls, plan: Plan, draws: Draws, table: Table, seed: int) -> "Labellings":
+        splits, free = SharedSplits.of(draws, seed), Exchange.of_labels(table)
+        if _ignores_labels(plan, table):
+            return cls(table.y, splits, free, seed, True)
+        within, most = free.within(splits), free.entropy(table.y)
+        needed = min(most - 1e-9, max(_LEAST_ENTROPY * most, math.log(_LEAST_LABELLINGS)))
+        # Copies that the caller's splits divide help the true labels, and must help the shuffled.
+        first = free.items.first_rows[free.items.of_row]
+        are_divided = any((side != side[:, first]).any() for side in splits)
+        are_shared = are_divided or within.entropy(table.y) >= needed
+        return cls(table.y, splits, within if are_shared else free, seed, are_shared)
+
+    def batches(self, kernels: Backend, numbers: range) -> Iterator[Labelled]:
+        shuffles = np.maximum(np.arange(numbers.start, numbers.stop) - 1, 0).astype(np.uint32)
+        sources = self.exchange.sources(kernels, self.seed, shuffles)
+        if numbers.start == 0:
+            sources[0] = np.arange(len(self.y))
+        if self.are_shared:
+            yield Labelled(numbers, self.y[sources], self.splits)
+            return
+        for number, source in zip(numbers, sources, strict=True):
+            moved = SharedSplits._make(side[:, source] for side in self.splits)
+            yield Labelled(range(number, number + 1), self.y[source][None], moved)
+
+
+def shareable(plan: Plan, table: Table) -> Plan:
+    """The plan, without stratification if it repeats: no shuffle keeps within several folds."""
+    repeats = isinstance(plan, KFold | Holdout) and plan.repeats > 1 and table.n_classes
+    return replace(plan, stratify=False) if repeats else plan  # type: ignore[type-var]
+
+
+def _ignores_labels(plan: Plan, table: Table) -> bool:
+    if isinstance(plan, Splitter):
+        kind = type(plan.cv)
+        return kind.__module__.startswith("sklearn.") and kind.__name__ in _IGNORE_LABELS
+    return isinstance(plan, LeaveOneOut) or not (table.n_classes and vars(plan)["stratify"])
