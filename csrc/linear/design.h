@@ -9,7 +9,8 @@
 
 #define take_design MF_SYMBOL(take_design)
 #define fill_design MF_SYMBOL(fill_design)
-#define evaluate_loss MF_SYMBOL(evaluate_loss)
+#define evaluate_gradient MF_SYMBOL(evaluate_gradient)
+#define current_loss MF_SYMBOL(current_loss)
 #define form_hessian MF_SYMBOL(form_hessian)
 
 typedef struct {
@@ -28,7 +29,7 @@ typedef struct {
     int32_t *place;          /* each of the table's classes among those present, or -1 */
     int32_t *row;            /* [rows] in the table */
 
-    /* What `evaluate_loss` leaves behind. `drift` is the largest change in a linear predictor
+    /* What `evaluate_gradient` leaves behind. `drift` is the largest change in a linear predictor
      * since `form_hessian`, and its exponential bounds the change in the curvature. */
     double *eta, *probability, *eta_at_hessian, drift;
     double *residual, *sums, *packed, *weighted, *square; /* scratch */
@@ -45,8 +46,10 @@ INLINE double null_intercept(const design *d, int64_t k) {
 design take_design(arena *scratch, const mf_table *table, int64_t most_columns);
 /* Returns the replicate's status. The design is unusable if that is a failure. */
 int32_t fill_design(design *d, const mf_table *table, const double *targets, int64_t replicate);
-/* Half the mean deviance or squared error, with its gradient. */
-double evaluate_loss(design *d, const double *beta, double *gradient);
+/* The loss is half the mean deviance or squared error. Its logarithms are dear and seldom needed,
+ * so it is a call of its own, at the coefficients whose gradient was last evaluated. */
+void evaluate_gradient(design *d, const double *beta, double *gradient);
+double current_loss(const design *d);
 /* The loss's second derivatives where it was last evaluated, for every output's coefficients of
  * `count` ascending columns: a full symmetric matrix of order outputs * count. */
 void form_hessian(const mf_context *context, design *d, const int32_t *columns, int64_t count,

@@ -1,70 +1,87 @@
 #include "core/elementary.h"
 #include "linear/design.h"
 
-/* Each of the three losses takes a vector of rows, from row `i`, and writes weighted residuals. */
-INLINE vec squared_loss(const design *d, int64_t i, double *residual) {
-    const vec miss = *(vec *)(d->eta + i) - *(vec *)(d->target + i);
-    return 0.5 * miss * (*(vec *)residual = *(vec *)(d->weight + i) * miss);
+/* The odds of the less likely class. */
+INLINE vec lesser_odds(vec eta) {
+    vec power;
+    const vec rest = exp_parts(vec_max(splat(-EXP_LIMIT / 2), -vec_abs(eta)), &power);
+    return power + power * rest;
 }
 
 /* In terms of the wrong class's probability, which keeps its digits when it is tiny. */
-INLINE vec binomial_loss(const design *d, int64_t i, double *residual) {
-    const vec sign = 1 - 2 * *(vec *)(d->target + i), weight = *(vec *)(d->weight + i);
-    const vec against = sign * *(vec *)(d->eta + i);
-    vec power;
-    const vec rest = exp_parts(vec_max(splat(-EXP_LIMIT / 2), -vec_abs(against)), &power);
-    const vec odds = power + power * rest, larger_share = 1 / (1 + odds);
+INLINE vec binomial_residual(const design *d, int64_t i) {
+    const vec sign = 1 - 2 * *(vec *)(d->target + i), eta = *(vec *)(d->eta + i);
+    const vec odds = lesser_odds(eta), larger_share = 1 / (1 + odds);
     const vec smaller_share = *(vec *)(d->probability + i) = odds * larger_share;
-    *(vec *)residual = weight * sign * choose(against > 0, larger_share, smaller_share);
-    return weight * (vec_max(splat(0), against) + vec_log(1 + odds));
+    return *(vec *)(d->weight + i) * sign * choose(sign * eta > 0, larger_share, smaller_share);
 }
 
-INLINE vec multinomial_loss(const design *d, int64_t i, double *residual) {
-    const vec label = *(vec *)(d->target + i), weight = *(vec *)(d->weight + i);
+/* Store the probabilities. Returns the sum of their terms, and the exponent of the row's own. */
+INLINE vec softmax_terms(const design *d, int64_t i, vec *own) {
     const int64_t step = d->stride / LANES;
-    const vec *eta = (vec *)(d->eta + i);
-    vec *probability = (vec *)(d->probability + i), top = eta[0], sum = splat(0), own = splat(0);
+    const vec *eta = (vec *)(d->eta + i), label = *(vec *)(d->target + i);
+    vec *term = (vec *)(d->probability + i), top = eta[0], sum = splat(0);
     for (int64_t k = 1; k < d->outputs; k++) top = vec_max(top, eta[k * step]);
     for (int64_t k = 0; k < d->outputs; k++) {
         const vec below = eta[k * step] - top;
-        sum += probability[k * step] = vec_exp(vec_max(splat(-EXP_LIMIT / 4), below));
-        own = choose(label == (double)k, below, own);
+        sum += term[k * step] = vec_exp(vec_max(splat(-EXP_LIMIT / 4), below));
+        *own = choose(label == (double)k, below, *own);
     }
     const vec inverse = 1 / sum;
-    for (int64_t k = 0; k < d->outputs; k++) {
-        const vec share = probability[k * step] *= inverse;
-        *(vec *)(residual + k * d->ld) = weight * choose(label == (double)k, share - 1, share);
-    }
-    return weight * (vec_log(sum) - own);
+    for (int64_t k = 0; k < d->outputs; k++) term[k * step] *= inverse;
+    return sum;
 }
 
-double evaluate_loss(design *d, const double *beta, double *gradient) {
+/* The weighted residuals of a block. A copy of the design cannot be changed by these stores. */
+INLINE void fill_residuals(const design d, int64_t top, int64_t rows) {
+    vec *out = (vec *)d.residual, own = splat(0);
+    if (d.classes == 0)
+        for (int64_t i = top; i < top + rows; i += LANES)
+            *out++ = *(vec *)(d.weight + i) * (*(vec *)(d.eta + i) - *(vec *)(d.target + i));
+    else if (d.outputs == 1)
+        for (int64_t i = top; i < top + rows; i += LANES) *out++ = binomial_residual(&d, i);
+    else
+        for (int64_t i = top; i < top + rows; i += LANES, out++) {
+            softmax_terms(&d, i, &own);
+            for (int64_t k = 0; k < d.outputs; k++) {
+                const vec share = *(vec *)(d.probability + k * d.stride + i);
+                const vec miss = choose(*(vec *)(d.target + i) == (double)k, share - 1, share);
+                out[k * d.ld / LANES] = *(vec *)(d.weight + i) * miss;
+            }
+        }
+}
+
+void evaluate_gradient(design *d, const double *beta, double *gradient) {
     const int64_t width = d->width, outputs = d->outputs, ld_sums = padded(width);
     const double *z = d->z;
-    vec loss = splat(0), drift = splat(0);
     memset(d->sums, 0, (size_t)(outputs * ld_sums) * sizeof(double));
     for (int64_t top = 0; top < d->rows; top += d->height, z += width * d->ld) {
         const int64_t rows = smaller(d->height, d->rows - top);
         product(SET, outputs, rows, width, by_rows(beta, width), z, d->ld, d->eta + top, d->stride);
-        const design own = *d; /* Stores through vectors could otherwise change any field. */
-        if (own.classes == 0)
-            for (int64_t i = 0; i < rows; i += LANES)
-                loss += squared_loss(&own, top + i, own.residual + i);
-        else if (outputs == 1)
-            for (int64_t i = 0; i < rows; i += LANES)
-                loss += binomial_loss(&own, top + i, own.residual + i);
-        else
-            for (int64_t i = 0; i < rows; i += LANES)
-                loss += multinomial_loss(&own, top + i, own.residual + i);
+        fill_residuals(*d, top, rows);
         add_dot_products(outputs, width, rows, d->residual, d->ld, z, d->ld, d->sums, ld_sums);
     }
+    vec drift = splat(0);
     for (int64_t k = 0; k < outputs; k++) {
         memcpy(gradient + k * width, d->sums + k * ld_sums, (size_t)width * sizeof(double));
         for (int64_t i = k * d->stride; d->classes && i < k * d->stride + d->rows; i += LANES)
             drift = vec_max(drift, vec_abs(*(vec *)(d->eta + i) - *(vec *)(d->eta_at_hessian + i)));
     }
     d->drift = -vec_least(-drift);
-    return vec_sum(loss);
+}
+
+double current_loss(const design *d) {
+    vec sum = splat(0);
+    for (int64_t i = 0; i < d->rows; i += LANES) {
+        const vec eta = *(vec *)(d->eta + i), target = *(vec *)(d->target + i);
+        vec loss, own = splat(0);
+        if (d->classes == 0) loss = (eta - target) * (eta - target) / 2;
+        else if (d->outputs == 1)
+            loss = vec_max(splat(0), (1 - 2 * target) * eta) + vec_log(1 + lesser_odds(eta));
+        else loss = vec_log(softmax_terms(d, i, &own));
+        sum += *(vec *)(d->weight + i) * (loss - own);
+    }
+    return vec_sum(sum);
 }
 
 /* Add to the lower triangle of `square` one block of rows' part in outputs k and l. */
@@ -73,9 +90,10 @@ static void add_block(const design *d, const double *z, int64_t top, int64_t k, 
     const int64_t rows = smaller(d->height, d->rows - top), ld = d->ld, ld_square = padded(count);
     const double *first = d->probability + k * d->stride, *second = d->probability + l * d->stride;
     double *restrict curvature = d->residual, *restrict weighted = d->weighted;
-    for (int64_t i = 0; i < rows; i++)
-        curvature[i] =
-            d->weight[top + i] * (d->classes ? first[top + i] * ((k == l) - second[top + i]) : 1);
+    memcpy(curvature, d->weight + top, (size_t)rows * sizeof(double));
+    for (int64_t i = 0; d->classes && i < rows; i += LANES)
+        *(vec *)(curvature + i) *=
+            *(const vec *)(first + top + i) * ((double)(k == l) - *(const vec *)(second + top + i));
     if (count < d->width) {
         for (int64_t a = 0; a < count; a++)
             memcpy(d->packed + a * ld, z + columns[a] * ld, (size_t)rows * sizeof(double));

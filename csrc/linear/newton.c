@@ -45,14 +45,14 @@ static double penalised_unit(const newton *n, int64_t j) {
     return j == 0 ? 0 : n->standardize ? 1 : n->rows.gain[j];
 }
 
-static double objective(const newton *n) {
+static double penalty_at(const newton *n, const double *beta) {
     double sum = 0;
     for (int64_t k = 0; n->ridge + n->lasso > 0 && k < n->rows.outputs; k++)
         for (int64_t j = 1; j < n->rows.width; j++) {
-            const double size = fabs(n->beta[k * n->rows.width + j]) * penalised_unit(n, j);
+            const double size = fabs(beta[k * n->rows.width + j]) * penalised_unit(n, j);
             sum += size * (n->lasso + n->ridge / 2 * size);
         }
-    return n->loss + sum;
+    return sum;
 }
 
 void restart(newton *n, const double *start) {
@@ -67,7 +67,7 @@ void restart(newton *n, const double *start) {
         for (int64_t j = 1; j < d->width; j++)
             beta[j] = n->is_used[j] ? start[k * d->width + j] / d->gain[j] : 0;
     }
-    n->loss = evaluate_loss(d, n->beta, n->gradient);
+    evaluate_gradient(d, n->beta, n->gradient);
     n->has_hessian = false, n->count = 0, n->model.size = 0;
 }
 
@@ -195,17 +195,32 @@ static void remember_step(newton *n) {
     n->remembered = dot(size, n->moves + at, n->turns + at) > 0 ? n->remembered + 1 : 0;
 }
 
+/* Evaluate the gradient a share of the way along the step, and return the change in the penalty. */
+static double move_to(newton *n, double share) {
+    for (int64_t i = 0; i < size_of(n); i++) n->beta[i] = n->previous_beta[i] + share * n->step[i];
+    evaluate_gradient(&n->rows, n->beta, n->gradient);
+    return penalty_at(n, n->beta) - penalty_at(n, n->previous_beta);
+}
+
 /* Halve the step until the objective falls, up to rounding. Returns the share taken, or 0. */
 static double search_line(newton *n, double square) {
     const int64_t size = size_of(n);
-    const double before = objective(n);
+    const double drift = n->rows.drift, allowed = -1e-4 * square;
     memcpy(n->previous_beta, n->beta, (size_t)size * sizeof(double));
     memcpy(n->previous_gradient, n->gradient, (size_t)size * sizeof(double));
+    /* Along a step that moves no log odds by more than `reach`, the curvature's logarithm changes
+     * by no more than that. The slopes at its two ends then bound the change in the loss. */
+    double change = move_to(n, 1);
+    const double reach = (drift + n->rows.drift) * (n->rows.outputs > 1 ? 2 : 1);
+    const double late = fmin(0.5 + reach / 12, 1);
+    change += (1 - late) * dot(size, n->previous_gradient, n->step);
+    if (change + late * dot(size, n->gradient, n->step) <= allowed + 1e-14) return 1;
+    move_to(n, 0);
+    const double before = current_loss(&n->rows);
     double share = 1;
     for (int halving = 0; halving < HALVINGS; halving++, share /= 2) {
-        for (int64_t i = 0; i < size; i++) n->beta[i] = n->previous_beta[i] + share * n->step[i];
-        n->loss = evaluate_loss(&n->rows, n->beta, n->gradient);
-        if (objective(n) <= before - 1e-4 * share * square + 1e-12) return share;
+        change = move_to(n, share);
+        if (change + current_loss(&n->rows) - before <= share * allowed + 1e-12) return share;
     }
     return 0;
 }
@@ -229,7 +244,8 @@ ending minimise(newton *n, double ridge, double lasso, double least_pivot) {
     int64_t age = 0;
     for (int iteration = 0; iteration < ITERATIONS && !cancelled(n->context); iteration++) {
         /* So small a loss leaves no row on the wrong side. */
-        if (may_diverge && n->loss < 0.69 * d->least_share) return UNBOUNDED;
+        if (may_diverge && d->drift > TRUSTED_DRIFT && current_loss(d) < 0.69 * d->least_share)
+            return UNBOUNDED;
         const bool widened = selects && widen_working_set(n);
         if (!n->has_hessian) renew_hessian(n), age = 0, previous = INFINITY;
         if (lasso == 0) factor_support(&n->model, 0, least_pivot);

@@ -16,8 +16,8 @@ typedef struct {
     quadratic model;
     bool standardize;
     double tolerance, ridge, lasso;
-    double loss, *beta, *gradient; /* The loss and its gradient leave the penalty out. */
-    bool *is_used;                 /* [width] false for a constant or dependent column */
+    double *beta, *gradient; /* The gradient leaves the penalty out. */
+    bool *is_used;           /* [width] false for a constant or dependent column */
 
     /* The model covers a working set of columns: all of them, except for a lasso on many. */
     int32_t *columns;

@@ -6,6 +6,8 @@ static const double VANISHED_PIVOT = 1e-13;
 /* A fit from the caller's start counts only if it is curved enough to have forgotten that start. */
 static const double FORGETFUL_PIVOT = 1e-7;
 static const double INTERPOLATING_LOSS = 1e-12, INTERPOLATING_RIDGE = 1e-8;
+/* A looser tolerance would be met on the way to infinity, before any pivot had vanished. */
+static const double SEPARATING_TOLERANCE = 1e-9;
 static const double ABSENT_INTERCEPT = -1000;
 
 typedef struct {
@@ -21,11 +23,12 @@ static bool uses_every_column(const newton *n) {
 
 static verdict fit_without_penalty(newton *n) {
     const design *d = &n->rows;
+    n->tolerance = fmin(n->tolerance, SEPARATING_TOLERANCE);
     restart(n, NULL);
     drop_dependent_columns(n);
     const bool is_whole = uses_every_column(n);
     const ending end = minimise(n, 0, 0, d->classes ? VANISHED_PIVOT : 0);
-    const bool interpolates = !d->classes && !is_whole && n->loss < INTERPOLATING_LOSS;
+    const bool interpolates = !d->classes && !is_whole && current_loss(d) < INTERPOLATING_LOSS;
     if (end != UNBOUNDED && !interpolates)
         return (verdict){0, (is_whole ? 0 : MF_REGULARISED) | (end ? MF_UNCONVERGED : 0)};
     const double ridge = interpolates ? INTERPOLATING_RIDGE : 1 / d->total;
@@ -90,7 +93,7 @@ mf_error MF_SYMBOL(fit_linear)(mf_context *context, const mf_table *table, const
     arena scratch = arena_open(context);
     newton n = take_newton(&scratch, table, only_lasso);
     MF_TRY(arena_close(&scratch));
-    n.standardize = path->standardize, n.tolerance = path->tolerance;
+    n.standardize = path->standardize;
     for (int64_t b = 0; b < table->batch; b++) {
         const int32_t status = fill_design(&n.rows, table, targets, b);
         const double *start = status || !table->classes ? NULL : path->start;
@@ -100,6 +103,7 @@ mf_error MF_SYMBOL(fit_linear)(mf_context *context, const mf_table *table, const
             memset(fits->intercept + at * outputs, 0, (size_t)outputs * sizeof(double));
             if (!(status & MF_FAILED)) {
                 const bool continues = s > 0 && path->penalty[at - 1] > 0;
+                n.tolerance = path->tolerance;
                 if (n.rows.classes != 1)
                     found = fit_one(&n, found.penalty, path->l1_ratio, start, continues);
                 write_fit(&n, table, fits->coef + at * size, fits->intercept + at * outputs);

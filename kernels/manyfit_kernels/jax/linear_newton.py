@@ -13,7 +13,7 @@ from jax import Array, lax
 from manyfit_kernels.jax.arrays import diagonal, dot, einsum, epsilon
 from manyfit_kernels.jax.loops import while_running
 from manyfit_kernels.jax.whitening import whiten
-from manyfit_kernels.linear import DEPENDENT_PIVOT
+from manyfit_kernels.linear import DEPENDENT_PIVOT, TOLERANCE
 
 _ITERATIONS, _HALVINGS, _PROXIMAL_STEPS, _POWER_STEPS = 100, 50, 5000, 20
 # Under separation the curvature vanishes while the steps stay long, and this pivot shows it.
@@ -118,7 +118,10 @@ def minimise(
 ) -> Minimum:
     """Fit the `used` columns (d,), if `wanted`. Separated classes need a penalty to converge."""
     outputs, eps = len(start), epsilon(start)
-    goal = jnp.maximum(tolerance, 100 * eps)
+    # A looser tolerance would be met on the way to infinity, before any pivot had vanished.
+    may_diverge = (ridge == 0) & (lasso is None)
+    goal = jnp.where(may_diverge, jnp.minimum(tolerance, TOLERANCE), tolerance).clip(100 * eps)
+    goal = goal.astype(start.dtype)
     ridges, lassos = ridge * design.unit**2, (0 if lasso is None else lasso) * design.unit
     # Adding the same to every class changes nothing, so unless a penalty decides, the last is held.
     is_last = (jnp.cumsum(design.moves) == design.moves.sum()) & (outputs > 1)
