@@ -176,7 +176,7 @@ def test_a_model_that_always_fails_is_not_run_to_the_end():
         ({"model": "lda"}, "scikit-learn estimator"),
         ({"model": mf.LinearDiscriminant(priors=[0.5, 0.5])}, "priors"),
         ({"model": mf.LinearDiscriminant(backend="tpu")}, "unknown backend 'tpu'"),
-        ({"model": mf.Tuned(SVC(), {"C": [1]})}, "GridSearchCV"),
+        ({"model": mf.Tuned(SVC(), {"C": [-1]})}, "'C' parameter"),
         ({"model": mf.Tuned(LDA, {"depth": [1]})}, "depth"),
         ({"model": SVC(), "measure": "brier"}, "predict_proba"),
         ({"model": LinearRegression(), "measure": "auc"}, "regressor"),

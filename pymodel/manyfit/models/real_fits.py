@@ -211,6 +211,8 @@ def _scores(model: BaseEstimator, x: object, rows: Indices, table: Table) -> Flo
 def _ends_in_exact_logs(model: BaseEstimator) -> bool:
     if steps := vars(model).get("steps"):
         return _ends_in_exact_logs(steps[-1][1])
+    if is_ours(type(model)) and hasattr(model, "best_estimator_"):
+        return _ends_in_exact_logs(model.best_estimator_)
     return isinstance(model, BatchedModel) and is_ours(type(model))
 
 

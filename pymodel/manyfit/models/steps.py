@@ -1,6 +1,7 @@
 """Batched forms of scikit-learn's preprocessing: each equals a real fit on the repeated rows."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from sklearn.base import BaseEstimator
 
 from manyfit.base.arrays import assigned, namespace
 from manyfit.base.batch import Batch, Floats, Indices, Table, ratio_or_zero
+from manyfit.models.principal_components import Projection
 from manyfit.models.real_fits import batch_equals_fit
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
@@ -56,11 +58,46 @@ def batched_form(step: BaseEstimator, *, is_last: bool = True) -> Step | None:
         return partial(_standardise, step.with_mean, step.with_std)
     if name == "MinMaxScaler" and step.feature_range in ((0, 1), (-1, 1)) and step.clip is False:
         return partial(_rescale, *step.feature_range)
+    if name == "PCA" and (projection := Projection.of(step)):
+        return Projecting(projection) if is_last or not projection.is_ragged else None
     if name == "SelectKBest" and isinstance(step.k, Integral) and int(step.k) > 0:
         from sklearn.feature_selection import f_classif
 
         return partial(_select, int(step.k)) if step.score_func is f_classif else None
     return None
+
+
+def batched_forms(steps: list[BaseEstimator]) -> list[Step] | None:
+    """None unless every step has one. A PCA takes in a scaler, which spares a table a replicate."""
+    forms: list[Step] = []
+    for place, step in enumerate(steps):
+        if (form := batched_form(step, is_last=step is steps[-1])) is None:
+            return None
+        if (
+            isinstance(form, Projecting)
+            and place
+            and _sklearn_name(steps[place - 1]) == "StandardScaler"
+        ):
+            forms[-1] = _unchanged
+            form = Projecting(form.projection._replace(standardise=steps[place - 1].with_std))
+        forms.append(form)
+    return forms
+
+
+def _unchanged(kernels: Backend, batch: Batch) -> Array:
+    return batch.table.x
+
+
+@dataclass(frozen=True)
+class Projecting:
+    """The step for a PCA."""
+
+    projection: Projection
+
+    def __call__(self, kernels: Backend, batch: Batch) -> Array | Ragged | None:
+        if (found := self.projection.scores(kernels, batch)) is None:
+            return None
+        return Ragged(found[0], np.asarray(found[1])) if self.projection.is_ragged else found[0]
 
 
 def _weighted_sums(weights: Floats, x: Floats) -> Floats:

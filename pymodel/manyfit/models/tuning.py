@@ -7,10 +7,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import issparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from manyfit.base.arrays import namespace, take_rows
 from manyfit.base.batch import Batch, Effort, Floats, Indices, Outcome, Table, Values
@@ -19,14 +21,19 @@ from manyfit.base.validation import (
     Seed,
     check_features,
     check_number,
+    check_seed,
     check_targets,
     check_weights,
+    numeric_cells,
     with_groups,
 )
 from manyfit.engine.batches import refit_by_kind
 from manyfit.engine.inner import InnerLosses, inner_losses, scoring_bytes
+from manyfit.engine.units import with_units
+from manyfit.models.candidates import Whole, as_batched
 from manyfit.models.grids import Candidate, Grid, Settings, runs_of, settings_of
-from manyfit.models.real_fits import batch_equals_fit, is_ours, refit_as_fitted
+from manyfit.models.pipelines import flatten
+from manyfit.models.real_fits import batch_equals_fit, is_ours, refit_as_fitted, weight_arguments
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
@@ -48,14 +55,31 @@ def _refit(model: BatchedModel, kernels: Backend, batch: Batch, posteriors: bool
     return refit_as_fitted(model, kernels, batch, posteriors)
 
 
+def _group_arguments(model: BaseEstimator, groups: object) -> dict[str, object]:
+    """The argument of `fit` that hands the groups to one of our models, even behind steps."""
+    if groups is None:
+        return {}
+    if steps := vars(model).get("steps"):
+        if get_config()["enable_metadata_routing"] or any(
+            hasattr(step, "fit_resample") for _, step in steps
+        ):
+            return {}
+        name, last = steps[-1]
+        return {f"{name}__{key}": value for key, value in _group_arguments(last, groups).items()}
+    # A subclass's own `fit` may not take them.
+    takes = isinstance(model, BatchedModel) and "groups" in inspect.signature(model.fit).parameters
+    return {"groups": groups} if takes else {}
+
+
 def _offered(method: str) -> Any:
     return available_if(lambda tuned: hasattr(tuned.model, method))
 
 
 class Tuned(MetaEstimatorMixin, BatchedModel):
-    """One of manyfit's models, with the settings of `grid` that cross-validate best.
+    """An estimator or a Pipeline, with the settings of `grid` that cross-validate best.
 
-    It does GridSearchCV's job as one batch, and keeps copies of a row, and groups, in one fold.
+    It does GridSearchCV's job, and keeps copies of a row, and groups, in one fold. manyfit's models
+    and the steps that it can batch are tuned as batches, and anything else by real fits.
     The choice is by error (or the model's costs), then by Brier score. After `fit` it is in
     `best_params_` and `best_estimator_`, and every candidate's loss is in `losses_`.
     """
@@ -70,7 +94,23 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
 
     @property
     def backend(self) -> str:  # type: ignore[override]
-        return getattr(self.model, "backend", "auto")
+        return last.backend if isinstance(last := flatten(self.model)[-1], BatchedModel) else "auto"
+
+    @property
+    def holds_whole_estimators(self) -> bool:
+        """Whether the model is a Pipeline or another library's, and so checks the table itself."""
+        return not isinstance(self.model, BatchedModel) or (
+            isinstance(self.model, Tuned) and self.model.holds_whole_estimators
+        )
+
+    def stays_batched(self, table: Table) -> bool:
+        models = (as_batched(candidate.model, table) for candidate in self._candidates())
+        return all(
+            model.steps_for(table)
+            if isinstance(model, Whole)
+            else not isinstance(model, Tuned) or model.stays_batched(table)
+            for model in models
+        )
 
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.model)
@@ -82,29 +122,31 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
         """The candidates that can be refitted at once, with their places among all of them."""
         runs, first = [], 0
         for batch in Grid(self.model, self.grid).batches:
-            together = batch_equals_fit(self.model)
+            together = batch_equals_fit(flatten(batch[0].model)[-1])
             for run in runs_of(batch) if together else [[place] for place in range(len(batch))]:
                 runs.append((first + np.array(run), [batch[place] for place in run]))
             first += len(batch)
         return runs
 
-    def check_settings(self, table: Table) -> None:
-        if not isinstance(self.model, BatchedModel):
-            raise ValueError(
-                "Tuned takes one of manyfit's models: put it at the end of a Pipeline, "
-                "or use GridSearchCV for other estimators and for a Pipeline's steps"
-            )
+    def _check_own_settings(self) -> None:
+        if not (hasattr(self.model, "fit") and hasattr(self.model, "predict")):
+            raise ValueError(f"Tuned needs an estimator that fits and predicts, not {self.model!r}")
         check_number("folds", self.folds, 2, whole=True)
+
+    def check_settings(self, table: Table) -> None:
+        self._check_own_settings()
         for candidate in self._candidates():
-            candidate.model.check_settings(table)
+            as_batched(candidate.model, table).check_settings(table)
 
     def effort(self, table: Table) -> Effort:
-        efforts = [candidate.model.effort(table) for candidate in self._candidates()]
+        efforts = [
+            as_batched(candidate.model, table).effort(table) for candidate in self._candidates()
+        ]
         scoring = 400 * table.rows * table.n_classes
         flops = sum(effort.flops + scoring for effort in efforts) * (self.folds + 1)
         size = max(effort.bytes for effort in efforts) + scoring_bytes(table)
         on_host = max(effort.host_bytes for effort in efforts)
-        return Effort(flops, size, on_host if is_ours(type(self.model)) else size)
+        return Effort(flops, size, on_host if is_ours(type(flatten(self.model)[-1])) else size)
 
     def ignores_units(self) -> bool:
         models = [candidate.model for candidate in self._candidates()]
@@ -114,19 +156,18 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
         return self._choose(kernels, batch, self._runs())
 
     def _choose(
-        self, kernels: Backend, batch: Batch, runs: list[tuple[Indices, list[Candidate]]]
+        self,
+        kernels: Backend,
+        batch: Batch,
+        runs: list[tuple[Indices, list[Candidate]]],
+        given: object = None,
     ) -> Choices:
-        parts = [
-            inner_losses(
-                run[0].model,
-                kernels,
-                batch,
-                settings_of(run),
-                self.folds,
-                partial(_refit, run[0].model),
+        parts = []
+        for _, run in runs:
+            model, settings = as_batched(run[0].model, batch.table, given), settings_of(run)
+            parts.append(
+                inner_losses(model, kernels, batch, settings, self.folds, partial(_refit, model))
             )
-            for _, run in runs
-        ]
         order = np.concatenate([places for places, _ in runs]).argsort()
         best, loss = kernels.compile(_best_of)(parts, order)
         return Choices(best, loss, np.zeros(batch.size, np.int32))
@@ -142,7 +183,8 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
         def refit(part: Batch, number: int) -> Outcome:
             run, member = runs[number][1], part.settings["member"]
             settings = {name: take_rows(each, member) for name, each in settings_of(run).items()}
-            return _refit(run[0].model, kernels, replace(part, settings=settings), posteriors)
+            model = as_batched(run[0].model, part.table)
+            return _refit(model, kernels, replace(part, settings=settings), posteriors)
 
         batch = replace(batch, settings={"member": take_rows(member_of, best)})
         if len(runs) == 1:
@@ -157,26 +199,56 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Choose the settings, holding out any `groups` whole, then fit with them on all rows."""
-        x = check_features(self, X, reset=True)
-        classes, targets = check_targets(y, len(x), regression=is_regressor(self.model))
-        table = with_groups(Table(x, targets, classes), groups)
-        self._fit_table(table, check_weights(sample_weight, len(x)))
+        if self.holds_whole_estimators:
+            table = self._choose_on_any_table(X, y, sample_weight, groups)
+        else:
+            table = self._table(check_features(self, X, reset=True), y, groups)
+            self._fit_table(table, check_weights(sample_weight, table.rows))
         candidates = self._candidates()
         best = candidates[self.fits_.best[0]]
         self.losses_ = {
             c.name: float(v) for c, v in zip(candidates, self.fits_.loss[0], strict=True)
         }
         self.best_params_ = best.params
-        # A subclass's own `fit` may take neither of these.
-        extras = {"sample_weight": sample_weight, "groups": groups}
-        takes = inspect.signature(best.model.fit).parameters
-        extras = {
-            k: v for k, v in extras.items() if v is not None and (k in takes or k != "groups")
-        }
+        weights = None if sample_weight is None else np.full(table.rows, np.asarray(sample_weight))
+        extras = weight_arguments(best.model, weights) | _group_arguments(
+            best.model, groups if table.units is None else table.units
+        )
         self.best_estimator_ = clone(best.model).fit(X, y, **extras)
-        if classes is not None:
-            self.classes_ = classes
+        if table.classes is not None:
+            self.classes_ = table.classes
         return self
+
+    def _table(self, x: Floats, y: ArrayLike, groups: ArrayLike | None) -> Table:
+        classes, targets = check_targets(y, len(x), regression=is_regressor(self.model))
+        return with_groups(Table(x, targets, classes), groups)
+
+    def _choose_on_any_table(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> Table:
+        """X may hold gaps or text, or be sparse, since the estimator is left to judge it."""
+        self.__dict__.pop("fits_", None)
+        given = X.tocsr() if issparse(X) else X if hasattr(X, "iloc") else np.asarray(X)
+        validate_data(self, given, skip_check_array=True)
+        try:
+            x = check_array(
+                numeric_cells(given), dtype=np.float64, order="C", ensure_all_finite=False
+            )
+        except (TypeError, ValueError):
+            x = np.empty((given.shape[0], 0))
+        table = self._table(x, y, groups)
+        table = with_units(table, given) if table.units is None else table
+        is_batched = table.columns > 0 and self.stays_batched(table)
+        if table.columns == 0:  # The folds only need the rows in some order.
+            table = replace(table, x=np.arange(float(table.rows))[:, None])
+        self._check_own_settings()
+        if is_batched:
+            self.check_settings(table)
+        weights = check_weights(sample_weight, table.rows)
+        batch = Batch.single(table, weights, check_seed(self.random_state))
+        given = None if is_batched else given
+        self.fits_ = self._run(lambda kernels: self._choose(kernels, batch, self._runs(), given))
+        return table
 
     def _best(self) -> BaseEstimator:
         check_is_fitted(self)
@@ -193,5 +265,9 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
     def predict_log_proba(self, X: ArrayLike) -> Values:
         return np.asarray(self._best().predict_log_proba(X))
 
+    @_offered("decision_function")  # type: ignore[untyped-decorator]
+    def decision_function(self, X: ArrayLike) -> Values:
+        return np.asarray(self._best().decision_function(X))
+
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        return float(self._best().score(X, y, sample_weight))
+        return float(self._best().score(X, y, sample_weight=sample_weight))

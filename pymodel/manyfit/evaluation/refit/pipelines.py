@@ -1,98 +1,24 @@
-"""The steps of a Pipeline, fitted inside every replicate of a batch at once."""
-
-from dataclasses import dataclass, replace
+"""Whether a model, with the steps before it, can be refitted in batches on the user's table."""
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 
-from manyfit.base.arrays import to_host
-from manyfit.base.batch import Batch, Effort, Indices, Table
+from manyfit.base.batch import Table
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.validation import check_finite
 from manyfit.evaluation.data import Data
-from manyfit.models.steps import Ragged, Step, batched_form, is_imputer, is_scaler
-from manyfit_kernels import Backend
-from manyfit_kernels.shapes import Array
-
-
-def flatten(model: BaseEstimator) -> list[BaseEstimator]:
-    # A subclass of Pipeline may resample rows or route arguments in its own way.
-    if type(model) is not Pipeline or not model.steps:
-        return [model]
-    steps = [step for _, step in model.steps if step is not None and step != "passthrough"]
-    return [part for step in steps for part in flatten(step)]
-
-
-def with_x(batch: Batch, x: Array) -> Batch:
-    x = np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x
-    table = replace(batch.table, x=x, feature_names=None)
-    return replace(batch, table=table).knowing(batch.least_weight)
-
-
-@dataclass(frozen=True, eq=False)
-class Steps:
-    estimators: list[BaseEstimator]
-    forms: list[Step]
-
-    def apply(self, kernels: Backend, batch: Batch) -> tuple[Batch, Indices | None] | None:
-        """The batch as the model receives it, and each replicate's columns if their number varies.
-
-        None if this batch needs real fits after all.
-        """
-        widths = None
-        for form in self.forms:
-            x = form(kernels, batch)
-            if x is None:
-                return None
-            if isinstance(x, Ragged):
-                x, widths = x
-            batch = batch if x is batch.table.x else with_x(batch, x)
-        return batch, widths
-
-    def trial(self, kernels: Backend, table: Table) -> tuple[Table, Effort] | None:
-        """Fit the steps on all rows, to see what the model will be given and at what price."""
-        with kernels.float64():
-            prepared = self.apply(kernels, Batch.single(table))
-        if prepared is None or (seen := prepared[0].table) is table:
-            return prepared and (table, Effort(0, 0))
-        cells = table.rows * max(table.columns, seen.columns)
-        # Replicates of unequal widths come from a search on the host.
-        on_host = 0 if prepared[1] is None else 24 * cells
-        effort = Effort(40 * cells * len(self.forms), 24 * cells, on_host)
-        return replace(seen, x=to_host(seen.x)), effort
-
-    def change_nothing(self, table: Table) -> bool:
-        return all(map(is_imputer, self.estimators)) and not np.isnan(table.x).any()
-
-
-def without_idle_scalers(
-    steps: list[BaseEstimator], model: BatchedModel, table: Table
-) -> list[BaseEstimator]:
-    """The steps less those at their end which cannot change this model's answers."""
-    while steps and is_scaler(steps[-1]) and model.ignores_units() and table.derived(_is_tame):
-        steps = steps[:-1]
-    return steps
-
-
-def _is_tame(table: Table) -> bool:
-    """Whether rounding is too small, in every column, for a scaler to change what counts in it.
-
-    That fails for values that differ only in their last digits, or whose squares leave the range.
-    """
-    ordered = np.sort(table.x, axis=-2)
-    size = np.fmax.reduce(np.abs(ordered), axis=-2, keepdims=True)
-    if ((size > 1e100) | ((size > 0) & (size < 1e-100))).any():
-        return False
-    steps = np.diff(ordered, axis=-2)
-    span = np.nansum(steps, axis=-2, keepdims=True)
-    return not ((steps > 0) & ((steps < 1e-13 * size) | (span < 1e-6 * size))).any()
+from manyfit.models.pipelines import Steps as Steps
+from manyfit.models.pipelines import flatten as flatten
+from manyfit.models.pipelines import with_x as with_x
+from manyfit.models.pipelines import without_idle_scalers
+from manyfit.models.real_fits import batch_equals_fit
+from manyfit.models.steps import is_imputer
+from manyfit.models.tuning import Tuned
 
 
 def batched_steps(steps: list[BaseEstimator], data: Data) -> Steps | None:
     """None unless every step has a batched form that is exact on this table."""
-    forms = [batched_form(step, is_last=step is steps[-1]) for step in steps]
-    if None in forms:
+    if (found := Steps.of(steps)) is None:
         return None
     data.require_numbers()
     x = data.table.x
@@ -101,4 +27,23 @@ def batched_steps(steps: list[BaseEstimator], data: Data) -> Steps | None:
         check_finite(np.where(np.isnan(x), 0.0, x) if imputes else x, data.table.feature_names)
         if not is_imputer(steps[0]):  # No other step has a batched form for gaps.
             return None
-    return Steps(steps, [form for form in forms if form])
+    return found
+
+
+def steps_before(last: BaseEstimator, steps: list[BaseEstimator], data: Data) -> Steps | None:
+    """Those that a batch needs before the model `last`; None if the model needs real fits."""
+    table = data.table
+    if not (isinstance(last, BatchedModel) and batch_equals_fit(last)):
+        return None
+    if isinstance(last, Tuned) and last.holds_whole_estimators:
+        # Its own steps may fill gaps or encode text, and must not see the rows' weights.
+        if data.not_numeric or table.sample_weight is not None:
+            return None
+        if not np.isfinite(table.x).all() and not any(map(is_imputer, steps)):
+            return None if steps else Steps([], [])
+    return batched_steps(without_idle_scalers(steps, last, table), data)
+
+
+def tunes_in_batches(last: BaseEstimator, prepared: Table) -> bool:
+    """False for a search whose candidates need real fits, which then get the user's own table."""
+    return not isinstance(last, Tuned) or last.stays_batched(prepared)

@@ -21,20 +21,14 @@ from manyfit.base.decisions import decide
 from manyfit.base.estimators import BatchedClassifier, BatchedModel, to_host
 from manyfit.base.measures import Output
 from manyfit.base.validation import as_frequencies
-from manyfit.engine.batches import refit_by_kind
 from manyfit.engine.inner_cv import parts_of
 from manyfit.engine.runner import Execution
 from manyfit.evaluation.data import Data
-from manyfit.evaluation.refit.pipelines import (
-    Steps,
-    batched_steps,
-    flatten,
-    with_x,
-    without_idle_scalers,
-)
+from manyfit.evaluation.refit.pipelines import steps_before, tunes_in_batches
 from manyfit.models.grids import Candidate, runs_of, settings_of
+from manyfit.models.linear import LinearRegressor
+from manyfit.models.pipelines import Steps, flatten, narrowed, refit_at_widths
 from manyfit.models.real_fits import (
-    batch_equals_fit,
     is_ours,
     real_effort,
     refit_one_by_one,
@@ -114,13 +108,15 @@ class BatchedRefitter(Refitter):
     def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Outcome, Flags] | None:
         model = flatten(self.candidates[0].model)[-1]
         is_plain = len(self.candidates) == 1 and table.sample_weight is None
-        if not is_plain or not isinstance(model, BatchedClassifier):
+        if not is_plain or not isinstance(model, BatchedClassifier | LinearRegressor):
             return None
         closed = model.leave_one_out(kernels, table) if self.steps.change_nothing(table) else None
         if closed is None:
             return None
-        log_posterior, exact = to_host(closed)
-        log_posterior = np.where(exact[:, None], log_posterior, 0.0)[None]
+        found, exact = to_host(closed)
+        if isinstance(model, LinearRegressor):
+            return Outcome(np.where(exact, found, 0.0)[None], np.zeros(1, np.int32)), exact
+        log_posterior = np.where(exact[:, None], found, 0.0)[None]
         rule = model.decision(table)
         predicted = decide(log_posterior, rule.costs, rule.reject)
         return Outcome(predicted, np.zeros(1, np.int32), log_posterior), exact
@@ -144,12 +140,6 @@ def _refit_together(
         )
         widths = None if widths is None else widths[which]
 
-    def narrowed(part: Batch, width: int) -> Batch:
-        return part if width == part.table.columns else with_x(part, part.table.x[..., :width])
-
-    def refit(part: Batch, width: int) -> Outcome:
-        return model.refit(kernels, narrowed(part, width), posteriors)
-
     def with_cause(outcome: Outcome, start: int) -> Refitted:
         # The tally reads the same array, so this costs no second transfer.
         status = np.asarray(outcome.status)
@@ -160,10 +150,7 @@ def _refit_together(
         one = one if widths is None else narrowed(one, widths[start + failed[0]])
         return Refitted(outcome, (model.failure_cause(int(status[failed[0]]), one),))
 
-    if widths is None:
-        outcome = model.refit(kernels, batch, posteriors)
-    else:
-        outcome = refit_by_kind(kernels, batch, widths, refit, batch.table.columns + 1)
+    outcome = refit_at_widths(model, kernels, batch, widths, posteriors)
     if len(members) == 1:
         return [with_cause(outcome, 0)]
     starts = range(0, batch.size, size)
@@ -180,10 +167,9 @@ def make_refitter(candidate: Candidate, data: Data, execution: Execution) -> Ref
         data.table,
         ([candidate], data.given, get_config()),
     )
-    forms = None
-    if ours and batch_equals_fit(last):
-        forms = batched_steps(without_idle_scalers(steps, last, table), data)
-    if forms is not None and (trial := forms.trial(kernels, table)) is not None:
+    forms = steps_before(last, steps, data)
+    trial = forms and forms.trial(kernels, table)
+    if forms and trial and tunes_in_batches(last, trial[0]):
         prepared, effort = trial
         last.check_settings(prepared)
         last.check_rows(max(table.rows, table.row_weights.sum()))

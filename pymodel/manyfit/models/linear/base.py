@@ -10,22 +10,16 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 from manyfit.base.batch import Batch, Floats, Outcome, Table
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.validation import check_features, check_length, check_weights, with_groups
-from manyfit.models.discriminant.scatter import times_rows
+from manyfit.models.shifted import sum_rows
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
 
 def linear_predictors(coef: Array, intercept: Array, x: Array) -> Array:
     """Slopes (B, C, p) and intercepts (B, C) at rows x (m, p) or (B, m, p): (B, C, m)."""
-    values = times_rows(coef, x)
+    values = sum_rows(coef, x.mT)
     values += intercept[..., None]
     return values
-
-
-def quotient(above: Array, below: Array) -> Array:
-    """above / below, or 0 where below is not above 0, in the array namespace of `below`."""
-    xp = below.__array_namespace__()
-    return above / xp.where(below > 0, below, xp.inf)
 
 
 class LinearModel(BatchedModel):

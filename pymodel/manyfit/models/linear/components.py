@@ -8,38 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyfit.base.batch import Floats, Table
-from manyfit.models.discriminant.scatter import times_rows
-from manyfit.models.linear.base import quotient
+from manyfit.base.arrays import namespace
+from manyfit.base.batch import Table, ratio_or_zero
+from manyfit.models.shifted import Shifted, sum_rows
 from manyfit_kernels import Status
 from manyfit_kernels.shapes import Array
 
-_LEAST_VARIANCE = 1e-13  # as a share of the mean square about the origin; less is rounding
 _EXHAUSTED = 1e-11  # the share of the covariance with the targets at which none is left
-
-
-class Shifted(NamedTuple):
-    """Columns less a value near their centre, so that their raw moments keep their digits."""
-
-    values: Array  # (n, p) or (B, n, p)
-    squares: Array
-    origin: Array  # (1, p) or (B, 1, p)
-
-    @classmethod
-    def of(cls, values: Floats) -> "Shifted":
-        origin = np.median(values[..., :: 1 + values.shape[-2] // 9, :], axis=-2, keepdims=True)
-        moved = values - origin
-        return cls(moved, moved**2, origin)
-
-    def moments(self, share: Array) -> tuple[Array, Array]:
-        """The mean of `values` and 1 / sd, each (B, 1, p), under shares of the rows (B, 1, n)."""
-        mean, square = sum_rows(share, self.values), sum_rows(share, self.squares)
-        xp, variance = mean.__array_namespace__(), square - mean**2
-        return mean, 1 / xp.sqrt(xp.where(variance > _LEAST_VARIANCE * square, variance, xp.inf))
-
-
-def shifted_columns(table: Table) -> Shifted:
-    return Shifted.of(table.x)
 
 
 def shifted_targets(table: Table) -> Shifted:
@@ -47,11 +22,6 @@ def shifted_targets(table: Table) -> Shifted:
     if table.classes is None:
         return Shifted.of(table.y[0] if table.y.ndim == 3 else table.y[..., None])
     return Shifted.of((table.y[..., None] == np.arange(table.n_classes)).astype(np.float64))
-
-
-def sum_rows(factors: Array, x: Array) -> Array:
-    """Sums of the rows of x (n, p) or (B, n, p) under factors (B, m, n): (B, m, p)."""
-    return times_rows(factors, x.mT)
 
 
 class Components(NamedTuple):
@@ -72,12 +42,12 @@ class Components(NamedTuple):
 
 def extract(x: Shifted, y: Shifted, weights: Array, count: int, scale: bool) -> Components:
     """`count` components under row weights (B, n)."""
-    xp, weights = weights.__array_namespace__(), weights.astype(np.float64)
+    xp, weights = namespace(weights), weights.astype(np.float64)
     total = weights.sum(axis=1, keepdims=True)
-    share = quotient(weights, total)[:, None]
+    share = ratio_or_zero(weights, total)[:, None]
     (mean, gain), (target_mean, target_gain) = x.moments(share), y.moments(share)
     # Like scikit-learn's, the standard deviations have one degree of freedom less than the rows.
-    unbiased = xp.sqrt(quotient(xp.where(total > 1, total - 1, total), total))[..., None]
+    unbiased = xp.sqrt(ratio_or_zero(xp.where(total > 1, total - 1, total), total))[..., None]
     gain, target_gain = (g * unbiased if scale else (g > 0) * 1.0 for g in (gain, target_gain))
 
     def covariances(centred: Array) -> Array:
@@ -90,13 +60,13 @@ def extract(x: Shifted, y: Shifted, weights: Array, count: int, scale: bool) -> 
     for _ in range(count):
         weight = _dominant_direction(left)
         size = xp.sqrt(_inner(weight, weight))
-        weight = rotation = weight * quotient(size > least, size)
+        weight = rotation = weight * ratio_or_zero(size > least, size)
         for earlier_rotation, earlier_loading in (each[1:3] for each in found):
             rotation = rotation - _inner(earlier_loading, weight) * earlier_rotation
         slopes = rotation * gain
-        score = times_rows(slopes, x.values) - _inner(slopes, mean)
+        score = sum_rows(slopes, x.values.mT) - _inner(slopes, mean)
         variance = _inner(share * score, score)
-        inverse = quotient(1.0, variance)
+        inverse = ratio_or_zero(1.0, variance)
         covariance, loading = _inner(left, rotation), covariances(score * inverse)
         left = left - covariance * loading
         found.append((weight, rotation, loading, covariance.mT * inverse, variance, score))
@@ -113,7 +83,7 @@ def extract(x: Shifted, y: Shifted, weights: Array, count: int, scale: bool) -> 
         axes[0],
         axes[1],
         axes[2],
-        quotient(effects, target_gain),
+        ratio_or_zero(effects, target_gain),
         (effects**2 * variances).sum(axis=2),
         variances[..., 0],
         scores,
@@ -122,13 +92,13 @@ def extract(x: Shifted, y: Shifted, weights: Array, count: int, scale: bool) -> 
 
 
 def _inner(a: Array, b: Array) -> Array:
-    return a.__array_namespace__().vecdot(a, b)[..., None]
+    return namespace(a).vecdot(a, b)[..., None]
 
 
 def _dominant_direction(covariances: Array) -> Array:
     """The first right singular vector of (B, M, p), times its singular value: (B, 1, p)."""
     if covariances.shape[1] == 1:
         return covariances
-    xp = covariances.__array_namespace__()
+    xp = namespace(covariances)
     vectors = xp.linalg.eigh(xp.nan_to_num(covariances @ covariances.mT))[1]
     return vectors[:, None, :, -1] @ covariances

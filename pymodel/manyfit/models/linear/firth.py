@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyfit.base.batch import Batch
-from manyfit.models.linear.base import linear_predictors, quotient
+from manyfit.base.arrays import namespace
+from manyfit.base.batch import Batch, ratio_or_zero
+from manyfit.models.linear.base import linear_predictors
 from manyfit.models.linear.paths import LinearFits
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.gaussian import CovarianceRule, Gaussians
@@ -52,23 +53,23 @@ def fit_firth(kernels: Backend, batch: Batch) -> LinearFits:
 
 
 def _curvature(eta: Array, weights: Array) -> Array:
-    xp = eta.__array_namespace__()
+    xp = namespace(eta)
     odds = xp.exp(-xp.abs(eta))
     return weights * odds / (1 + odds) ** 2
 
 
 def _leverage(curvature: Array, total: Array, squared_distances: Array) -> Array:
-    xp = curvature.__array_namespace__()
-    return quotient(curvature, total) * (1 + xp.where(curvature > 0, squared_distances, 0))
+    xp = namespace(curvature)
+    return ratio_or_zero(curvature, total) * (1 + xp.where(curvature > 0, squared_distances, 0))
 
 
 def _step(
     state: _State, x: Array, y: Array, weights: Array, leverage: Array, information: Gaussians
 ) -> _State:
-    xp, mean, whitener = weights.__array_namespace__(), information.mean, information.whitener[:, 0]
+    xp, mean, whitener = namespace(weights), information.mean, information.whitener[:, 0]
     excess = xp.tanh(state.eta / 2) / 2  # of the probability over a half
     score = weights * (y - 0.5 - excess) - leverage * excess
-    score = quotient(score, information.count)[:, None]
+    score = ratio_or_zero(score, information.count)[:, None]
     level = score.sum(axis=2)
     slopes = (score @ x - level[..., None] * mean) @ whitener.mT @ whitener
     level = level - (slopes * mean).sum(axis=2)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from manyfit.base.arrays import namespace
 from manyfit.base.batch import Batch
 from manyfit.engine.inner import inner_ranks
 from manyfit_kernels import Backend, Purpose
@@ -35,6 +36,6 @@ def held_out_predictions(
 
 def least_loss(losses: Array, weights: Array) -> Array:
     """The first of L values, (B,), whose losses (B, L, n) have the least sum, up to rounding."""
-    xp = losses.__array_namespace__()
+    xp = namespace(losses)
     sums = (xp.where(weights[:, None] > 0, losses, 0) * weights[:, None]).sum(axis=2)
     return xp.argmax(sums <= sums.min(axis=1, keepdims=True) * (1 + 1e-9), axis=1)

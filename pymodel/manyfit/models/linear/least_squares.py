@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyfit.base.batch import Batch, Floats, Table
+from manyfit.base.arrays import namespace
+from manyfit.base.batch import Batch, Floats, Table, ratio_or_zero
 from manyfit.models.discriminant.summary import Summary
 from manyfit.models.linear import inference
-from manyfit.models.linear.base import Regressor, quotient
+from manyfit.models.linear.base import Regressor
 from manyfit.models.linear.paths import LinearFits
 from manyfit.models.linear.penalised import PenalisedModel
 from manyfit_kernels import Backend
@@ -62,7 +63,7 @@ class LinearRegressor(PenalisedModel, Regressor):
         slack = 1 - (1 + kernels.squared_distances(columns, table.x)[0, :, 0]) / table.rows
         residual = table.y - self.predictors(kernels, fits, table.x)[0, 0]
         is_regular = (fits.status[0] == 0) & columns.used.all()
-        return table.y - quotient(residual, slack), is_regular & (slack > _LEAST_SLACK)
+        return table.y - ratio_or_zero(residual, slack), is_regular & (slack > _LEAST_SLACK)
 
     @property
     def coef_(self) -> Floats:
@@ -97,11 +98,11 @@ def _with_target(table: Table) -> Floats:
 
 def _add_ridge(moments: Moments, penalty: Array) -> Moments:
     """The target's own square is doubled, so that it has a pivot even if the fit is exact."""
-    xp, scatter = moments.scatter.__array_namespace__(), moments.scatter
+    xp, scatter = namespace(moments.scatter), moments.scatter
     order = scatter.shape[-1]
-    sd = xp.sqrt(quotient(scatter[:, 0, -1, -1], moments.count[:, 0]))
+    sd = xp.sqrt(ratio_or_zero(scatter[:, 0, -1, -1], moments.count[:, 0]))
     is_target = np.arange(order) == order - 1
-    added = xp.where(is_target, 1.0, quotient(penalty, sd)[:, None]) * _diagonal(scatter)
+    added = xp.where(is_target, 1.0, ratio_or_zero(penalty, sd)[:, None]) * _diagonal(scatter)
     return moments._replace(scatter=scatter + added[:, None, None] * np.eye(order))
 
 
@@ -112,7 +113,7 @@ def _diagonal(matrices: Array) -> Array:
 def _read_slopes(ridged: Moments, factored: Gaussians, penalty: Array) -> tuple[LinearFits, Array]:
     """The whitener's last row is a multiple of the target's residual on the columns."""
     last, mean = factored.whitener[:, :, -1], ridged.mean
-    coef = -quotient(last[..., :-1], last[..., -1:])
+    coef = -ratio_or_zero(last[..., :-1], last[..., -1:])
     intercept = mean[..., -1] - (coef * mean[..., :-1]).sum(axis=2)
     inflation = _diagonal(factored.whitener) ** 2 * _diagonal(ridged.scatter)
     is_sound = factored.used & (inflation < _MOST_INFLATION * ridged.count)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from manyfit.base.batch import Batch, Floats, Outcome, Table, class_totals
+from manyfit.base.arrays import namespace
+from manyfit.base.batch import Batch, Floats, Outcome, Table, class_totals, ratio_or_zero
 from manyfit.base.decisions import Costs, Priors
 from manyfit.base.estimators import BatchedClassifier
 from manyfit.models.discriminant.summary import Summary
 from manyfit.models.linear import inference
-from manyfit.models.linear.base import linear_predictors, quotient
+from manyfit.models.linear.base import linear_predictors
 from manyfit.models.linear.firth import fit_firth
 from manyfit.models.linear.paths import LinearFits, fit_each, works_in_span
 from manyfit.models.linear.penalised import PenalisedModel, row_deviances
@@ -70,7 +71,7 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
         table, share, start = batch.table, self._lasso_share, None
         saves_steps = not (share or table.is_stacked or kernels.compiles or works_in_span(table, 0))
         if saves_steps and batch.size > 1:
-            start = table.derived(_FitOnAllRows(kernels, float(self.penalty)))
+            start = table.derived(_fit_on_all_rows, kernels, float(self.penalty))
         return fit_each(kernels, batch, penalty, share, start)
 
     def log_posterior(self, kernels: Backend, fits: LinearFits, x: Array) -> Array:
@@ -119,16 +120,10 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
         return inference.summary_of(self, self.class_totals_.sum(), notes, tables)
 
 
-@dataclass(frozen=True)
-class _FitOnAllRows:
+def _fit_on_all_rows(table: Table, kernels: Backend, penalty: float) -> Floats | None:
     """A start for every replicate. The kernel sets it aside unless the optimum forgets it."""
-
-    kernels: Backend
-    penalty: float
-
-    def __call__(self, table: Table) -> Floats | None:
-        fits = fit_each(self.kernels, Batch.single(table), np.full(1, self.penalty), 0.0)
-        return None if fits.status[0] else np.column_stack([fits.intercept[0], fits.coef[0]])
+    fits = fit_each(kernels, Batch.single(table), np.full(1, penalty), 0.0)
+    return None if fits.status[0] else np.column_stack([fits.intercept[0], fits.coef[0]])
 
 
 def _centred(fits: LinearFits, y: Array, weights: Array, has_lasso: Array) -> LinearFits:
@@ -137,7 +132,7 @@ def _centred(fits: LinearFits, y: Array, weights: Array, has_lasso: Array) -> Li
     The lasso's slopes stay as they are, since it has chosen their zeros.
     """
     present = class_totals(y, weights, fits.coef.shape[1]) > 0
-    share = quotient(present, present.sum(axis=1, keepdims=True) * 1.0)
+    share = ratio_or_zero(present, present.sum(axis=1, keepdims=True) * 1.0)
     level = (share * fits.intercept).sum(axis=1, keepdims=True)
     slopes = (share * ~has_lasso[:, None])[:, None] @ fits.coef
     return fits._replace(
@@ -147,13 +142,13 @@ def _centred(fits: LinearFits, y: Array, weights: Array, has_lasso: Array) -> Li
 
 def _log_odds(coef: Array, intercept: Array, x: Array) -> Array:
     eta = linear_predictors(coef, intercept, x)
-    xp = eta.__array_namespace__()
+    xp = namespace(eta)
     return (eta if eta.shape[1] > 1 else xp.concatenate([xp.zeros_like(eta), eta], axis=1)).mT
 
 
 def _by_sign(fits: LinearFits, x: Array) -> Outcome:
     """Two classes under the default decision need only the sign of the log odds."""
-    xp, failed = fits.coef.__array_namespace__(), fits.status & int(Status.FAILED) != 0
+    xp, failed = namespace(fits.coef), fits.status & int(Status.FAILED) != 0
     predicted = (linear_predictors(fits.coef, fits.intercept, x)[:, 0] > 0).astype(xp.int16)
     # A failed fit has coefficients of 0.
     return Outcome(predicted + (failed[:, None] * NO_CLASS).astype(xp.int16), fits.status)

@@ -66,13 +66,15 @@ def fit_grid(kernels: Backend, batch: Batch, l1_ratio: float) -> LinearFits:
 def _period(batch: Batch) -> int:
     """After how many replicates the batch repeats itself under another penalty, or its size."""
     penalty, table = batch.settings["penalty"], batch.table
+    if not isinstance(penalty, np.ndarray):  # Each replicate has chosen its own, on the device.
+        return batch.size
     size = int(np.argmax(penalty != penalty[0]))
     if size == 0 or batch.size % size or np.ptp(penalty.reshape(-1, size), axis=1).any():
         return batch.size
     own = [
-        np.asarray(batch.weights),
+        batch.weights,
         *[table.x] * (table.x.ndim - 2),
         *[table.y] * (table.y.ndim - 1),
     ]
-    repeats = all(np.array_equal(array[size:], array[:-size]) for array in own)
+    repeats = all(bool((array[size:] == array[:-size]).all()) for array in own)
     return size if repeats else batch.size

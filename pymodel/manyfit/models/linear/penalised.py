@@ -4,10 +4,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from manyfit.base.batch import Batch, Effort, Table
+from manyfit.base.arrays import namespace
+from manyfit.base.batch import Batch, Effort, Table, ratio_or_zero
 from manyfit.base.validation import check_number
 from manyfit.models.discriminant.span import span_effort
-from manyfit.models.linear.base import LinearModel, linear_predictors, quotient
+from manyfit.models.linear.base import LinearModel, linear_predictors
 from manyfit.models.linear.folds import FOLDS, held_out_predictions, least_loss
 from manyfit.models.linear.paths import LinearFits, fit_each, fit_grid, fit_path, works_in_span
 from manyfit_kernels import Backend, Status
@@ -29,6 +30,9 @@ class PenalisedModel(LinearModel):
     @property
     def _lasso_share(self) -> float:
         return 0.0 if self.penalty in (0, "firth") else float(self.l1_ratio)
+
+    def ignores_units(self) -> bool:
+        return True
 
     def _order(self, table: Table) -> int:
         """The number of coefficients in Newton's matrix."""
@@ -115,7 +119,7 @@ def _candidates(
 
     `target_gain` is 1 / sd of a regressor's targets, and None for a classifier.
     """
-    xp, is_logistic = weights.__array_namespace__(), target_gain is None
+    xp, is_logistic = namespace(weights), target_gain is None
     rows = xp.clip(weights.sum(axis=1, dtype=xp.float64), 1, 1e300)[:, None]
     rows = xp.where(xp.isnan(rows), 1.0, rows)
     top = (10 if is_logistic else 100) * xp.maximum(columns / rows, 1)
@@ -128,7 +132,7 @@ def _candidates(
     penalties = top * (bottom / top) ** xp.linspace(0, 1, steps)
     if target_gain is None:
         return penalties
-    return penalties * xp.where(target_gain > 0, quotient(1.0, target_gain), 1.0)[:, None]
+    return penalties * xp.where(target_gain > 0, ratio_or_zero(1.0, target_gain), 1.0)[:, None]
 
 
 def _along_path(coef: Array, intercept: Array, x: Array) -> Array:
@@ -139,7 +143,7 @@ def _along_path(coef: Array, intercept: Array, x: Array) -> Array:
 
 def row_deviances(eta: Array, y: Array) -> Array:
     """Half the deviance (B, L, n) of predictors (B, L, C, n) at classes or targets y."""
-    xp, y = eta.__array_namespace__(), y[..., None, :]
+    xp, y = namespace(eta), y[..., None, :]
     if y.dtype.kind == "f":
         return (eta[:, :, 0] - y) ** 2 / 2
     if eta.shape[2] == 1:
@@ -151,6 +155,6 @@ def row_deviances(eta: Array, y: Array) -> Array:
 
 
 def _best(candidates: Array, eta: Array, y: Array, weights: Array) -> Array:
-    xp, losses = eta.__array_namespace__(), row_deviances(eta, y)
+    xp, losses = namespace(eta), row_deviances(eta, y)
     losses = losses if y.dtype.kind == "f" else xp.minimum(losses, _MOST_LOG_LOSS)
     return xp.take_along_axis(candidates, least_loss(losses, weights)[:, None], axis=1)[:, 0]

@@ -8,19 +8,15 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from manyfit.base.batch import Batch, Effort, Floats, Table
+from manyfit.base.arrays import namespace
+from manyfit.base.batch import Batch, Effort, Floats, Table, ratio_or_zero
 from manyfit.base.decisions import Costs, Priors
 from manyfit.base.estimators import BatchedClassifier, to_host
 from manyfit.base.validation import check_number, check_option
-from manyfit.models.linear.base import LinearModel, Regressor, linear_predictors, quotient
-from manyfit.models.linear.components import (
-    Components,
-    Shifted,
-    extract,
-    shifted_columns,
-    shifted_targets,
-)
+from manyfit.models.linear.base import LinearModel, Regressor, linear_predictors
+from manyfit.models.linear.components import Components, extract, shifted_targets
 from manyfit.models.linear.folds import FOLDS, held_out_predictions, least_loss
+from manyfit.models.shifted import Shifted, shifted_columns
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
@@ -49,6 +45,9 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
         elif self.components != "auto":
             raise ValueError(f'unknown components {self.components!r}; give a number or "auto"')
 
+    def ignores_units(self) -> bool:
+        return self.scale
+
     def _most(self, table: Table, wanted: float | str) -> int:
         most = max(_MOST_TRIED, table.n_classes - 1) if isinstance(wanted, str) else int(wanted)
         return min(most, table.columns, table.rows)
@@ -66,7 +65,7 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> PLSFits:
         table, counts = batch.table, self.setting(batch, "components")
-        most = self._most(table, counts if isinstance(counts, str) else counts.max())
+        most = self._most(table, counts if isinstance(counts, str) else float(counts.max()))
         x, y = table.derived(shifted_columns), table.derived(shifted_targets)
         if isinstance(counts, str):
 
@@ -94,7 +93,7 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
         self.x_weights_, self.x_loadings_ = found.weights.T * sign, found.loadings.T * sign
         self.x_scores_, self.y_loadings_ = found.scores.T * sign, found.target_loadings.T * sign
         self.x_mean_, self.projection_ = found.centre[0], (found.rotations * found.gain).T * sign
-        shares = quotient(found.explained, found.explained.sum())
+        shares = ratio_or_zero(found.explained, found.explained.sum())
         self.vip_ = np.sqrt(batch.table.columns * shares @ found.weights**2)
 
     def transform(self, X: ArrayLike) -> Floats:
@@ -157,13 +156,13 @@ def _each_count(found: Components) -> Array:
 def _best_count(predictions: Array, y: Shifted, weights: Array, scale: bool) -> Array:
     misses = predictions - (y.values + y.origin).mT[..., None, :, :]
     if scale:
-        share = quotient(weights, weights.sum(axis=1, keepdims=True, dtype=np.float64))
+        share = ratio_or_zero(weights, weights.sum(axis=1, keepdims=True, dtype=np.float64))
         misses = misses * y.moments(share[:, None])[1][..., None]
     return least_loss((misses**2).sum(axis=2), weights) + 1
 
 
 def _fit(x: Shifted, y: Shifted, weights: Array, counts: Array, most: int, scale: bool) -> PLSFits:
-    xp, found = weights.__array_namespace__(), extract(x, y, weights, most, scale)
+    xp, found = namespace(weights), extract(x, y, weights, most, scale)
     in_use = (np.arange(most) < counts[:, None]) & (found.variance > 0)
     effects = found.target_loadings * in_use[..., None]
     coef = effects.mT @ found.rotations * found.gain
