@@ -1,5 +1,6 @@
-"""Bootstrap distributions of statistics of the moments, with percentile and BCa intervals."""
+"""Bootstrap distributions of moments and of coefficients, with percentile and BCa intervals."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from html import escape
@@ -8,9 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, ndtri
+from sklearn.base import BaseEstimator
 
 from manyfit.analyses import moment_statistics as statistics
+from manyfit.analyses.model_coefficients import coefficients
 from manyfit.base.batch import Effort, Floats, Table, ratio_or_zero
+from manyfit.base.estimators import BatchedModel
 from manyfit.base.validation import Seed, check_number, check_option, check_seed, check_table
 from manyfit.engine.draws import AllRows, Draws, LeaveOut, Population, Resamples
 from manyfit.engine.executors import Remote
@@ -98,7 +102,7 @@ def _mean(values: Floats, ddof: int = 0) -> Floats:
 
 
 def bootstrap_statistic(
-    statistic: str | Callable[[Moments], ArrayLike],
+    statistic: str | Callable[[Moments], ArrayLike] | BaseEstimator,
     X: ArrayLike,
     y: ArrayLike | None = None,
     *,
@@ -111,21 +115,22 @@ def bootstrap_statistic(
     executor: "Remote | None" = None,
     progress: Progress = "auto",
 ) -> Distribution:
-    """Resample the rows of X, and take a statistic of each resample's moments.
+    """Resample the rows of X, and take a statistic of each resample.
 
     `statistic` is "mean", "covariance" or "correlation" (for each class, given labels y),
     "pooled_covariance", "discriminant_coefficients", "canonical_correlation" (with the classes, or
-    with a second table `against`), or a function from batched `Moments` to an array (B, ...).
+    with a second table `against`), a function from batched `Moments` to an array (B, ...), or one
+    of the linear models, such as `LogisticClassifier()`, for its `coef_`.
     The last four arguments are those of `compare`.
     """
     check_number("replicates", replicates, 2, 2**31, whole=True)
     table, chosen = _choose(statistic, X, y, against)
     seed, n = check_seed(random_state), table.rows
-    square = table.columns ** (1 if statistic == "mean" else 2) * table.n_classes
-    if square * 2 > MOST_VALUES:
-        raise ValueError(f"the moments of {table.columns} columns are too large; select fewer")
+    if chosen.labels:
+        _check_size(math.prod(map(len, chosen.labels.values())), replicates)
+    effort = chosen.effort or _effort_of_moments(table)
     execution = Execution(backend, n_jobs, executor, progress)
-    effort = Effort(n * square / table.n_classes + 200.0 * square, 64.0 * (4 * square + n))
+    backend = execution.backend_for(statistic) if isinstance(statistic, BatchedModel) else backend
 
     def compute(chunk: Chunk) -> Floats:
         return chosen.compute(chunk.kernels, chunk.batch)[: len(chunk.numbers)]
@@ -137,11 +142,9 @@ def bootstrap_statistic(
     estimate = np.asarray(run(AllRows(n), replace(execution, progress=False))[0])
     if np.isnan(estimate).all():
         raise ValueError("the statistic is undefined on this table: a covariance is singular")
-    if estimate.size * replicates > MOST_VALUES:
-        raise ValueError(
-            f"{replicates} replicates of {estimate.size} values pass the limit of {MOST_VALUES}; "
-            "take fewer replicates or columns"
-        )
+    _check_size(estimate.size, replicates)
+    if stratified and table.classes is None:
+        raise ValueError("stratified=True needs classes, and a regressor has none")
     strata = table.y if stratified else None
     values = run(Resamples(Population(n, None, strata), replicates), execution)
     group = _jackknife_groups(get_backend(backend), seed, n)
@@ -158,17 +161,34 @@ def bootstrap_statistic(
     return Distribution(estimate, values, skew, {k: list(v) for k, v in labels.items()}, seed)
 
 
+def _check_size(values: int, replicates: int) -> None:
+    if values * replicates > MOST_VALUES:
+        raise ValueError(
+            f"{replicates} replicates of {values} values pass the limit of {MOST_VALUES}; "
+            "take fewer replicates or columns"
+        )
+
+
+def _effort_of_moments(table: Table) -> Effort:
+    square = table.columns**2 * table.n_classes
+    if square * 2 > MOST_VALUES:
+        raise ValueError(f"the moments of {table.columns} columns are too large; select fewer")
+    return Effort(table.rows * table.columns**2 + 200.0 * square, 64.0 * (4 * square + table.rows))
+
+
 def _jackknife_groups(kernels: Backend, seed: int, rows: int) -> NDArray[np.int32]:
     ranks = kernels.shuffled_ranks(seed, np.zeros(1, np.uint32), rows, None, Purpose.SPLIT)
     return np.asarray(np.asarray(ranks)[0] % _JACKKNIFE_GROUPS)
 
 
 def _choose(
-    statistic: str | Callable[[Moments], ArrayLike],
+    statistic: str | Callable[[Moments], ArrayLike] | BaseEstimator,
     X: ArrayLike,
     y: ArrayLike | None,
     against: ArrayLike | None,
 ) -> tuple[Table, statistics.Statistic]:
+    if isinstance(statistic, BaseEstimator) and against is None:
+        return coefficients(statistic, X, y)
     if not callable(statistic):
         check_option("statistic", statistic, statistics.NAMED)
     table = check_table(X, y, labelled=y is not None)

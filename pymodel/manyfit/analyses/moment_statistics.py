@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from manyfit.base.batch import Batch, Floats, Table, ratio_or_zero
+from manyfit.base.batch import Batch, Effort, Floats, Table, ratio_or_zero
 from manyfit.base.estimators import to_host
 from manyfit.models.discriminant.canonical import canonical_variates
 from manyfit.models.discriminant.fits import GaussianFits
@@ -22,9 +22,10 @@ class Statistic(NamedTuple):
     labels: Labels | None
     # Given the estimate, turns each replicate's arbitrary signs to agree with it.
     align: Callable[[Floats, Floats], Floats] | None = None
+    effort: Effort | None = None  # of one replicate, if it is not that of the moments
 
 
-def _columns(table: Table) -> Sequence[Hashable]:
+def column_names(table: Table) -> Sequence[Hashable]:
     return table.feature_names or range(table.columns)
 
 
@@ -41,7 +42,9 @@ def mean(table: Table) -> Statistic:
         moments = column_moments(kernels, batch, pooled=True)
         return np.where(moments.count[..., None] > 0, moments.mean, np.nan)
 
-    return _by_class(table, compute, column=_columns(table))
+    cells = table.n_classes * table.columns
+    effort = Effort(table.rows * table.columns + 200.0 * cells, 64.0 * (4 * cells + table.rows))
+    return _by_class(table, compute, column=column_names(table))._replace(effort=effort)
 
 
 def _covariances(kernels: Backend, batch: Batch, pooled: bool = False) -> Floats:
@@ -49,11 +52,11 @@ def _covariances(kernels: Backend, batch: Batch, pooled: bool = False) -> Floats
 
 
 def covariance(table: Table) -> Statistic:
-    return _by_class(table, _covariances, row=_columns(table), column=_columns(table))
+    return _by_class(table, _covariances, row=column_names(table), column=column_names(table))
 
 
 def pooled_covariance(table: Table) -> Statistic:
-    labels = {"row": _columns(table), "column": _columns(table)}
+    labels = {"row": column_names(table), "column": column_names(table)}
     return Statistic(lambda kernels, batch: _covariances(kernels, batch, True)[:, 0], labels)
 
 
@@ -64,7 +67,7 @@ def correlation(table: Table) -> Statistic:
         with np.errstate(invalid="ignore"):
             return np.clip(matrices / np.sqrt(variance[..., None] * variance[..., None, :]), -1, 1)
 
-    return _by_class(table, compute, row=_columns(table), column=_columns(table))
+    return _by_class(table, compute, row=column_names(table), column=column_names(table))
 
 
 def _variates(kernels: Backend, batch: Batch) -> tuple[Floats, Floats]:
@@ -79,23 +82,39 @@ def _variates(kernels: Backend, batch: Batch) -> tuple[Floats, Floats]:
     return found.scalings * defined[..., None], correlations * defined
 
 
+def _within_classes(table: Table) -> Floats:
+    means = np.array([table.x[table.y == k].mean(axis=0) for k in range(table.n_classes)])
+    return np.asarray(table.x - means[table.y])
+
+
+def _is_singular_within_classes(table: Table) -> bool:
+    """By the ranks of the rows, which a wide table gives far sooner than its covariance."""
+    gain = ratio_or_zero(1, table.x.std(axis=0))
+    within, total = _within_classes(table), table.x - table.x.mean(axis=0)
+    return bool(np.linalg.matrix_rank(within * gain) < np.linalg.matrix_rank(total * gain))
+
+
 def _variate_names(table: Table) -> range:
     if table.n_classes < 2:
         raise ValueError("this statistic needs class labels y")
+    if table.columns > table.rows - table.n_classes and _is_singular_within_classes(table):
+        raise ValueError(
+            f"with {table.columns} columns and {table.rows} rows the pooled covariance is "
+            "singular, so this statistic is undefined; select fewer columns, or bootstrap the "
+            "coefficients of LogisticClassifier() or PLSClassifier()"
+        )
     return range(1, min(table.n_classes - 1, table.columns) + 1)
 
 
 def discriminant_coefficients(table: Table) -> Statistic:
-    means = np.array([table.x[table.y == k].mean(axis=0) for k in range(table.n_classes)])
-    residuals = table.x - means[table.y]
-    within = residuals.T @ residuals
+    residuals = _within_classes(table)
 
     def align(values: Floats, estimate: Floats) -> Floats:
         # The sign of the correlation between the two variates' scores, which units cannot sway.
-        agreement = (values * (estimate @ within)).sum(axis=2, keepdims=True)
+        agreement = (values * (estimate @ residuals.T @ residuals)).sum(axis=2, keepdims=True)
         return np.where(agreement < 0, -values, values)
 
-    labels = {"variate": _variate_names(table), "column": _columns(table)}
+    labels = {"variate": _variate_names(table), "column": column_names(table)}
     return Statistic(lambda kernels, batch: _variates(kernels, batch)[0], labels, align)
 
 

@@ -9,6 +9,7 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.datasets import load_diabetes, load_iris, load_wine
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -169,6 +170,37 @@ def test_behind_steps_and_saved(model, tmp_path):
     mf.save(pipeline.fit(X[train], y[train]), tmp_path / "model")
     misses = mf.load(tmp_path / "model").predict(X[test]) - y[test]
     assert mf.evaluate(pipeline, X, y, [(train, test)]).error == pytest.approx(np.mean(misses**2))
+
+
+def test_leaving_one_out_in_closed_form_equals_refits():
+    X, y = load_diabetes(return_X_y=True)
+    X, y = np.column_stack([X[:50], np.arange(50) == 7]), y[:50]  # Row 7 has a leverage of 1.
+    result = mf.evaluate(Linear(0), X, y, mf.LeaveOneOut())
+    refits = cross_val_predict(Linear(0), X, y, cv=50)
+    assert result.error == pytest.approx(np.mean((refits - y) ** 2), rel=1e-9)
+    exact = Linear(0).leave_one_out(get_backend(), Table(X, y, None))[1]
+    assert np.flatnonzero(~np.asarray(exact)).tolist() == [7]
+
+
+@pytest.mark.parametrize("model", [Logistic(0), Linear(0), mf.PLSRegressor(4)], ids=repr)
+def test_the_bootstrap_of_coefficients_agrees_with_their_standard_errors(model):
+    X, y = two_classes(600, 4, 0.3)
+    found = mf.bootstrap_statistic(model, X, y, replicates=400)
+    assert_allclose(found.estimate, clone(model).fit(X, y).coef_, atol=1e-8)
+    errors = (Logistic if is_classifier(model) else Linear)(0).fit(X, y).standard_errors_
+    assert_allclose(found.standard_error.ravel(), errors.ravel()[1:], rtol=0.15)
+    assert len(found.table()) == 4
+
+
+def test_the_bootstrap_of_a_very_wide_table_answers_or_refuses():
+    X, y = two_classes(20, 9000)
+    assert mf.bootstrap_statistic(mf.PLSClassifier(2), X, y, replicates=4).estimate.shape[1] == 9000
+    with pytest.raises(ValueError, match="singular"):
+        mf.bootstrap_statistic("discriminant_coefficients", X, y)
+    with pytest.raises(ValueError, match="pass the limit"):
+        mf.bootstrap_statistic("correlation", X)
+    with pytest.raises(ValueError, match="not LinearDiscriminant"):
+        mf.bootstrap_statistic(mf.LinearDiscriminant(), X, y)
 
 
 @pytest.mark.parametrize(
