@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 
 GROUPS = (
-    *("headline", "shapes", "sizes", "fits", "rules", "trainers", "plans"),
+    *("headline", "shapes", "sizes", "fits", "rules", "trainers", "plans", "linear"),
     *("kernels", "curves", "commands", "scaling"),
 )
 

@@ -2,8 +2,9 @@
 
 from jobs.bootstraps import headline, rules, shapes, sizes, trainers
 from jobs.interfaces import commands, curves, fits, kernels
+from jobs.linear import linear_models
 from jobs.plans import plans
 from jobs.scaling import scaling
 
 _ALL = headline, shapes, sizes, fits, rules, trainers, plans, kernels, curves, commands, scaling
-BY_NAME = {group.__name__: group for group in _ALL}
+BY_NAME = {group.__name__: group for group in _ALL} | {"linear": linear_models}

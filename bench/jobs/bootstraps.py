@@ -23,7 +23,7 @@ from manyfit.benchmark.tables import Sample, simulated, wine
 from manyfit_kernels import get_backend
 
 from harness import Job, Side
-from peers import batched_torch, loops, marquardt, r
+from peers import batched_torch, has_classes, loops, marquardt, r
 from report import FASTEST_LIBRARY
 
 C, JAX, LOOP, NUMPY = "manyfit, C", "manyfit, JAX", "scikit-learn loop", "expert NumPy"
@@ -37,7 +37,7 @@ def bootstrap(model, sample: Sample, backend: str, isa=None, least=1, n_jobs=1) 
 
     def run(count: int) -> float:
         with kernels.use_isa(isa) if isa else nullcontext():
-            plan = mf.Bootstrap(count, stratify=True)
+            plan = mf.Bootstrap(count, stratify=has_classes(sample))
             found = mf.evaluate(model, sample.x, sample.y, plan, 0, backend, n_jobs, progress=False)
         return found.estimates["out_of_bag"]
 

@@ -1,4 +1,4 @@
-"""R's MASS, ipred and nnet, timed inside R."""
+"""R's MASS, ipred, nnet, glm and glmnet, timed inside R."""
 
 import subprocess
 import tempfile

@@ -7,6 +7,8 @@ counts <- as.matrix(read.table(file.path(arguments[2], "counts.txt")))
 x <- table[, -1, drop = FALSE]
 y <- factor(table[, 1])
 package <- if (startsWith(tool, "ipred")) "ipred" else if (tool == "nnet") "nnet" else "MASS"
+regresses <- tool %in% c("glm", "glmnet", "ridge")
+if (regresses) package <- if (tool == "glm") "stats" else "glmnet"
 if (!requireNamespace(package, quietly = TRUE)) quit(status = 3)
 
 refit <- function(rows) {
@@ -31,6 +33,9 @@ run <- function(counts) {
   left_out <- t(counts == 0)
   mean(rowSums(left_out & predicted != as.integer(y)) / rowSums(left_out), na.rm = TRUE)
 }
+
+script <- sub("--file=", "", grep("^--file=", commandArgs(), value = TRUE))
+if (regresses) source(file.path(dirname(script), "linear.R"))
 
 set.seed(0)
 invisible(run(counts[1:10, ]))

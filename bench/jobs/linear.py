@@ -1,0 +1,148 @@
+"""Bootstrap refits of logistic regression, the lasso, ridge regression, PLS and PCA before LDA."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.datasets import load_diabetes
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as TheirLDA
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import manyfit as mf
+from manyfit.benchmark.tables import Sample, simulated
+
+from harness import Job, Side
+from jobs.bootstraps import LOOP, NUMPY, C, on_both
+from peers import has_classes, linear, loops, r
+from report import FASTEST_LIBRARY
+
+GOLUB = Path(__file__).resolve().parents[3] / "shared/data/golub.csv.gz"
+COMPONENTS, RIDGE = 5, 1.0
+PATH = np.geomspace(0.3, 0.001, 50)  # refit.R has the same
+
+
+def _numeric(sample: Sample) -> Sample:
+    """The same columns, with a target that the class and the first few of them explain."""
+    noise = np.random.default_rng(0).normal(size=len(sample.y))
+    y = sample.y + (sample.x[:, :5] / sample.x[:, :5].std(axis=0)).mean(axis=1) + noise / 2
+    return Sample(sample.name.split(",")[0], sample.x, y / y.std())
+
+
+def _golub(seed: int) -> Sample:
+    """Golub's leukaemia table if it lies beside the checkout, or else one of its shape."""
+    if not GOLUB.exists():
+        return simulated(72, 7129, 2, seed)
+    import pandas as pd
+
+    frame = pd.read_csv(GOLUB)
+    y = pd.factorize(frame.pop("class"))[0].astype(np.int32)
+    return Sample("Golub", np.ascontiguousarray(frame, np.float64), y)
+
+
+def _logistic(sample: Sample, wanted: float, in_r: int) -> Job:
+    solvers = {
+        f"scikit-learn, {solver}": partial(
+            loops.scikit_learn, LogisticRegression(C=1e12, solver=solver), sample
+        )
+        for solver in ("newton-cholesky", "lbfgs", "liblinear")
+    }
+    return Job(
+        f"logistic, {sample.name}",
+        on_both(mf.LogisticClassifier(0), sample, 25 * in_r),
+        solvers
+        | {
+            "glum": partial(linear.glum, sample, "binomial"),
+            "R, glm.fit": partial(r.refit, "glm", sample, in_r, 1e-3),
+            NUMPY: partial(linear.numpy_logistic, sample),
+        },
+        tolerance=3e-3,  # the peers' solvers stop at about four digits
+        wanted={(C, FASTEST_LIBRARY): wanted, (C, NUMPY): 2},
+    )
+
+
+def _path_side(sample: Sample, backend: str) -> Side:
+    """Its answer is the least out-of-bag error along the path."""
+    kind = mf.LogisticClassifier if has_classes(sample) else mf.LinearRegressor
+    grid = mf.Grid(kind(l1_ratio=1), {"penalty": PATH.tolist()})
+
+    def run(count: int) -> float:
+        plan = mf.Bootstrap(count, stratify=has_classes(sample))
+        found = mf.compare(grid, sample.x, sample.y, plan, 0, backend, 1, progress=False)
+        return min(result.estimates["out_of_bag"] for result in found.values())
+
+    return Side(run, 1000)
+
+
+def _lasso(sample: Sample) -> Job:
+    return Job(
+        f"lasso path of {len(PATH)} penalties, {sample.name}",
+        {C: partial(_path_side, sample, "c")},
+        {"R, glmnet": partial(r.refit, "glmnet", sample, 100, 3e-3)},
+        wanted={(C, "R, glmnet"): 2},
+    )
+
+
+def _pls(sample: Sample, wanted: float, least: int) -> Job:
+    return Job(
+        f"PLS, {COMPONENTS} components, {sample.name}",
+        on_both(mf.PLSRegressor(COMPONENTS), sample, least),
+        {
+            LOOP: partial(loops.scikit_learn, PLSRegression(COMPONENTS), sample),
+            "ikpls": partial(linear.ikpls, sample, COMPONENTS),
+            NUMPY: partial(linear.numpy_pls, sample, COMPONENTS),
+        },
+        tolerance=1e-6,
+        wanted={(C, LOOP): wanted},
+    )
+
+
+def _pca(sample: Sample, least: int) -> Job:
+    def behind_pca(model, solver: str = "auto"):
+        return make_pipeline(StandardScaler(), PCA(COMPONENTS, svd_solver=solver), model)
+
+    solvers = ("full", "randomized", "arpack" if sample.x.shape[1] > 500 else "covariance_eigh")
+    return Job(
+        f"scaler, PCA and LDA, {sample.name}",
+        on_both(behind_pca(mf.LinearDiscriminant(ddof=0)), sample, least),
+        {
+            f"scikit-learn, {solver}": partial(
+                loops.scikit_learn,
+                behind_pca(TheirLDA(), solver),
+                sample,
+                0.05 if solver == "randomized" else None,
+            )
+            for solver in solvers
+        },
+        tolerance=1e-3,
+        wanted={(C, FASTEST_LIBRARY): 8},
+    )
+
+
+def linear_models(seed: int) -> Iterator[Job]:
+    for rows, columns, wanted, in_r in ((768, 8, 100, 100), (1000, 30, 30, 40), (5000, 50, 6, 10)):
+        yield _logistic(simulated(rows, columns, 2, seed), wanted, in_r)
+    yield _lasso(simulated(500, 50, 2, seed))
+    yield _lasso(_numeric(simulated(500, 50, 2, seed)))
+    diabetes = Sample("442 x 10", *load_diabetes(return_X_y=True))
+    yield Job(
+        f"ridge, {diabetes.name}",
+        on_both(mf.LinearRegressor(RIDGE), diabetes, 20_000),
+        {
+            LOOP: partial(linear.ridge, diabetes, RIDGE),
+            "glum": partial(linear.glum, diabetes, "normal", RIDGE),
+            "R, glmnet": partial(r.refit, "ridge", diabetes, 100, 1.0),
+            NUMPY: partial(linear.numpy_ridge, diabetes, RIDGE),
+        },
+        tolerance=1e-6,
+        wanted={(C, FASTEST_LIBRARY): 150},
+    )
+    narrow, wide = simulated(200, 60, 2, seed), _golub(seed)
+    yield _pls(_numeric(narrow), 40, 2000)
+    yield _pls(_numeric(wide), 10, 100)
+    yield _pca(narrow, 500)
+    yield _pca(wide, 50)
