@@ -7,8 +7,10 @@ if TYPE_CHECKING:
     from manyfit.analyses.bootstrap_statistic import *  # noqa: F403
     from manyfit.analyses.dominance import *  # noqa: F403
     from manyfit.analyses.error_rates import *  # noqa: F403
+    from manyfit.analyses.importance import *  # noqa: F403
     from manyfit.analyses.network_refits import *  # noqa: F403
     from manyfit.analyses.scan import *  # noqa: F403
+    from manyfit.analyses.stability import *  # noqa: F403
     from manyfit.evaluation import *  # noqa: F403
     from manyfit.models.discriminant import *  # noqa: F403
     from manyfit.models.grids import *  # noqa: F403
@@ -28,8 +30,10 @@ _MODULES = {
     "analyses.bootstrap_statistic": ("bootstrap_statistic",),
     "analyses.dominance": ("Dominance", "dominance"),
     "analyses.error_rates": ("error_rates", "leave_one_out_proba"),
+    "analyses.importance": ("importance",),
     "analyses.network_refits": ("input_survival", "split_losses"),
     "analyses.scan": ("Scan", "scan"),
+    "analyses.stability": ("Stability", "stability"),
     "models.discriminant": (
         "AbsoluteDiscriminant",
         "CommonMeanDiscriminant",

@@ -74,6 +74,7 @@ def test_a_regressor_that_was_fitted_in_python(manyfit, plants):
             "",
             "'dead' (first on line 20), which the model never",
         ),
+        (lambda t: t.replace({"well": "fine"}), "", "'fine' (first on line 2), which the model"),
         (lambda t: t.assign(Health="well"), "", "only one class, 'well'"),
         (lambda t: t.drop(columns="Health"), "", "name the column of true values with --target"),
         (lambda t: t.drop(columns="soil"), "", "the model needs the column 'soil'"),

@@ -135,7 +135,7 @@ def compare(
     checkpoint : a file that the run is saved to, and resumed or extended from
     progress : "auto" for a bar on long runs, True, False, or a function of (done, total)
     """
-    regression = _check_models(models)
+    regression = check_models(models)
     execution = Execution(backend, n_jobs, executor, progress)
     check_option("posteriors", posteriors, (False, True))
     check_option("per_replicate", per_replicate, (False, True))
@@ -143,17 +143,9 @@ def compare(
     if saved and saved.identity and random_state is None:
         random_state = int(saved.identity["seed"])
     seed = check_seed(random_state)
-    if plan is None:
-        data = check_data(X, y, groups, regression=regression)
-        plan = KFold(max(2, min(10, units_of(data.table).size)))
-    else:
-        plan = check_plan(plan)
-        data = plan.data(X, y, groups, regression, seed)
-    if sample_weight is not None and not plan.keeps_rows:
-        raise ValueError("a Simulation draws its own rows, so it takes no sample_weight")
-    data = replace(data, table=with_sample_weight(data.table, sample_weight))
+    plan, data = planned(X, y, plan, groups, sample_weight, regression, seed)
     card = check_scorecard(measure, data.table, costs, priors, positive, threshold)
-    _check_suits(card, plan, len(models), groups is not None)
+    check_suits(card, plan, len(models), groups is not None)
     run = Evaluation(models, data, plan, card, seed, execution, posteriors, per_replicate)
     with one_blas_thread():
         _stoppably(run.prepare, data)
@@ -167,7 +159,28 @@ def compare(
     return comparison
 
 
-def _check_suits(card: Scorecard, plan: Plan, n_models: int, has_groups: bool) -> None:
+def planned(
+    X: ArrayLike | None,
+    y: ArrayLike | None,
+    plan: "Plan | Splits | None",
+    groups: ArrayLike | None,
+    sample_weight: ArrayLike | None,
+    regression: bool,
+    seed: int,
+) -> tuple[Plan, Data]:
+    """The checked plan, and the table that it runs on."""
+    if plan is None:
+        data = check_data(X, y, groups, regression=regression)
+        plan = KFold(max(2, min(10, units_of(data.table).size)))
+    else:
+        plan = check_plan(plan)
+        data = plan.data(X, y, groups, regression, seed)
+    if sample_weight is not None and not plan.keeps_rows:
+        raise ValueError("a Simulation draws its own rows, so it takes no sample_weight")
+    return plan, replace(data, table=with_sample_weight(data.table, sample_weight))
+
+
+def check_suits(card: Scorecard, plan: Plan, n_models: int, has_groups: bool) -> None:
     headline = card.headline.measure
     if not headline.ranks_models and (n_models > 1 or isinstance(plan, Permutation)):
         raise ValueError(
@@ -205,7 +218,7 @@ def _why_none(comparison: Comparison) -> str:
     return "; ".join(result.verdict for result in comparison.values())
 
 
-def _check_models(models: Mapping[str, BaseEstimator]) -> bool:
+def check_models(models: Mapping[str, BaseEstimator]) -> bool:
     """Whether they are regressors."""
     if not isinstance(models, Mapping) or not models:
         raise ValueError("models must be a dict of names and estimators, with at least one")

@@ -125,7 +125,7 @@ class Evaluation:
         run_streams([each.stream for each in self.refittings.values()], self.execution, save)
 
     def conclude(self) -> Comparison:
-        concluded = {name: self._result(name) for name in self.models}
+        concluded = {name: self.result(name) for name in self.models}
         results = {name: result for name, (result, _) in concluded.items()}
         findings = {name: finding for name, (_, finding) in concluded.items() if finding}
         return paired(results, findings, self.plan)
@@ -173,7 +173,7 @@ class Evaluation:
             refittings[name] = Refitting(work, job)
         return refittings
 
-    def _result(self, name: str) -> tuple[Result, Finding | None]:
+    def result(self, name: str) -> tuple[Result, Finding | None]:
         entry, table, scoring = self._entries[name], self.data.table, self.card.headline
         totals = {key: each.of(entry.variant) for key, each in entry.refittings.items()}
         resampled = [parts[0] for key, parts in totals.items() if key != ALL_ROWS]

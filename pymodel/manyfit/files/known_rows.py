@@ -102,20 +102,20 @@ def _find_target(grid: CellGrid, classes: Values | None, unused: set[int]) -> in
     places = [place for place in others if name_key(grid.names[place]) in _USUAL_TARGETS]
     if not places and classes is not None:
         keys = set(map(category_key, classes.tolist()))
-        for place in others:
-            counts = Counter(
-                text for text in grid.cells[:200, place] if not means_missing(text, ())
-            )
-            if (
-                2 * sum(n for text, n in counts.items() if category_key(text) in keys)
-                > counts.total()
-            ):
-                places.append(place)
+        shares = {place: _share_among(grid.cells[:, place], keys) for place in others}
+        # Failing that, one with few of them is taken, so that its other values are named.
+        places = [p for p in others if shares[p] > 0.5] or [p for p in others if shares[p]]
     if len(places := places or others) != 1:
         raise ValueError(f"name the column of true values with --target: {listed(grid.names, 20)}")
     if f"{grid.names[places[0]]} (2)" in grid.names:
         raise ValueError(f"two columns are named {grid.names[places[0]]!r}; rename one")
     return places[0]
+
+
+def _share_among(cells: Texts, keys: set[str]) -> float:
+    counts = Counter(text for text in cells[:: 1 + len(cells) // 200] if text)
+    known = sum(count for text, count in counts.items() if category_key(text) in keys)
+    return known / max(counts.total(), 1)
 
 
 def _labels(

@@ -44,6 +44,7 @@ _MODULES: dict[str, dict[str, str]] = {
         "manyfit.models.nonparametric.metric": "Metric",
         "manyfit.analyses.dominance": "Dominance",
         "manyfit.analyses.scan.results": "Cluster Scan",
+        "manyfit.analyses.stability": "Stability",
         "manyfit.models.hybrid": "HybridFits",
         "manyfit.studies.findings": "Findings",
         "manyfit_kernels.gaussian": "Gaussians",

@@ -1,0 +1,302 @@
+"""How a model would have differed had it been fitted on another sample (Riley and Collins 2023)."""
+
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import FitFailedWarning
+
+from manyfit.analyses.bootstrap_statistic import MOST_VALUES
+from manyfit.analyses.fitted_columns import NamedUse, Notebook, Use, Watched, spread, use_of_batch
+from manyfit.base.arrays import to_host
+from manyfit.base.batch import Effort, Flags, Floats, Outcome, Values, ratio_or_zero
+from manyfit.base.measures import Output
+from manyfit.base.text import counted, table_text, visible
+from manyfit.base.validation import Seed, check_number, check_seed
+from manyfit.engine.draws import AllRows, Draws, Resamples, population
+from manyfit.engine.executors import Remote
+from manyfit.engine.jobs import Chunk, Job
+from manyfit.engine.progress import Progress
+from manyfit.engine.runner import Execution, collect
+from manyfit.evaluation.api import check_models, planned
+from manyfit.evaluation.data import Data
+from manyfit.evaluation.plans.standard import Bootstrap
+from manyfit.evaluation.refit.pipelines import Steps, batched_steps, flatten
+from manyfit.evaluation.refit.refitters import Refitter, make_refitter
+from manyfit.evaluation.scorecard import check_positive, check_scorecard
+from manyfit.models.grids import Candidate
+from manyfit.models.real_fits import is_ours
+from manyfit_kernels import Status
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHOWN_ROWS = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stability:
+    """The fits to B bootstrap samples of n rows. A fit that failed is left out."""
+
+    name: str
+    classes: Values | None
+    predictions: Floats  # (B, n, K) posteriors, or (B, n) for a regressor
+    original: Floats  # (n, K) or (n,), from the fit on all rows
+    changed: Floats | None  # (n,) the share of fits whose answer is not the original's
+    columns: tuple[str, ...]
+    selected: Flags  # (B, p)
+    # (B, *coef_.shape), or None if the model has no `coef_`. NaN if the sample lacked a class.
+    coefficients: Floats | None
+    original_coefficients: Floats | None
+    seed: int
+    positive: Hashable = None
+    notes: tuple[str, ...] = ()
+
+    def values(self, positive: Hashable = None) -> tuple[Floats, Floats]:
+        """One number for each row from the original fit, (n,), and from the others, (B, n).
+
+        That is the positive class's posterior. Among more than two classes, if none is positive, it
+        is that of the class which the original fit favours for the row.
+        """
+        positive = self.positive if positive is None else positive
+        if self.classes is None:
+            return self.original, self.predictions
+        rows, place = np.arange(len(self.original)), check_positive(positive, self.classes)
+        if positive is None and len(self.classes) > 2:
+            favoured = self.original.argmax(axis=1)
+            return self.original[rows, favoured], self.predictions[:, rows, favoured]
+        return self.original[:, place], self.predictions[..., place]
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A DataFrame by row: the original prediction, and the range that holds 95% of the others.
+
+        `mape` is their mean absolute distance from it, and `changed` the share of other answers.
+        """
+        import pandas as pd
+
+        original, others = self.values()
+        low, high = np.quantile(others, [0.025, 0.975], axis=0)
+        columns = {"prediction": original, "low": low, "high": high}
+        columns["mape"] = abs(others - original).mean(axis=0)
+        columns |= {} if self.changed is None else {"changed": self.changed}
+        return pd.DataFrame(columns).rename_axis("row")
+
+    @property
+    def column_table(self) -> "pd.DataFrame":
+        """A DataFrame by column: the share of fits that select it, and any coefficient's spread.
+
+        A model with coefficients for each class has a row for each class and column.
+        """
+        import pandas as pd
+
+        index, shares = pd.Index(self.columns, name="column"), self.selected.mean(axis=0)
+        if self.coefficients is None or self.original_coefficients is None:
+            return pd.DataFrame({"selected": shares}, index)
+        values = pd.DataFrame(self.coefficients.reshape(len(self.coefficients), -1))
+        if (outputs := values.shape[1] // len(index)) > 1:
+            by_class = self.classes is not None and len(self.classes) == outputs
+            labels = (
+                pd.Index(self.classes, name="class")
+                if by_class
+                else pd.RangeIndex(outputs, name="output")
+            )
+            index = pd.MultiIndex.from_product([labels, index])
+        columns = {
+            "selected": np.tile(shares, outputs),
+            "coefficient": self.original_coefficients.ravel(),
+            "standard_error": values.std(),
+            "low": values.quantile(0.025),
+            "high": values.quantile(0.975),
+        }
+        return pd.DataFrame(columns).set_axis(index)
+
+    @property
+    def verdict(self) -> str:
+        original, others = self.values()
+        moved, refits = abs(others - original).mean(axis=0), counted(len(others), "bootstrap refit")
+        words = (
+            f"{self.name}: over {refits}, a row's prediction moves by {moved.mean():.3g} on "
+            f"average, and by {moved.max():.3g} for the least stable row."
+        )
+        if self.changed is not None:
+            words += f" {self.changed.mean():.1%} of the answers change."
+        return words
+
+    def __repr__(self) -> str:
+        lines, table = [visible(text) for text in (self.verdict, *self.notes)], self.column_table
+        if self.coefficients is not None or not self.selected.all():
+            lines.append(table_text(table[:_SHOWN_ROWS]))
+            lines += [f"and {len(table) - _SHOWN_ROWS:,} more in column_table"] * (
+                len(table) > _SHOWN_ROWS
+            )
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"
+
+
+class _Refits(NamedTuple):
+    """A chunk's fits that succeeded."""
+
+    outcome: Outcome
+    uses: list[NamedUse]  # one for them all, or one for each
+    causes: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _Work:
+    refitter: Refitter
+    steps: Steps | None  # None if only real fits can describe the model
+    names: list[str]
+
+    def __call__(self, chunk: Chunk) -> _Refits:
+        refitter, (kernels, batch), real = self.refitter, chunk[:2], len(chunk.numbers)
+        candidate, posteriors = refitter.candidates[0], refitter.output == Output.POSTERIORS
+        last, notebook = flatten(candidate.model)[-1], Notebook()
+        use = None if self.steps is None else use_of_batch(last, self.steps, kernels, batch)
+        if use is None:
+            watched = candidate._replace(model=Watched(candidate.model, self.names, notebook))
+            settings = refitter.config, refitter.effort, refitter.output, refitter.backend
+            refitter = Refitter([watched], refitter.given, *settings)
+        outcome, causes = refitter.refit(kernels, batch, posteriors)[0]
+        outcome = to_host(outcome)
+        good = np.flatnonzero(outcome.status[:real] & int(Status.FAILED) == 0)
+        uses = [each for b in good if use is None and (each := notebook[b])]
+        if use is not None:
+            own = Use(use.selected[good], None if use.coefficients is None else use.coefficients[good])
+            uses = [NamedUse(tuple(self.names), own)]
+        return _Refits(Outcome._make(p if p is None else p[good] for p in outcome), uses, causes)
+
+
+def stability(
+    model: BaseEstimator,
+    X: ArrayLike,
+    y: ArrayLike,
+    replicates: int = 1000,
+    *,
+    groups: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    positive: Hashable = None,
+    threshold: float | None = None,
+    random_state: Seed = 0,
+    backend: str = "auto",
+    n_jobs: int | None = -1,
+    executor: "Remote | None" = None,
+    progress: Progress = "auto",
+) -> Stability:
+    """How each row's prediction, each coefficient and the selected columns vary between refits.
+
+    The whole model, with any Pipeline steps and tuning, is refitted on each of the samples that
+    `Bootstrap(replicates)` draws, and predicts every row of X. A classifier without posteriors
+    predicts 1 for its answer and 0 for the other classes. The arguments are those of `evaluate`.
+
+    Examples
+    --------
+    >>> found = stability(LinearDiscriminant(), X, y)  # doctest: +SKIP
+    >>> found.table, found.column_table, report.plot_instability(found)  # doctest: +SKIP
+    """
+    check_number("replicates", replicates, 2, 2**31, whole=True)
+    execution, seed = Execution(backend, n_jobs, executor, progress), check_seed(random_state)
+    regression = check_models({"model": model})
+    data = planned(X, y, Bootstrap(replicates), groups, sample_weight, regression, seed)[1]
+    table, name = data.table, type(flatten(model)[-1]).__name__
+    refitter = make_refitter(Candidate(name, model, {}, {}), data, execution)
+    card = check_scorecard(None, table, positive=positive, threshold=threshold)
+    card.check_output(refitter.output)
+    cells = max(table.n_classes, 1) * max(table.rows, table.columns)
+    if cells * replicates > MOST_VALUES:
+        raise ValueError(
+            f"{replicates:,} replicates of {cells:,} values pass the limit of {MOST_VALUES:,}; "
+            f"take at most {MOST_VALUES // cells:,} replicates"
+        )
+    width = np.shape(data.given)[1:]  # type: ignore[call-overload]
+    names = list(table.feature_names or (f"x{place}" for place in range(*width[:1] or [0])))
+    work = _Work(refitter, _describable(model, refitter, data), names)
+    effort = refitter.effort + refitter.effort + Effort(40 * cells, 32 * cells)
+
+    def refits(draws: Draws, execution: Execution) -> tuple[Outcome, list[NamedUse], str]:
+        job = Job(
+            work, draws, table, seed, effort, refitter.backend, work.steps is None, replicates
+        )
+        chunks = collect(job, execution)
+        outcome = card.answered(Outcome.joined([chunk.outcome for chunk in chunks]))
+        causes = list(dict.fromkeys(cause for chunk in chunks for cause in chunk.causes))
+        if not len(outcome.status):
+            raise ValueError(f"{name} could not be fitted: {'; '.join(causes[:3])}")
+        return outcome, [use for chunk in chunks for use in chunk.uses], "; ".join(causes[:3])
+
+    whole, (first,), _ = refits(AllRows(table.rows), Execution(backend, 1, None, False))
+    sampled, uses, causes = refits(Resamples(population(table, False), replicates), execution)
+    notes = []
+    if failed := replicates - len(sampled.status):
+        notes.append(f"{failed:,} of {replicates:,} fits failed and are left out: {causes}")
+        warnings.warn(f"{name}: {notes[0]}", FitFailedWarning, stacklevel=2)
+    columns, selected, coefficients = _aligned([first, *uses])
+    if (lacking := sampled.status & int(Status.CLASS_ABSENT) > 0).any():
+        notes.append(f"{counted(int(lacking.sum()), 'sample')} lacked a class.")
+    if coefficients is not None:
+        coefficients[1:][lacking] = np.nan
+        coefficients = coefficients[:, 0] if regression else coefficients
+    return Stability(
+        name,
+        table.classes,
+        _predictions(sampled, table.n_classes),
+        _predictions(whole, table.n_classes)[0],
+        None if regression else (sampled.predicted != whole.predicted).mean(axis=0),
+        columns,
+        selected[1:],
+        None if coefficients is None else coefficients[1:],
+        None if coefficients is None else coefficients[0],
+        seed,
+        card.positive,
+        tuple(notes),
+    )
+
+
+def _describable(model: BaseEstimator, refitter: Refitter, data: Data) -> Steps | None:
+    """The batched steps, if the batch methods can say all that real fits would."""
+    *steps, last = flatten(model)
+    if refitter.holds_gil or not is_ours(type(last)):
+        return None
+    inner = vars(last).get("model")  # A tuned model keeps only its choice of settings.
+    if hasattr(type(inner), "coef_") or getattr(inner, "elimination", None):
+        return None
+    # A selector's choice is read from the values that it passes on, so columns must differ.
+    if any(hasattr(step, "get_support") for step in steps):
+        x = np.nan_to_num(data.table.x)
+        scaled = ratio_or_zero(x - x.min(axis=0), np.ptp(x, axis=0)).round(9)
+        if np.unique(scaled, axis=1).shape[1] < x.shape[1]:
+            return None
+    return batched_steps(steps, data)
+
+
+def _predictions(outcome: Outcome, n_classes: int) -> Floats:
+    if outcome.log_posterior is not None:
+        return np.asarray(np.exp(outcome.log_posterior))
+    if not n_classes:
+        return np.asarray(outcome.predicted)
+    return np.asarray(outcome.predicted[..., None] == np.arange(n_classes), np.float64)
+
+
+def _aligned(uses: list[NamedUse]) -> tuple[tuple[str, ...], Flags, Floats | None]:
+    """Put all the fits on the same columns, which an encoder may name anew in each."""
+    columns = tuple(
+        dict.fromkeys(name for names in dict.fromkeys(n for n, _ in uses) for name in names)
+    )
+    place_of, model = {name: place for place, name in enumerate(columns)}, uses[0].use.coefficients
+    selected, coefficients = [], []
+    for names, use in uses:
+        places = np.tile([place_of[name] for name in names], (len(use.selected), 1)).astype(np.intp)
+        own = spread(use, places, len(columns))
+        selected.append(own.selected)
+        if model is not None:
+            shape = len(places), model.shape[1], len(columns)
+            values = np.asarray(own.coefficients)
+            coefficients.append(values if values.shape == shape else np.full(shape, np.nan))
+    return columns, np.concatenate(selected), np.concatenate(coefficients) if coefficients else None
