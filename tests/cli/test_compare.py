@@ -101,7 +101,7 @@ def test_cluster_gives_the_same_result(manyfit):
 def test_report_ends_with_a_command_that_repeats_it(manyfit, plants):
     first = manyfit(f"{PLANTS} --models lda,pruned:elimination=0.001 --report 'my report.html'")
     page = Path("my report.html").read_text()
-    assert page.count("<img") == 10
+    assert page.count("<img") == 15
     command = shlex.split(html.unescape(re.search(r"<pre>(.*)</pre>\s*</body>", page)[1]))
     assert command[-2:] == ["--seed", "0"]
     assert manyfit(shlex.join(command[1:])) == first

@@ -119,7 +119,7 @@ def test_report_is_one_file_and_survives_saving(comparison, tmp_path):
     report.write_report(mf.load(tmp_path / "saved"), tmp_path / "b.html")
     page = (tmp_path / "a.html").read_text()
     assert page == (tmp_path / "b.html").read_text()
-    assert re.findall(r'(?:src|href)="(\w+)', page) == ["data"] * 6
+    assert re.findall(r'(?:src|href)="(\w+)', page) == ["data"] * 8
     assert "<b>" not in page
     assert "broken could not be evaluated" in page
 

@@ -169,7 +169,9 @@ class _Work:
         good = np.flatnonzero(outcome.status[:real] & int(Status.FAILED) == 0)
         uses = [each for b in good if use is None and (each := notebook[b])]
         if use is not None:
-            own = Use(use.selected[good], None if use.coefficients is None else use.coefficients[good])
+            own = Use(
+                use.selected[good], None if use.coefficients is None else use.coefficients[good]
+            )
             uses = [NamedUse(tuple(self.names), own)]
         return _Refits(Outcome._make(p if p is None else p[good] for p in outcome), uses, causes)
 

@@ -49,10 +49,15 @@ def fill_result(
         else:
             methods[own.name] = each.method(plan)
     measures.setdefault(scoring.measure.name, float(scoring.measure.shown(evidence.mean)))
-    scores = None
+    scores = predictions = None
     if table.classes is not None:
         measures |= _vote_measures(totals, evidence)
-    if totals.sample_scores.size:
+    if totals.sample_scores.size and table.classes is None:
+        # A run resumed from release 0.1.0 has no predictions for its first rounds.
+        values = totals.sample_scores[..., 0]
+        times = totals.sample_scored[: len(values)][values.any(axis=1)].sum(axis=0)
+        predictions = values.sum(axis=0) / np.where(times > 0, times, np.nan)
+    elif totals.sample_scores.size:
         cells = np.nonzero(totals.sample_scores.any(axis=2))
         scores = Scores(cells[1].astype(np.int32), totals.sample_scores[cells], are_posteriors)
         measures = _posterior_measures(scores, table, scoring) | measures
@@ -87,6 +92,8 @@ def fill_result(
         distribution=shown(finding.distribution),
         replicate_values=shown(finding.replicates),
         scores=scores,
+        predictions=predictions,
+        units=units_of(table).joined,
         p_value=_p_value(finding),
         permuted=shown(finding.permuted),
         curve=Curve(*np.transpose(curve)) if curve else None,

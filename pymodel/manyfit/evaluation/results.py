@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit
 
-from manyfit.base.batch import Floats, Values, ratio_or_zero
+from manyfit.base.batch import Codes, Floats, Values, ratio_or_zero
 from manyfit.base.measures import MEASURES
+from manyfit.base.pooled import finite_log_odds
 from manyfit.base.text import counted, listed, visible
 from manyfit.evaluation.scorecard import check_positive
+from manyfit.evaluation.statistics.calibration import calibration_curve, net_benefit
 from manyfit.evaluation.statistics.curves import Curve, Roc, Scores, roc_curve, sweep_costs
 from manyfit.evaluation.statistics.totals import Fits
 
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 DEFAULT_RATIOS = tuple(2.0 ** (step / 2) for step in range(-8, 9))
+DEFAULT_THRESHOLDS = tuple(step / 100 for step in range(1, 100))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,6 +63,8 @@ class Result:
     positive: Hashable = None  # the positive class, if it was named or a measure needs one
     threshold: float | None = None  # the posterior from which a row was called positive
     refitted: bool = True  # False if one fitted model was scored
+    predictions: Floats | None = None  # (n,) a regressor's mean held-out values, if asked for
+    units: Codes | None = None  # (n,) each row's group or set of copies, unless all stand alone
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -136,7 +142,7 @@ class Result:
     def roc(self, positive: Hashable = None) -> Roc:
         """The ROC curve of one class, by default the positive, against the rest in all folds."""
         return roc_curve(
-            self._scores(posteriors=False), self.y, self._weights(), self._place(positive)
+            self._scores(posteriors=False), self.y, self._weights(), self.place_of(positive)
         )
 
     def cost_sweep(
@@ -152,9 +158,48 @@ class Result:
         if values.ndim != 1 or not values.size or not (np.isfinite(values) & (values > 0)).all():
             raise ValueError(f"ratios must be positive numbers, not {ratios!r}")
         scores = self._scores(posteriors=True)
-        weights = self._need(self.row_weights if self.sweep_weights is None else self.sweep_weights)
-        swept = sweep_costs(scores, self.y, weights, self._place(positive), values)
+        swept = sweep_costs(scores, self.y, self._shares(), self.place_of(positive), values)
         return pd.DataFrame(swept).set_index("ratio")
+
+    def calibration(self, positive: Hashable = None) -> "pd.DataFrame":
+        """A DataFrame of the smooth calibration curve: `predicted`, `observed`, `low` and `high`.
+
+        The band is pointwise, at 95%, and takes the held-out predictions as given.
+        """
+        import pandas as pd
+
+        rows, score, truth, weights = self._held_out(positive)
+        unit = rows if self.units is None else self.units[rows]
+        by_row = np.bincount(rows, weights)
+        distinct = by_row.sum() ** 2 / (by_row @ by_row)
+        return pd.DataFrame(calibration_curve(score, truth, weights, unit, distinct))
+
+    def net_benefit(
+        self, thresholds: ArrayLike = DEFAULT_THRESHOLDS, positive: Hashable = None
+    ) -> "pd.DataFrame":
+        """The decision curve: a DataFrame by threshold of `net_benefit` and `treat_all`."""
+        import pandas as pd
+
+        values = np.atleast_1d(np.asarray(thresholds, np.float64))
+        if values.ndim != 1 or not values.size or not ((values >= 0) & (values < 1)).all():
+            raise ValueError(f"thresholds must be from 0 to under 1, not {thresholds!r}")
+        self._scores(posteriors=True)
+        _, odds, truth, weights = self._held_out(positive)
+        return pd.DataFrame(net_benefit(expit(odds), truth, weights, values)).set_index("threshold")
+
+    def _held_out(self, positive: Hashable) -> tuple[Values, Floats, Values, Floats]:
+        """The row, log odds or value, truth and weight of each kept prediction."""
+        if self.classes is None:
+            if self.predictions is None:
+                raise ValueError(f"no predictions of {self.name} were kept; use posteriors=True")
+            known = np.flatnonzero(~np.isnan(self.predictions))
+            return known, self.predictions[known], self.y[known], self._shares()[known]
+        (rows, log_posterior, _), place = self._scores(posteriors=True), self.place_of(positive)
+        weights = self._shares()[rows] / np.bincount(rows)[rows]
+        return rows, finite_log_odds(log_posterior, place), self.y[rows] == place, weights
+
+    def _shares(self) -> Floats:
+        return self._need(self.row_weights if self.sweep_weights is None else self.sweep_weights)
 
     @property
     def verdict(self) -> str:
@@ -231,7 +276,8 @@ class Result:
             )
         return self.scores
 
-    def _place(self, label: Hashable) -> int:
+    def place_of(self, label: Hashable = None) -> int:
+        """A class's index in `classes`; by default the positive class's, or else the last."""
         return check_positive(self.positive if label is None else label, self._need(self.classes))
 
 

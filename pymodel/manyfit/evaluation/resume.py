@@ -162,7 +162,7 @@ def _agree(again: Totals, stored: Totals) -> bool:
             (again.sample_loss, stored.sample_loss),
             (again.sample_scores, stored.sample_scores),
         ]
-        if new.size
+        if new.size and old.size
     )
 
 

@@ -159,7 +159,7 @@ class Evaluation:
 
     def _refittings(self, refitter: Refitter, draws: dict[str, Draws]) -> dict[str, Refitting]:
         table, count = self.data.table, max(each.count for each in draws.values())
-        keep_scores = self.posteriors and refitter.output > Output.ANSWERS
+        keep_scores = self.posteriors and (refitter.output > Output.ANSWERS or not table.n_classes)
         keep_replicates = self.per_replicate or self.plan.needs_replicates
         main = Tallying(refitter, draws[MAIN], self.card, keep_scores, keep_replicates)
         refittings = {}

@@ -22,7 +22,7 @@ def plot_dominance(result: "Dominance", *, ax: Axes | None = None) -> Axes:
     ax = prepared(ax, f"Dominance: mean {result.measure}, and matches")
     scores, matches = result.scores.to_numpy(), result.matches.to_numpy()
     texts = [
-        [f"{score:.3f}\n{match:.0%} match" for score, match in zip(*row, strict=True)]
+        [f"{score:z.3f}\n{match:.0%} match" for score, match in zip(*row, strict=True)]
         for row in zip(scores, matches, strict=True)
     ]
     shaded_matrix(ax, matches, texts, list(result.scores.index), list(result.scores.columns))

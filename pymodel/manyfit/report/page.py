@@ -33,6 +33,7 @@ dt { font-weight: 600 } dd { margin: 0 }
            gap: 1.5rem }
 figure { margin: 0; break-inside: avoid } img { width: 100% }
 figcaption { font-size: .88rem; color: #505050 }
+details { margin: 1rem 0 } summary { cursor: pointer; color: #0072b2 }
 pre { background: #f4f4f4; padding: .7rem 1rem; white-space: pre-wrap }
 """
 # Text stays text in the SVG, so the browser's fonts cover any script. The salt fixes its ids.
@@ -77,9 +78,19 @@ def figure(draw: Callable[..., Axes], caption: str, height: float = 3.6) -> str:
     return f"<figure>{image}{element('figcaption', caption)}</figure>"
 
 
-def gallery(heading: str, figures: list[str]) -> str:
-    body = "\n".join(figures)
-    return f'{element("h2", heading)}\n<div class="figures">\n{body}\n</div>' if figures else ""
+def figures(drawn: list[str]) -> str:
+    body = "\n".join(drawn)
+    return f'<div class="figures">\n{body}\n</div>' if drawn else ""
+
+
+def gallery(heading: str, drawn: list[str]) -> str:
+    return f"{element('h2', heading)}\n{figures(drawn)}" if drawn else ""
+
+
+def folded(summary: str, parts: list[str]) -> str:
+    """Details that few readers need, which open on a click."""
+    body = "\n".join(parts)
+    return f"<details>{element('summary', summary)}\n{body}</details>" if parts else ""
 
 
 def closing(methods: str, command: str | None) -> list[str]:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from manyfit.base.text import visible
@@ -18,7 +20,25 @@ _LINES = ("-", "--", ":", "-.")
 _LONGEST_LABEL = 28
 _MOST_WRITTEN = 12  # rows or columns of a matrix whose cells still have room for numbers
 
-BLUE, RED, GREY = _COLOURS[0], _COLOURS[1], "#777777"
+BLUE, RED, GREY, FAINT = _COLOURS[0], _COLOURS[1], "#777777", "#A0A0A0"
+
+
+class _RoomyTicks(MaxNLocator):
+    """As many ticks as their labels have room for, where matplotlib assumes short labels."""
+
+    def __init__(self) -> None:
+        super().__init__(steps=[1, 2, 5, 10])
+
+    def __call__(self) -> Sequence[float]:
+        assert isinstance(self.axis, Axis)
+        (low, high), room = sorted(self.axis.get_view_interval()), 3 * self.axis.get_tick_space()
+        for bins in range(8, 0, -1):
+            self.set_params(nbins=bins)
+            ticks = self.tick_values(low, high)
+            widest = max(map(len, self.axis.get_major_formatter().format_ticks(list(ticks))))
+            if (0.65 * widest + 1) * (high - low) <= room * (ticks[1] - ticks[0]):
+                break
+        return ticks
 
 
 def prepared(ax: Axes | None, title: str) -> Axes:
@@ -28,6 +48,8 @@ def prepared(ax: Axes | None, title: str) -> Axes:
         _, ax = pyplot.subplots(figsize=(6, 4), layout="constrained")
     ax.set_title(title, loc="left", fontsize="medium", fontweight="bold")
     ax.spines[["top", "right"]].set_visible(False)
+    if ax.get_xscale() == "linear":
+        ax.xaxis.set_major_locator(_RoomyTicks())
     return ax
 
 

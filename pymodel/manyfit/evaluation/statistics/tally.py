@@ -36,7 +36,8 @@ class Tallying:
 
     @property
     def posteriors(self) -> bool:
-        return self.keep_scores or self.card.output > Output.ANSWERS
+        is_wanted = self.keep_scores and self.card.headline.n_classes > 0
+        return is_wanted or self.card.output > Output.ANSWERS
 
     def effort(self, table: Table) -> Effort:
         """The price of one replicate, with its draw and its tally."""
@@ -92,7 +93,9 @@ class Tallying:
             return
         if self.keep_replicates:
             totals.first_total, totals.totals = int(chunk.numbers[0]), _first(cells.totals, real)
-        scores = outcome.log_posterior if self.keep_scores and is_first else None
+        scores = None
+        if self.keep_scores and is_first:
+            scores = outcome.log_posterior if table.n_classes else outcome.predicted[..., None]
         self._keep_first_rounds(totals, chunk, cells[:3], scores, self.keep_scores)
 
     def _keep_first_rounds(
