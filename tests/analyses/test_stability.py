@@ -148,10 +148,20 @@ def test_encoded_columns_keep_their_names_when_a_sample_lacks_a_level():
         assert len(mf.stability(model("error"), frame, y, 8, n_jobs=1).predictions) == sum(drawn)
 
 
-def test_components_after_a_selector_have_no_column_coefficients():
-    found = mf.stability(make_pipeline(SelectKBest(k=3), PCA(2), LDA), X, y, 4, n_jobs=1)
+@pytest.mark.parametrize("last", [LDA, LogisticRegression()], ids=["batched", "real fits"])
+@pytest.mark.parametrize("selectors", [[], [SelectKBest(k=3)]], ids=["all", "selected"])
+def test_components_have_no_column_coefficients(selectors, last):
+    found = mf.stability(make_pipeline(*selectors, PCA(2), last), X, y, 4, n_jobs=1)
     assert found.coefficients is None
-    assert found.selected.sum(axis=1).tolist() == [3] * 4
+    assert found.columns == ("x0", "x1", "x2", "x3", "x4")
+    assert found.selected.sum(axis=1).tolist() == [3 if selectors else 5] * 4
+
+
+def test_a_tuned_pipeline_reports_the_columns_of_the_fit_that_it_chose():
+    tuned = mf.Tuned(make_pipeline(SelectKBest(), LDA), {"selectkbest__k": [1, 2]})
+    found = mf.stability(tuned, X, y, 4, n_jobs=1)
+    assert found.selected[:, 0].all()
+    assert found.selected.sum(axis=1).max() <= 2
 
 
 def test_bad_input_is_named():

@@ -13,9 +13,9 @@ from manyfit.base.batch import Batch, Flags, Floats, Indices, Values, class_tota
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.validation import as_frequencies
 from manyfit.engine.batches import refit_by_kind
-from manyfit.evaluation.refit.pipelines import Steps, with_x
 from manyfit.models.discriminant import LinearDiscriminant
 from manyfit.models.discriminant.canonical import centred_means
+from manyfit.models.pipelines import Steps, narrowed, with_x
 from manyfit.models.real_fits import last_estimator
 from manyfit.models.steps import Ragged
 from manyfit_kernels import Backend
@@ -38,11 +38,11 @@ def use_of_fit(fitted: BaseEstimator, names: list[str]) -> NamedUse:
     *steps, last = _chain(fitted)
     last, offered, kept = last_estimator(last), None, None
     current: list[str] | None = names
+    coefficients = None if any(map(_rotates, steps)) else getattr(last, "coef_", None)
     for step in steps:
         before, current = current, _names_out(step, current)
         if hasattr(step, "get_support") and before is not None:
             offered, kept = offered or before, current
-    coefficients = getattr(last, "coef_", None)
     if current is None and kept is None and coefficients is not None:
         current = [f"feature {place}" for place in range(np.shape(coefficients)[-1])]
     if kept is None:
@@ -70,9 +70,14 @@ def _chain(fitted: BaseEstimator) -> list[BaseEstimator]:
     return [part for step in steps for part in _chain(step)]
 
 
+def _rotates(step: BaseEstimator) -> bool:
+    """Each fit has components of its own, even in sign, so their coefficients do not compare."""
+    return hasattr(step, "n_components")
+
+
 def _names_out(step: BaseEstimator, names: list[str] | None) -> list[str] | None:
     """None for a step that cannot name its columns."""
-    if names is None or not hasattr(step, "get_feature_names_out"):
+    if names is None or _rotates(step) or not hasattr(step, "get_feature_names_out"):
         return None
     try:
         return list(map(str, step.get_feature_names_out(names)))
@@ -101,6 +106,8 @@ def use_of_batch(model: BatchedModel, steps: Steps, kernels: Backend, batch: Bat
     width, widths = batch.table.columns, None
     places = np.tile(np.arange(width), (batch.size, 1))
     for step, form in zip(steps.estimators, steps.forms, strict=True):
+        if _rotates(step):
+            return spread(Use(np.ones(places.shape, bool), None), places, width)
         if (x := form(kernels, batch)) is None:
             return None
         x, widths = x if isinstance(x, Ragged) else (x, None)
@@ -111,8 +118,7 @@ def use_of_batch(model: BatchedModel, steps: Steps, kernels: Backend, batch: Bat
         batch = replace(batch, weights=as_frequencies(batch.table.sample_weight, batch.weights))
 
     def of_width(part: Batch, used: int) -> Use:
-        narrowed = part if used == part.table.columns else with_x(part, part.table.x[..., :used])
-        own = _use_by_model(model, kernels, model.seeded(narrowed))
+        own = _use_by_model(model, kernels, model.seeded(narrowed(part, used)))
         return spread(own, np.tile(np.arange(used), (part.size, 1)), places.shape[1])
 
     if widths is None:
@@ -129,9 +135,14 @@ def _sources(chosen: Floats, offered: Floats, size: int) -> Indices:
     return np.broadcast_to(nearest, (size, nearest.shape[1]))
 
 
+def weighs_columns(model: BaseEstimator) -> bool:
+    """Whether a fit of one of manyfit's models has coefficients, or may drop columns."""
+    return hasattr(type(model), "coef_") or bool(getattr(model, "elimination", None))
+
+
 def _use_by_model(model: Any, kernels: Backend, batch: Batch) -> Use:
     table, used = batch.table, np.ones((batch.size, batch.table.columns), bool)
-    if not (hasattr(type(model), "coef_") or getattr(model, "elimination", None)):
+    if not weighs_columns(model):
         return Use(used, None)
     fits = to_host(model.fit_batch(kernels, batch))
     if isinstance(model, LinearDiscriminant):

@@ -12,7 +12,15 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import FitFailedWarning
 
 from manyfit.analyses.bootstrap_statistic import MOST_VALUES
-from manyfit.analyses.fitted_columns import NamedUse, Notebook, Use, Watched, spread, use_of_batch
+from manyfit.analyses.fitted_columns import (
+    NamedUse,
+    Notebook,
+    Use,
+    Watched,
+    spread,
+    use_of_batch,
+    weighs_columns,
+)
 from manyfit.base.arrays import to_host
 from manyfit.base.batch import Effort, Flags, Floats, Outcome, Values, ratio_or_zero
 from manyfit.base.measures import Output
@@ -20,16 +28,18 @@ from manyfit.base.text import counted, table_text, visible
 from manyfit.base.validation import Seed, check_number, check_seed
 from manyfit.engine.draws import AllRows, Draws, Resamples, population
 from manyfit.engine.executors import Remote
+from manyfit.engine.inner_cv import parts_of
 from manyfit.engine.jobs import Chunk, Job
 from manyfit.engine.progress import Progress
 from manyfit.engine.runner import Execution, collect
 from manyfit.evaluation.api import check_models, planned
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.plans.standard import Bootstrap
-from manyfit.evaluation.refit.pipelines import Steps, batched_steps, flatten
+from manyfit.evaluation.refit.pipelines import batched_steps
 from manyfit.evaluation.refit.refitters import Refitter, make_refitter
 from manyfit.evaluation.scorecard import check_positive, check_scorecard
 from manyfit.models.grids import Candidate
+from manyfit.models.pipelines import Steps, flatten
 from manyfit.models.real_fits import is_ours
 from manyfit_kernels import Status
 
@@ -266,8 +276,9 @@ def _describable(model: BaseEstimator, refitter: Refitter, data: Data) -> Steps 
     *steps, last = flatten(model)
     if refitter.holds_gil or not is_ours(type(last)):
         return None
-    inner = vars(last).get("model")  # A tuned model keeps only its choice of settings.
-    if hasattr(type(inner), "coef_") or getattr(inner, "elimination", None):
+    # A tuned model's batch keeps only its choice of settings, and not the fit that it chose.
+    inner = list(parts_of(last))[1:]
+    if any(weighs_columns(part) or not is_ours(type(part)) for part in inner):
         return None
     # A selector's choice is read from the values that it passes on, so columns must differ.
     if any(hasattr(step, "get_support") for step in steps):

@@ -231,7 +231,12 @@ class Result:
         facts = []
         for name, point in list(self._points().items())[1:]:
             error, low, high = map(MEASURES[name].format, point)
-            facts.append((MEASURES[name].title, f"{error} ({low} to {high})"))
+            facts.append(
+                (
+                    MEASURES[name].title,
+                    "undefined" if np.isnan(point[0]) else f"{error} ({low} to {high})",
+                )
+            )
         if self.positive is not None:
             called = "" if self.threshold is None else f", from a posterior of {self.threshold:g}"
             facts.append(("positive class", f"{self.positive}{called}"))
