@@ -192,6 +192,8 @@ def test_a_perfect_sensitivity_is_only_as_sure_as_its_few_positive_rows_allow():
     assert (table["estimate"] == 1).all()
     assert (table.loc[["sensitivity", "ppv"], "low"] < 0.75).all()
     assert (table.loc[["specificity", "npv"], "low"] > 0.97).all()
+    # At a prevalence of 1 in 1,000, a few false alarms in 390 would outnumber the true ones.
+    assert mf.evaluate(LDA, rows, labels, measure="ppv", priors=[999, 1]).interval[0] < 0.2
 
 
 def test_a_measure_that_has_no_value_says_why_and_spares_the_others():

@@ -69,7 +69,9 @@ def fill_result(
     error, low, high, *_ = by_measure[measure.name].values()
     curve = []
     for (rows, whole), (_, basis) in zip(finding.curve, found[0].basis.curve, strict=True):
-        at_size = found[0]._replace(finding=whole, basis=basis) if whole and basis else None
+        at_size = (
+            found[0]._replace(finding=whole, basis=basis, rates=()) if whole and basis else None
+        )
         curve.append((rows, *(at_size.point(plan) if at_size else [np.nan] * 3)))
     return replace(
         blank,

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from manyfit.base.batch import Floats, Table, ratio_or_zero
 from manyfit.base.intervals import Spread
-from manyfit.base.measures import MEASURES, Scoring
+from manyfit.base.measures import MEASURES, Measure, Scoring
 from manyfit.evaluation.plans.standard import MAIN, Plan
 from manyfit.evaluation.statistics.estimates import Finding, combined, held_out_finding
 from manyfit.evaluation.statistics.pooling import pooled_finding, shifted, with_pseudo_values
 from manyfit.evaluation.statistics.totals import Totals
+
+_WITHIN_CLASSES = MEASURES["sensitivity"], MEASURES["specificity"]
+_OF_RATES = "Those of sensitivity and specificity are combined as by Zou and Donner (2008)."
 
 
 class Measured(NamedTuple):
@@ -20,6 +24,8 @@ class Measured(NamedTuple):
     # A measure that only transforms a simpler one, as RMSE does, takes that one's interval.
     basis: Finding
     from_basis: Callable[[Floats], Floats] = np.positive
+    # Under priors, a measure such as PPV is a function of the rates of errors in the two classes.
+    rates: tuple[Finding, ...] = ()
 
     def point(self, plan: Plan) -> tuple[float, float, float]:
         """The estimate and the ends of its interval, as they are shown."""
@@ -27,14 +33,19 @@ class Measured(NamedTuple):
         if np.isnan(loss):
             return np.nan, np.nan, np.nan
         low, high = self.from_basis(np.array(plan.interval(self.basis)))
+        if self.rates:
+            low, high = _from_rates(self.finding, self.rates, plan)
         return float(measure.shown(loss)), *measure.shown_interval(min(low, loss), max(high, loss))
 
     def method(self, plan: Plan) -> str:
+        if self.rates:
+            return f"{plan.method(self.rates[0])} {_OF_RATES}"
         is_shifted = self.finding.evidence[0].scoring.measure.pooled
         return plan.method(self.finding if is_shifted else self.basis)
 
     def changed(self, change: Callable[[Finding], Finding]) -> "Measured":
-        return self._replace(finding=change(self.finding), basis=change(self.basis))
+        rates = tuple(map(change, self.rates))
+        return Measured(change(self.finding), change(self.basis), self.from_basis, rates)
 
 
 def measured(
@@ -52,13 +63,29 @@ def measured(
     if (statistic := measure.statistic) and len(findings) == 1:
         return Measured(found, findings[0], lambda ends: measure.shown(statistic(ends[None])))
     # A simulation's interval comes from its replicates, and not from the rows.
-    if (
-        measure.rate
-        and plan.keeps_rows
-        and (rate := _as_proportion(found, findings, parts[0][MAIN]))
-    ):
-        return Measured(found, rate, measure.of_rate)
+    if not (measure.rate and plan.keeps_rows):
+        return Measured(found, found)
+    as_proportion = partial(_as_proportion, found, findings, parts[0][MAIN])
+    # Priors weight the classes apart, so the rows with one answer are then no binomial sample.
+    if scoring.priors is not None and measure not in _WITHIN_CLASSES:
+        missed, alarms = map(as_proportion, _WITHIN_CLASSES)
+        return Measured(found, found, rates=(missed, alarms) if missed and alarms else ())
+    if proportion := as_proportion(measure):
+        return Measured(found, proportion, measure.of_rate)
     return Measured(found, found)
+
+
+def _from_rates(found: Finding, rates: tuple[Finding, ...], plan: Plan) -> tuple[float, float]:
+    """Move each rate to the ends of its interval, and add up the squares of what that changes."""
+    scoring = found.evidence[0].scoring
+    assert scoring.measure.statistic is not None
+    positive = float(found.evidence[0].weight @ (found.evidence[0].table.y == scoring.positive))
+    (missed, alarms), ends = (each.loss for each in rates), [plan.interval(each) for each in rates]
+    moved = np.array([[ends[0], [missed] * 2], [[alarms] * 2, ends[1]]])  # [rate, which, end]
+    means = np.array([positive * moved[0], (1 - positive) * moved[1], np.full((2, 2), positive)])
+    changes = np.nan_to_num(scoring.measure.shown(scoring.measure.statistic(means)) - found.loss)
+    below, above = np.sqrt((changes**2).sum(axis=0))
+    return max(0.0, found.loss - below), min(1.0, found.loss + above)
 
 
 def _wald(spread: Spread) -> tuple[float, float]:
@@ -80,17 +107,16 @@ def _of_either_sign(found: Finding) -> Measured:
     return Measured(found, moved(found), lambda ends: ends - offset)
 
 
-def _as_proportion(found: Finding, parts: list[Finding], totals: Totals) -> Finding | None:
+def _as_proportion(
+    found: Finding, parts: list[Finding], totals: Totals, measure: Measure
+) -> Finding | None:
     """The share of failures among the rows that are trials, such as those called positive."""
     first = found.evidence[0]
-    rate = first.scoring.measure.rate
+    rate = measure.rate
     assert rate is not None
     failures, trials = rate(np.array([part.evidence[0].row_loss for part in parts]))
     weight = first.weight * (trials := trials * (trials > 1e-12))
     if not weight.any():
-        return None
-    # Priors weight the classes apart, so trials of several classes are not a binomial sample.
-    if first.scoring.priors is not None and np.ptp(first.table.y[weight > 0]):
         return None
     failed, tried = rate(np.array([part.evidence[0].loss for part in parts]))
     # As votes, a failure is a row without an answer, and a success one with the right answer.
@@ -112,5 +138,5 @@ def _as_proportion(found: Finding, parts: list[Finding], totals: Totals) -> Find
     curve = []
     for (rows, whole), *each in zip(found.curve, *(part.curve for part in parts), strict=True):
         at_size = [part for _, part in each if part]
-        curve.append((rows, whole and _as_proportion(whole, at_size, totals)))
+        curve.append((rows, whole and _as_proportion(whole, at_size, totals, measure)))
     return replace(found, loss=loss, evidence=(held_out, *others), curve=tuple(curve))

@@ -206,6 +206,9 @@ class Evaluation:
         streams = [
             {key: each[place] for key, each in totals.items()} for place in range(len(totals[MAIN]))
         ]
+        for part in streams[1:]:  # A pooled measure tallies no votes, which show how fits disagree.
+            for key, each in part.items():
+                part[key] = replace(each, votes=streams[0][key].votes)
         wanted = dict.fromkeys([*self.card.scorings, self.card.by_row])
         try:
             found = [
