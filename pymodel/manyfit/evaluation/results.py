@@ -86,7 +86,9 @@ class Result:
             titles.setdefault(method, []).append(MEASURES[name].title)
         if len(titles) < 2:
             return "".join(titles)
-        return " ".join(f"For {listed(each, 20)}: {method}" for method, each in titles.items())
+        return " ".join(
+            f"For {listed(each, 20)}, {text[0].lower()}{text[1:]}" for text, each in titles.items()
+        )
 
     @property
     def confusion(self) -> Floats:

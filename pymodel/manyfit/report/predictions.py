@@ -126,12 +126,11 @@ def plot_instability(
         len(original),
     )
     ax.scatter(original[row], others[replicate, row], 5, BLUE, alpha=0.25, linewidths=0)
-    # Each row's percentiles are smoothed over its neighbours in the order of the predictions.
-    ends = pd.DataFrame(np.column_stack([original, np.quantile(others, [0.025, 0.975], axis=0).T]))
-    window = max(1, len(original) // 10)
-    ends = ends.sort_values(0).rolling(window, center=True, min_periods=1).mean()
-    ends = ends[:: 1 + len(ends) // _MOST_POINTS]
-    bounds = ax.plot(ends[0], ends[[1, 2]], color=RED, linestyle="--", linewidth=1.2)
+    across, ends = _smoothed(original, np.quantile(others, [0.025, 0.975], axis=0))
+    if stability.classes is not None:
+        ends = ends.clip(0, 1)
+        ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    bounds = ax.plot(across, ends.T, color=RED, linestyle="--", linewidth=1.2)
     labels = [f"95% of {counted(len(others), 'refit')}", "no change"]
     legend(ax, [bounds[0], _diagonal(ax, original.mean())], labels, loc="upper left")
     positive, what = stability.positive if positive is None else positive, "prediction"
@@ -144,6 +143,18 @@ def plot_instability(
         )
     ax.set(xlabel=f"{what} from the fit on all rows", ylabel="from a bootstrap refit")
     return ax
+
+
+def _smoothed(original: Floats, ends: Floats) -> tuple[Floats, Floats]:
+    """The rows' percentiles (2, n) along a grid, by a kernel. NaN where no row is near."""
+    grid, width = np.linspace(original.min(), original.max(), 60), np.ptp(original) / 20 or 1.0
+    smooth = np.full((2, len(grid)), np.nan)
+    for place, value in enumerate(grid):
+        distance = (original - value) / width
+        if abs(distance).min() < 1:
+            weights = np.exp(-(distance**2) / 2)
+            smooth[:, place] = value + (ends - original) @ weights / weights.sum()
+    return grid, smooth
 
 
 def plot_selection(stability: "Stability", *, ax: Axes | None = None) -> Axes:
