@@ -28,6 +28,39 @@ class Moments(NamedTuple):
             freedom = freedom.sum(axis=1, keepdims=True)
         return (self.scatter.T / xp.where(freedom > 0, freedom, xp.nan).T).T
 
+    @property
+    def squares(self) -> Array:
+        """The scatter's diagonals, (B, C, p), as a strided slice, which XLA fuses."""
+        batch, matrices, p = self.scatter.shape[:3]
+        if self.scatter.ndim == 3:
+            return self.scatter
+        return self.scatter.reshape(batch, matrices, p * p)[..., :: p + 1]
+
+    @property
+    def overall_mean(self) -> Array:
+        """(B, p), summed as differences from a class mean so that a constant column's is exact."""
+        xp, count = self.mean.__array_namespace__(), self.count[..., None]
+        origin = self.mean[xp.arange(len(count)), self.count.argmax(axis=1)]
+        moved = (count * (self.mean - origin[:, None])).sum(axis=1)
+        return origin + _ratio_or_zero(moved, count.sum(axis=1))
+
+    def total_divisor(self, ddof: float) -> Array:
+        """Of the scatter over all classes, (B, 1)."""
+        rows = self.count.sum(axis=1, keepdims=True)
+        return rows.__array_namespace__().where(rows > ddof, rows - ddof, rows)
+
+    def total(self, ddof: float) -> tuple[Array, Array]:
+        """Mean and variance over all classes, each (B, p). A constant column's variance is 0."""
+        xp, centre = self.mean.__array_namespace__(), self.overall_mean
+        between = (self.count[..., None] * (self.mean - centre[:, None]) ** 2).sum(axis=1)
+        variance = _ratio_or_zero(self.squares.sum(axis=1) + between, self.total_divisor(ddof))
+        noise = ROUNDING_ULPS * float(xp.finfo(variance.dtype).eps) * centre
+        return centre, xp.where(variance > noise**2, variance, 0)
+
+
+def _ratio_or_zero(above: Array, below: Array) -> Array:
+    return above / below.__array_namespace__().where(below > 0, below, np.inf)
+
 
 class CovarianceRule(NamedTuple):
     """How scatter becomes covariance.
@@ -105,6 +138,23 @@ def per_replicate(
         shrinkage=(shrinkage[:, None] if shrinkage.ndim == 1 else shrinkage)
         + xp.zeros((batch, matrices), shrinkage.dtype),
     )
+
+
+def blend_weights(
+    moments: Moments, rule: CovarianceRule, prior: Array
+) -> tuple[Array, Array, Array]:
+    """A covariance, before shrinkage, as multiples (B, C) of three things that are added.
+
+    They are its own scatter, the pooled scatter and the total variances. `rule` is `per_replicate`,
+    and `prior` (B, 1) is the rows' worth by which to regularise.
+    """
+    xp, matrices = moments.count.__array_namespace__(), moments.scatter.shape[1]
+    freedom = xp.maximum(moments.count - rule.ddof, 0)
+    all_freedom = freedom.sum(axis=1, keepdims=True)
+    pooling = 1 if matrices == 1 else rule.pooling[:, None]
+    unit = _ratio_or_zero(1, (1 - pooling) * freedom[:, :matrices] + pooling * all_freedom + prior)
+    of_pooled = ((1 - pooling) * _ratio_or_zero(prior, all_freedom + prior) + pooling) * unit
+    return (1 - pooling) * unit, of_pooled, of_pooled * prior
 
 
 DEFAULT_RULE = CovarianceRule()

@@ -6,7 +6,6 @@ from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 T = TypeVar("T")
@@ -54,6 +53,7 @@ def repaired(flawed: Array, result: T, repair: Callable[[], T]) -> T:
     """`result`, with the replicates that are `flawed` (B,) taken from `repair()`.
 
     Outside a trace the choice is made on the host, so a repair that is never needed never compiles.
+    The host reads one flag for that.
     """
 
     def mend() -> T:
@@ -63,7 +63,7 @@ def repaired(flawed: Array, result: T, repair: Callable[[], T]) -> T:
     if isinstance(flawed, jax.core.Tracer):
         chosen: T = lax.cond(flawed.any(), mend, lambda: result)
         return chosen
-    return mend() if np.asarray(flawed).any() else result
+    return mend() if flawed.any() else result
 
 
 @jax.jit

@@ -13,10 +13,10 @@ from manyfit_kernels.gaussian import (
     DEFAULT_RULE,
     LEAST_PIVOT,
     MOST_MAGNIFICATION,
-    ROUNDING_ULPS,
     CovarianceRule,
     Gaussians,
     Moments,
+    blend_weights,
     moments_shape,
     per_replicate,
 )
@@ -64,7 +64,7 @@ def _fit(moments: Moments, rule: CovarianceRule, method: _Method) -> tuple[Gauss
     shape, dtype = moments_shape(moments), moments.scatter.dtype
     rule = per_replicate(rule, shape.batch, shape.matrices, jnp)
     rule = rule._replace(
-        pooling=jnp.where(shape.matrices == 1, 1, rule.pooling).astype(dtype),
+        pooling=rule.pooling.astype(dtype),
         shrinkage=rule.shrinkage.astype(dtype),
         ddof=jnp.asarray(rule.ddof, dtype),  # type: ignore[arg-type]
     )
@@ -94,24 +94,21 @@ def _without_rounding(whitener: Array, covariance: Array) -> Array:
 
 
 def _survey(moments: Moments, rule: CovarianceRule) -> _Survey:
-    count = moments.count[..., None]
-    rows = moments.count.sum(axis=1)
-    # Differences from one class's mean keep a constant column's overall mean exact.
-    origin = lax.stop_gradient(jnp.where(count > 0, moments.mean, -jnp.inf).max(1, keepdims=True))
-    origin = jnp.where(origin > -jnp.inf, origin, 0)
-    moved = (count * (moments.mean - origin)).sum(axis=1, keepdims=True)
-    overall = origin + ratio_or_zero(moved, rows[:, None, None])
-    mean = jnp.where(count > 0, moments.mean, overall)
-    pooled = moments.scatter.sum(axis=1)
-    divisor = jnp.where(rows > rule.ddof, rows - rule.ddof, rows)
-    total = diagonal(moments.scatter).sum(axis=1) + (count * (mean - overall) ** 2).sum(axis=1)
-    variance = ratio_or_zero(total, divisor[:, None])
-    varies = variance > (ROUNDING_ULPS * epsilon(total) * overall[:, 0]) ** 2
+    overall, variance = moments.total(rule.ddof)
+    mean = jnp.where(moments.count[..., None] > 0, moments.mean, overall[:, None])
+    pooled, divisor = moments.scatter.sum(axis=1), moments.total_divisor(rule.ddof)[:, 0]
+    varies = variance > 0
     variance = jnp.where(varies & (rule.dimensions is None), variance, 1)
     dimensions = varies.sum(axis=1) if rule.dimensions is None else rule.dimensions
     varying = rsqrt_where(varies, variance)
     return _Survey(
-        mean, mean - overall, pooled, divisor, variance, varying, dimensions.astype(total.dtype)
+        mean,
+        mean - overall[:, None],
+        pooled,
+        divisor,
+        variance,
+        varying,
+        dimensions.astype(mean.dtype),
     )
 
 
@@ -134,16 +131,8 @@ def _attempt(
     moments: Moments, rule: CovarianceRule, survey: _Survey, scale: Array, regularised: Array
 ) -> _Attempt:
     """Whiten own x W_k + pooled x W + ridge x I, shrunk, on the columns that `scale` keeps."""
-    matrices, p = moments.scatter.shape[1:3]
-    freedom = jnp.maximum(moments.count - rule.ddof, 0)
-    all_freedom = freedom.sum(axis=1, keepdims=True)
-    prior = jnp.where(regularised, survey.dimensions, 0)[:, None]
-    pooling = rule.pooling[:, None]
-    unit = ratio_or_zero(1, (1 - pooling) * freedom[:, :matrices] + pooling * all_freedom + prior)
-    of_own = (1 - pooling) * unit
-    of_pooled = ((1 - pooling) * ratio_or_zero(prior, all_freedom + prior) + pooling) * unit
-    ridge = of_pooled * prior
-
+    p, prior = moments.scatter.shape[2], jnp.where(regularised, survey.dimensions, 0)[:, None]
+    of_own, of_pooled, ridge = blend_weights(moments, rule, prior)
     blend = of_own[..., None, None] * moments.scatter
     blend += of_pooled[..., None, None] * survey.pooled[:, None]
     blend *= (scale[:, :, None] * scale[:, None, :])[:, None]

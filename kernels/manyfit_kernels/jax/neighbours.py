@@ -50,9 +50,9 @@ def neighbour_votes(
     `k` is (B, candidates). A row fills as many of the k places as its weight, rounded, and at
     least one. Equal votes are parted, by at most 1e-10, in favour of the class that is nearer.
     """
-    # A GPU waits for the host at a branch, so the method is chosen here if k is on the host.
-    known = on_accelerator() and isinstance(k, np.ndarray)
-    sort = bool(np.max(k, initial=1) > _SORT_PAST) if known else None
+    # A GPU waits for the host at every branch, so the method is chosen once here if k is known.
+    known = on_accelerator() and not isinstance(k, jax.core.Tracer)
+    sort = bool(k.max(initial=1) > _SORT_PAST) if known else None
     sums: ClassSums = _neighbour_votes(x, y, weights, n_classes, search, k, sort)
     return sums
 

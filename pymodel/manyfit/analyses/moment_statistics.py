@@ -39,7 +39,7 @@ def _by_class(
 
 def mean(table: Table) -> Statistic:
     def compute(kernels: Backend, batch: Batch) -> Floats:
-        moments = column_moments(kernels, batch, pooled=True)
+        moments = to_host(column_moments(kernels, batch, pooled=True))
         return np.where(moments.count[..., None] > 0, moments.mean, np.nan)
 
     cells = table.n_classes * table.columns

@@ -1,21 +1,51 @@
 """What code that is written once for NumPy's and a device's arrays needs beyond their namespace."""
 
+from collections.abc import Callable
+from functools import wraps
+from importlib import import_module
 from types import ModuleType
-from typing import TypeVar, cast
+from typing import ParamSpec, TypeVar, cast
 
 import numpy as np
 
+from manyfit_kernels import get_backend
 from manyfit_kernels.shapes import Array
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def namespace(*values: object) -> ModuleType:
-    """A device's array namespace if any of `values` is on one, and otherwise NumPy."""
+    """A device's array namespace if any of `values`, or of their tuples, is on one; else NumPy."""
     for value in values:
+        if isinstance(value, tuple) and (xp := namespace(*value)) is not np:
+            return xp
         if not isinstance(value, np.ndarray | np.generic) and hasattr(value, "__array_namespace__"):
             return cast(ModuleType, value.__array_namespace__())
     return np
+
+
+def special_functions(xp: ModuleType) -> ModuleType:
+    return import_module("scipy.special" if xp is np else "jax.scipy.special")
+
+
+def compiled_on_device(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Make a function one compiled program whenever any of its arguments is on a device.
+
+    It is `kernels.compile` for code that also serves fitted models, whose arrays are NumPy's and
+    should not wait for a compiler. `static` names the arguments that are not arrays.
+    """
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @wraps(function)
+        def where_the_arrays_are(*args: P.args, **kwargs: P.kwargs) -> T:
+            if namespace(*args, *kwargs.values()) is np:
+                return function(*args, **kwargs)
+            return get_backend("jax").compile(function, *static)(*args, **kwargs)
+
+        return where_the_arrays_are
+
+    return decorate
 
 
 def to_host(value: T) -> T:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.base.arrays import namespace, take_rows, to_host
+from manyfit.base.arrays import compiled_on_device, namespace, take_rows, to_host
 from manyfit_kernels.codes import NO_CLASS, Status
 from manyfit_kernels.shapes import Array
 
@@ -219,8 +219,9 @@ def row_blocks(rows: int, cells_per_row: int) -> list[range]:
     return [range(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
+@compiled_on_device("n_classes")
 def class_totals(y: Array, weights: Array, n_classes: int) -> Array:
-    """Each replicate's weight in each class, (B, K), in the array namespace of `weights`."""
+    """Each replicate's weight in each class, (B, K)."""
     xp = weights.__array_namespace__()
     if xp is np and n_classes > len(weights) * _FEW_CLASSES:  # spares an (n, K) matrix
         each = zip(np.broadcast_to(y, weights.shape), weights, strict=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from manyfit.base.arrays import choose, namespace
+from manyfit.base.arrays import choose, compiled_on_device, namespace
 from manyfit.base.batch import Batch, take_replicates
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
@@ -21,8 +21,7 @@ def refit_by_kind(
 
     `kinds` (B,) are whole numbers below `count`. Only which of them occur is read from a device.
     """
-    occurs = _occurs if isinstance(kinds, np.ndarray) else kernels.compile(_occurs, "count")
-    first, *others = np.flatnonzero(np.asarray(occurs(kinds, count))).tolist()
+    first, *others = kinds_present(kinds, count)
     if not others:
         return refit(batch, first)
     if kernels.compiles:
@@ -39,6 +38,12 @@ def refit_by_kind(
     return parts[0]._make(None if f[0] is None else np.concatenate(f)[order] for f in fields)
 
 
+def kinds_present(kinds: Array, count: int) -> list[int]:
+    """Those of the whole numbers below `count` that occur, by reading a flag for each."""
+    return list(np.flatnonzero(np.asarray(_occurs(kinds, count))).tolist())
+
+
+@compiled_on_device("count")
 def _occurs(kinds: Array, count: int) -> Array:
     return (kinds == namespace(kinds).arange(count)[:, None]).any(axis=1)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyfit.base.arrays import assigned, namespace
+from manyfit.base.arrays import assigned, compiled_on_device, namespace
 from manyfit.base.batch import Batch, Floats, Outcome, Table, take_replicates
 from manyfit.base.estimators import BatchedClassifier, BatchedModel
 from manyfit.base.measures import MEASURES, Scoring, squared_misses
@@ -31,26 +31,24 @@ class _Units(NamedTuple):
     order: Array  # (B, U) the units in order of their columns and then their targets
 
 
-def _ordered_units(table: Table, kernels: Backend) -> _Units:
-    def where_it_is(function: Callable[..., Array], *static: str) -> Callable[..., Array]:
-        return function if namespace(table.x, table.y) is np else kernels.compile(function, *static)
-
-    units, sort = units_of(table), where_it_is(_sorted_by)
-    labels = where_it_is(_least_targets, "size")(table.y, units.joined, units.size)
+def _ordered_units(table: Table) -> _Units:
+    units = units_of(table)
+    labels = _least_targets(table.y, units.joined, units.size)
     order = np.arange(units.size)[None]
     if units.given:
         return _Units(units.joined, labels, order)
     rows = order[0] if units.joined is None else units.first_rows
     blocks = np.arange(0, table.columns, _LEADING_COLUMNS)[:, None] + np.arange(_LEADING_COLUMNS)
     blocks = blocks.clip(max=table.columns - 1)
-    order, has_ties = (sort if table.x.ndim == 3 else _sorted_by)(table.x, rows, blocks[0], order)
+    order, has_ties = _sorted_by(table.x, rows, blocks[0], order)
     if has_ties:
         order = namespace(labels).argsort(labels, axis=1, stable=True)
         for columns in blocks[::-1]:
-            order, _ = sort(table.x, rows, columns, order)
+            order, _ = _sorted_by(table.x, rows, columns, order)
     return _Units(units.joined, labels, order)
 
 
+@compiled_on_device("size")
 def _least_targets(y: Array, of_row: Array, size: int) -> Array:
     y = y[:1, :, 0] if y.ndim == 3 else namespace(y).atleast_2d(y)
     return _least_in_unit(y, of_row, size)
@@ -67,6 +65,7 @@ def _least_in_unit(values: Array, of_row: Array, size: int) -> Array:
     return np.minimum.reduceat(values[:, order], starts, axis=1)
 
 
+@compiled_on_device()
 def _sorted_by(x: Array, rows: Array, columns: Array, order: Array) -> tuple[Array, Array]:
     """`order` (B, U) of `rows`, sorted stably by some columns, and whether those leave a tie."""
     xp = namespace(x, order)
@@ -84,7 +83,7 @@ def inner_ranks(
 
     If stratified, units are ordered by class first, so that taking every k-th keeps the shares.
     """
-    table, units = batch.table, batch.table.derived(_ordered_units, kernels)
+    table, units = batch.table, batch.table.derived(_ordered_units)
     bits = kernels.random_bits(batch.seed, batch.replicates, units.order.shape[1], purpose)
     stratify = stratify and table.classes is not None and not units_of(table).are_groups
     return kernels.compile(_ranks, "stratify")(batch.weights, bits, units, stratify)

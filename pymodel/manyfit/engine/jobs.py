@@ -78,9 +78,11 @@ class Job(Generic[R]):
         try:
             with kernels.float64():
                 draw = self.draws.draw(kernels, self.seed, filled)
+                # What is computed from the weights follows them to the device.
+                weights = kernels.xp.asarray(draw.weights) if self.is_padded else draw.weights
                 batch = Batch(
                     draw.table or self.table,
-                    kernels.spread(draw.weights),
+                    kernels.spread(weights),
                     self.seed,
                     self.draws.streams_of(filled),
                     self.draws.held_out_only,

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 
+from manyfit.base.arrays import compiled_on_device, namespace
 from manyfit.base.batch import (
     Batch,
     Effort,
@@ -19,12 +20,12 @@ from manyfit.base.batch import (
     take_replicates,
 )
 from manyfit.base.decisions import Costs, Priors
-from manyfit.base.estimators import BatchedClassifier, to_host
+from manyfit.base.estimators import BatchedClassifier
 from manyfit.base.text import listed
 from manyfit.base.validation import Seed, check_number, check_option
 from manyfit.engine.units import units_of
 from manyfit.models.discriminant.fits import MOST_MATRIX_BYTES, matrix_effort
-from manyfit.models.discriminant.regression import fit_regression
+from manyfit.models.discriminant.regression import RegressionFits, fit_regression
 from manyfit.models.discriminant.scatter import times_rows
 from manyfit.models.neural import NeuralClassifier
 from manyfit.models.neural.model import Hidden, NetworkFits
@@ -137,57 +138,27 @@ class HybridClassifier(BatchedClassifier):
         each = np.sum([network, matrix_effort(table, 1), own_table], axis=0)
         return Effort(*(each * count_models(self.scheme, table.n_classes)).tolist())
 
-    def _regress(self, kernels: Backend, batch: Batch) -> tuple[Floats, Floats, NDArray[np.int32]]:
-        shrinkage: Floats | float | str = self.shrinkage
-        if isinstance(shrinkage, str):
-            # On a wide table this is the mean eigenvalue of the correlations, which it halves.
-            width = ratio_or_zero(batch.table.columns, batch.weights.sum(axis=1, dtype=np.float64))
-            ridge = width * np.minimum(width, 1)
-            shrinkage = ridge / (1 + ridge)
-        fits = fit_regression(kernels, batch, np.asarray(shrinkage, np.float64))
-        return np.diff(fits.coef, axis=1)[:, 0], np.diff(fits.intercept)[:, 0], fits.status
-
     def fit_batch(self, kernels: Backend, batch: Batch) -> HybridFits:
         table = batch.table
-        totals = np.asarray(class_totals(table.y, batch.weights, table.n_classes))
-        sides = choose_sides(self.scheme, totals, self._order(table))
-        trained = (_side_totals(sides, totals) > 0).all(axis=0)
+        totals = class_totals(table.y, batch.weights, table.n_classes)
+        sides = _choose_sides(self.scheme, totals, self._order(table))
         parts = _two_class_batch(batch, sides)
-        coef, intercept, status = self._regress(kernels, parts)
+        shrinkage = self.shrinkage
+        if isinstance(shrinkage, str):
+            shrinkage = _usual_shrinkage(parts.weights, table.columns)
+        regression = fit_regression(kernels, parts, shrinkage)
+        coef, intercept = _score(regression)
         x = _with_scores(table.x, coef, intercept, batch.size)
         parts = replace(parts, table=Table(x, parts.table.y, _TWO_CLASSES, units=units_of(table)))
-        networks: NetworkFits = to_host(self._network().fit_batch(kernels, parts))
-        # The score's ridge is part of the method, and no cause for a report.
-        status = (networks.status | status & int(Status.FAILED)).reshape(trained.shape)
-        status = np.bitwise_or.reduce(np.where(trained, status, 0), axis=1)
-        status |= np.where(totals.any(axis=1), 0, int(Status.NO_ROWS))
-        return HybridFits(
-            totals,
-            sides,
-            coef,
-            intercept,
-            networks,
-            status.astype(np.int32),
-            NeuralClassifier.activation,
-        )
+        networks: NetworkFits = self._network().fit_batch(kernels, parts)
+        status = _joint_status(sides, totals, networks.status, regression.status)
+        activation = NeuralClassifier.activation
+        return HybridFits(totals, sides, coef, intercept, networks, status, activation)
 
-    def log_density(self, kernels: Backend, fits: HybridFits, x: Array) -> Floats:
-        batch, models, _ = fits.sides.shape
-        inputs = _with_scores(x, fits.coef, fits.intercept, batch)
-        network = self._network(fits.usual_activation)
-        density = np.asarray(network.log_density(kernels, fits.networks, inputs))
-        ratio = (density[..., 1] - density[..., 0]).reshape(batch, models, -1)
-        accepted, rejected = _side_totals(fits.sides, fits.totals)[..., None]
-        trained = (accepted > 0) & (rejected > 0)
-        prior_odds = np.where(trained, ratio_or_zero(accepted, rejected), 1)
-        log_odds = np.where(
-            trained, ratio + np.log(prior_odds), np.where(accepted, 1, -1) * _CERTAIN
-        )
-        with np.errstate(invalid="ignore"):
-            log_posterior = combine(self.scheme, log_odds.mT, fits.sides)
-        return np.asarray(
-            log_posterior - np.log(np.where(fits.totals > 0, fits.totals, 1))[:, None]
-        )
+    def log_density(self, kernels: Backend, fits: HybridFits, x: Array) -> Array:
+        inputs = _with_scores(x, fits.coef, fits.intercept, len(fits.sides))
+        density = self._network(fits.usual_activation).log_density(kernels, fits.networks, inputs)
+        return _combined(self.scheme, density, fits.sides, fits.totals)
 
     def failure_cause(self, status: int, batch: Batch) -> str:
         return self._network().failure_cause(status, batch)
@@ -208,27 +179,73 @@ def _shape_for_network(table: Table) -> Table:
     return Table(x, np.broadcast_to(np.int32(0), table.rows), _TWO_CLASSES)
 
 
-def _side_totals(sides: Sides, totals: Floats) -> Floats:
+_choose_sides = compiled_on_device("scheme")(choose_sides)
+
+
+def _side_totals(sides: Array, totals: Array) -> Array:
     """The weight that each model accepts, and that it rejects: (2, B, S)."""
-    return np.asarray(((np.stack([sides > 0, sides < 0])) * totals[:, None]).sum(axis=3))
+    return (namespace(sides).stack([sides > 0, sides < 0]) * totals[:, None]).sum(axis=3)
 
 
-def _two_class_batch(batch: Batch, sides: Sides) -> Batch:
+def _two_class_batch(batch: Batch, sides: Array) -> Batch:
     """A replicate for each model of each replicate. They share its number, and so its start."""
     size, models, classes = sides.shape
     if classes == 2:
-        return replace(batch, weights=np.asarray(batch.weights))
+        return batch
     parts = take_replicates(batch, np.repeat(np.arange(size), models))
-    side = np.take_along_axis(sides.reshape(-1, classes), np.atleast_2d(parts.table.y), axis=1)
-    table = Table(parts.table.x, (side > 0).astype(np.int32), _TWO_CLASSES)
-    return replace(parts, table=table, weights=parts.weights * (side != 0))
+    y, weights = _on_either_side(sides, parts.table.y, parts.weights)
+    return replace(parts, table=Table(parts.table.x, y, _TWO_CLASSES), weights=weights)
 
 
-def _with_scores(x: Floats, coef: Floats, intercept: Floats, batch: int) -> Floats:
+@compiled_on_device()
+def _on_either_side(sides: Array, y: Array, weights: Array) -> tuple[Array, Array]:
+    xp = namespace(sides)
+    side = xp.take_along_axis(sides.reshape(len(weights), -1), xp.atleast_2d(y), axis=1)
+    return (side > 0).astype(np.int32), weights * (side != 0)
+
+
+@compiled_on_device()
+def _usual_shrinkage(weights: Array, columns: int) -> Array:
+    # On a wide table this is the mean eigenvalue of the correlations, which it halves.
+    width = ratio_or_zero(columns, weights.sum(axis=1, dtype=np.float64))
+    ridge = width * width.clip(max=1)
+    return ridge / (1 + ridge)
+
+
+@compiled_on_device()
+def _score(fits: RegressionFits) -> tuple[Array, Array]:
+    return fits.coef[:, 1] - fits.coef[:, 0], fits.intercept[:, 1] - fits.intercept[:, 0]
+
+
+@compiled_on_device("batch")
+def _with_scores(x: Array, coef: Array, intercept: Array, batch: int) -> Array:
     """Rows (m, p) or (B, m, p), with each model's score as a last column: (B S, m, p + 1)."""
-    rows, columns = x.shape[-2:]
-    inputs = np.empty((batch, len(coef) // batch, rows, columns + 1))
-    inputs[..., :-1] = x[..., None, :, :]
-    scores = times_rows(coef.reshape(batch, -1, columns), x)
-    inputs[..., -1] = scores + intercept.reshape(batch, -1, 1)
+    xp, (rows, columns) = namespace(coef), x.shape[-2:]
+    scores = times_rows(coef.reshape(batch, -1, columns), x) + intercept.reshape(batch, -1, 1)
+    copies = xp.broadcast_to(x[..., None, :, :], (*scores.shape, columns))
+    inputs = xp.concatenate([copies, scores[..., None]], axis=3)
     return inputs.reshape(len(coef), rows, columns + 1)
+
+
+@compiled_on_device()
+def _joint_status(sides: Array, totals: Array, of_networks: Array, of_scores: Array) -> Array:
+    xp, trained = namespace(totals), (_side_totals(sides, totals) > 0).all(axis=0)
+    # The score's ridge is part of the method, and no cause for a report.
+    status = (of_networks | of_scores & int(Status.FAILED)).reshape(trained.shape)
+    status = xp.bitwise_or.reduce(xp.where(trained, status, 0), axis=1)
+    return (status | xp.where(totals.any(axis=1), 0, int(Status.NO_ROWS))).astype(np.int32)
+
+
+@compiled_on_device("scheme")
+def _combined(scheme: str, density: Array, sides: Array, totals: Array) -> Array:
+    """The log densities of all classes (B, m, K), from those of each model's sides (B S, m, 2)."""
+    xp = namespace(density)
+    ratio = (density[..., 1] - density[..., 0]).reshape(*sides.shape[:2], -1)
+    accepted, rejected = _side_totals(sides, totals)[..., None]
+    trained = (accepted > 0) & (rejected > 0)
+    prior_odds = xp.where(trained, ratio_or_zero(accepted, rejected), 1)
+    certain = xp.where(accepted > 0, _CERTAIN, -_CERTAIN)
+    log_odds = xp.where(trained, ratio + xp.log(prior_odds), certain)
+    with np.errstate(invalid="ignore"):
+        log_posterior = combine(scheme, log_odds.mT, sides)
+    return log_posterior - xp.log(xp.where(totals > 0, totals, 1))[:, None]

@@ -2,9 +2,9 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_expit, logsumexp
 
-from manyfit.base.batch import Floats
+from manyfit.base.arrays import namespace, special_functions
+from manyfit_kernels.shapes import Array
 
 SCHEMES = ("one_vs_all", "one_vs_one", "one_vs_rest")
 
@@ -18,45 +18,57 @@ def count_models(scheme: str, classes: int) -> int:
     return classes if scheme == "one_vs_all" and classes > 2 else classes - 1
 
 
-def choose_sides(scheme: str, totals: Floats, order: NDArray[np.intp] | None) -> Sides:
-    """From the class totals (B, K). A cascade takes `order`, or else the largest class first."""
-    batch, classes = totals.shape
-    identity = np.eye(classes, dtype=np.int8)
+def choose_sides(scheme: str, totals: Array, order: Array | None) -> Array:
+    """Sides, from the class totals (B, K). A cascade takes `order`, or else the largest first."""
+    xp, (batch, classes) = namespace(totals), totals.shape
     if classes == 2 or scheme == "one_vs_one":
-        first, second = np.triu_indices(classes, 1)
-        sides = identity[second] - identity[first]
+        sides = _pairs(classes)
     elif scheme == "one_vs_all":
-        sides = 2 * identity - 1
+        sides = 2 * np.eye(classes, dtype=np.int8) - 1
     else:
-        turns = np.argsort(-totals, axis=1, kind="stable") if order is None else order
-        sides = np.sign(np.arange(classes - 1)[:, None] - np.argsort(turns)[..., None, :])
-        sides = np.select([sides == 0, sides < 0], [1, -1], 0)
-    return np.broadcast_to(sides, (batch, *sides.shape[-2:])).astype(np.int8)
+        turns = xp.argsort(-totals, axis=1, stable=True) if order is None else order
+        later = xp.argsort(turns)[..., None, :] - xp.arange(classes - 1)[:, None]
+        sides = xp.where(later == 0, 1, xp.where(later > 0, -1, 0))
+    return xp.broadcast_to(sides, (batch, *sides.shape[-2:])).astype(np.int8)
 
 
-def combine(scheme: str, log_odds: Floats, sides: Sides) -> Floats:
+def _pairs(classes: int) -> Sides:
+    identity, (first, second) = np.eye(classes, dtype=np.int8), np.triu_indices(classes, 1)
+    return np.asarray(identity[second] - identity[first])
+
+
+def combine(scheme: str, log_odds: Array, sides: Array) -> Array:
     """Log posteriors (B, m, K), up to a constant a row, from finite log odds (B, m, S)."""
+    xp, classes = namespace(log_odds), sides.shape[2]
+    if classes > 2 and scheme == "one_vs_all":
+        return _log_expit(log_odds)
     accepts, rejects = (sides > 0).astype(np.float64), (sides < 0).astype(np.float64)
-    if sides.shape[2] > 2 and scheme == "one_vs_all":
-        return np.asarray(log_expit(log_odds))
     wins = (log_odds >= 0) @ accepts + (log_odds < 0) @ rejects
-    if sides.shape[2] > 2 and scheme == "one_vs_one":
-        outputs = np.exp(log_expit(log_odds)) @ accepts + np.exp(log_expit(-log_odds)) @ rejects
-        return _with_top(_coupled(log_odds, sides), np.argmax(wins + outputs / sides.shape[2], 2))
+    yes, no = _log_expit(log_odds), _log_expit(-log_odds)
+    if classes > 2 and scheme == "one_vs_one":
+        outputs = xp.exp(yes) @ accepts + xp.exp(no) @ rejects
+        return _with_top(_coupled(log_odds, classes), (wins + outputs / classes).argmax(axis=2))
     # In a cascade, one class agrees with every model that it takes part in: the first accepted.
-    chain = log_expit(log_odds) @ accepts + log_expit(-log_odds) @ rejects
-    return _with_top(chain, np.argmax(wins - np.abs(sides).sum(axis=1)[:, None], axis=2))
+    winner = (wins - abs(sides).sum(axis=1)[:, None]).argmax(axis=2)
+    return _with_top(yes @ accepts + no @ rejects, winner)
 
 
-def _coupled(log_odds: Floats, sides: Sides) -> Floats:
+def _log_expit(log_odds: Array) -> Array:
+    xp = namespace(log_odds)
+    return xp.minimum(log_odds, 0) - xp.log1p(xp.exp(-abs(log_odds)))
+
+
+def _coupled(log_odds: Array, classes: int) -> Array:
     """1 / (1 + the sum of the odds against a class), which is exact if the pairs are consistent."""
-    against = [logsumexp(-log_odds[..., own != 0] * own[own != 0], axis=2) for own in sides[0].T]
-    return np.asarray(log_expit(-np.stack(against, axis=2)))
+    logsumexp, sides = special_functions(namespace(log_odds)).logsumexp, _pairs(classes).T
+    models = np.nonzero(sides)[1].reshape(classes, -1)
+    against = -log_odds[..., models] * np.take_along_axis(sides, models, axis=1)
+    return _log_expit(-logsumexp(against, axis=3))
 
 
-def _with_top(log_posterior: Floats, winner: NDArray[np.intp]) -> Floats:
+def _with_top(log_posterior: Array, winner: Array) -> Array:
     """Where the scheme's winner is not the most probable class, exchange their posteriors."""
-    places = np.stack([winner, log_posterior.argmax(axis=2)], axis=2)
-    values = np.take_along_axis(log_posterior, places, axis=2)
-    np.put_along_axis(log_posterior, places, values[..., ::-1], axis=2)
-    return log_posterior
+    xp, winner = namespace(log_posterior), winner[..., None]
+    classes, top = xp.arange(log_posterior.shape[2]), log_posterior.argmax(axis=2, keepdims=True)
+    source = xp.where(classes == winner, top, xp.where(classes == top, winner, classes))
+    return xp.take_along_axis(log_posterior, source, axis=2)

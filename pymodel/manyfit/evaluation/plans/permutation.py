@@ -1,11 +1,13 @@
 """Permutation tests (Ojala and Garriga 2010): the whole plan is rerun on shuffled tables."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
+from manyfit.base.arrays import namespace
 from manyfit.base.batch import Codes, Table, Units, ratio_or_zero
 from manyfit.base.measures import Scoring
 from manyfit.base.text import counted
@@ -17,6 +19,7 @@ from manyfit.evaluation.plans.standard import MAIN, Holdout, KFold, LeaveOneOut,
 from manyfit.evaluation.statistics.estimates import Finding, round_means
 from manyfit.evaluation.statistics.totals import Totals
 from manyfit_kernels import Backend, Purpose
+from manyfit_kernels.shapes import Array
 
 
 @dataclass(frozen=True)
@@ -91,12 +94,21 @@ class _Shuffled(Draws):
     def _split(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         return self.splits.draw(kernels, seed, numbers + np.uint32(self.per_round))
 
-    def _sources(self, kernels: Backend, seed: int, numbers: Numbers) -> NDArray[np.intp]:
-        """For each shuffle, the row from which every row takes its value, (len(numbers), n)."""
+    def _order(self, kernels: Backend, seed: int, numbers: Numbers) -> "_Order":
         size, blocks = self.items.size, self.blocks if self.blocks.any() else None
         ranks = kernels.shuffled_ranks(seed, numbers, size, blocks, Purpose.PERMUTATION)
         first_rows = self.items.first_rows[np.argsort(self.blocks, kind="stable")]
-        return np.asarray(by_row(np.take(first_rows, np.asarray(ranks)), self.items.joined))
+        return _Order(ranks, first_rows, self.items.joined)
+
+
+class _Order(NamedTuple):
+    ranks: Array  # (shuffles, items)
+    first_rows: Array  # of the items, block by block
+    of_row: Array | None
+
+    def sources(self) -> Array:
+        """For each shuffle, the row from which every row takes its value, (shuffles, n)."""
+        return by_row(self.first_rows.take(self.ranks), self.of_row)
 
 
 def _numbered(keys: NDArray[np.integer]) -> Codes:
@@ -119,18 +131,32 @@ class _ShuffledLabels(_Shuffled):
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
         table, (rounds, which) = self.table, shared_rounds(numbers, self.per_round)
-        source = self._sources(kernels, seed, rounds)
-        cells = source[which] + np.arange(len(which))[:, None] * table.rows
-        split = self._split(kernels, seed, numbers)
-        weights, tested = (part if part is None else part.take(cells) for part in split[:2])
-        shuffled = replace(table, y=table.y[source][which])
+        weighting = None
         if (own := table.sample_weight) is not None:
             # Weights often depend on the class, so an item takes the other's mean weight too.
             item = self.items.of_row
             mean = (np.bincount(item, own) / np.bincount(item))[item]
-            moved = np.where(mean > 0, ratio_or_zero(own, mean), 1) * mean[source]
-            shuffled = replace(shuffled, sample_weight=moved[which])
-        return Draw(weights, tested, shuffled)
+            weighting = mean, np.where(mean > 0, ratio_or_zero(own, mean), 1)
+        order, split = self._order(kernels, seed, rounds), self._split(kernels, seed, numbers)
+        weights, tested, y, sample_weight = kernels.compile(_with_labels_moved)(
+            order, kernels.spread(which), split[:2], table.y, weighting
+        )
+        return Draw(weights, tested, replace(table, y=y, sample_weight=sample_weight))
+
+
+def _with_labels_moved(
+    order: _Order,
+    which: Array,
+    split: tuple[Array, ...],
+    y: Array,
+    weighting: tuple[Array, Array] | None,
+) -> tuple[Array, ...]:
+    """`weighting` holds the mean weight of each row's item, and the row's own multiple of it."""
+    source = order.sources()
+    cells = source[which] + namespace(source).arange(len(which))[:, None] * len(y)
+    moved = (None if part is None else part.take(cells) for part in split)
+    sample_weight = None if weighting is None else (weighting[0][source] * weighting[1])[which]
+    return *moved, y[source][which], sample_weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +176,12 @@ class _ShuffledFeatures(_Shuffled):
         table, (rounds, which) = self.table, shared_rounds(numbers, self.per_round)
         columns = np.arange(table.columns, dtype=np.uint32)
         each = (rounds[:, None] * table.columns + columns).ravel()
-        source = self._sources(kernels, seed, each).reshape(len(rounds), -1, table.rows)
-        x = np.ascontiguousarray(table.x[source.mT, columns])[which]
+        shuffle = kernels.compile(_with_features_moved)
+        x = shuffle(self._order(kernels, seed, each), kernels.spread(which), table.x)
         return self._split(kernels, seed, numbers)._replace(table=replace(table, x=x))
+
+
+def _with_features_moved(order: _Order, which: Array, x: Array) -> Array:
+    rows, columns = x.shape
+    cells = order.sources().reshape(-1, columns, rows).mT * columns + np.arange(columns)
+    return x.take(cells)[which]

@@ -5,11 +5,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from manyfit.base.arrays import compiled_on_device, namespace, to_host
 from manyfit.base.batch import Floats, ratio_or_zero
-from manyfit.models.discriminant.scatter import ColumnMoments, times_rows
+from manyfit.models.discriminant.scatter import times_rows
 from manyfit_kernels import Status
-from manyfit_kernels.gaussian import LEAST_PIVOT, CovarianceRule, per_replicate
+from manyfit_kernels.gaussian import (
+    LEAST_PIVOT,
+    CovarianceRule,
+    Moments,
+    blend_weights,
+    per_replicate,
+)
+from manyfit_kernels.shapes import Array
 
+_ORIGIN_SAMPLE = 9
 _FAR_SQUARE = 1e6  # rounding takes about 1e-16 of the origin's squared distance from a score
 
 
@@ -26,56 +35,60 @@ class DiagonalFits(NamedTuple):
     def skipped(self) -> NDArray[np.bool_]:
         return np.asarray(self.used[:, None] & (self.precision == 0))
 
-    def log_density(self, x: Floats) -> Floats:
-        log_det = -np.log(np.where(self.precision > 0, self.precision, 1)).sum(axis=2)
-        # Any point among the data serves as the origin of the expanded squares.
-        origin = np.median(self.mean[:, 0], axis=0) if x.ndim == 2 else self.mean[:, :1]
-        moved, mean = x - origin, self.mean - origin
-        slope = self.precision * mean
-        density: Floats = (
-            times_rows(slope, moved) - ((slope * mean).sum(axis=2) + log_det)[..., None] / 2
-        )
-        if self.precision.shape[1] > 1:
-            density -= times_rows(self.precision / 2, moved * moved)
+    def log_density(self, x: Array) -> Array:
+        density, is_far, any_far = _about_one_origin(self, x)
         # An outlier in most replicates moves their shared origin far from the others.
-        for b in np.flatnonzero((slope[:, 0] * mean[:, 0]).sum(axis=1) > _FAR_SQUARE):
-            alone = DiagonalFits._make(part[b : b + 1] for part in self)
-            density[b] = alone.log_density(x)[0].T
-        return density.mT
+        if any_far:
+            fits, density = to_host(self), np.array(density)
+            for b in np.flatnonzero(is_far):
+                density[b] = DiagonalFits._make(part[b : b + 1] for part in fits).log_density(x)[0]
+        return density
 
 
-def fit_diagonal(moments: ColumnMoments, rule: CovarianceRule) -> DiagonalFits:
-    """The kernels' covariance rule, for matrices that are already diagonal."""
-    batch, matrices, _ = moments.scatter.shape
-    rule = per_replicate(rule, batch, matrices)
+@compiled_on_device()
+def _about_one_origin(fits: DiagonalFits, x: Array) -> tuple[Array, Array, Array]:
+    """Log densities (B, m, K); the replicates that lie too far away for them; whether any does."""
+    xp, precision = namespace(fits.mean), fits.precision
+    log_det = -xp.log(xp.where(precision > 0, precision, 1)).sum(axis=2)
+    # Any point among the data serves as the origin of the expanded squares.
+    origin = xp.median(fits.mean[:_ORIGIN_SAMPLE, 0], axis=0) if x.ndim == 2 else fits.mean[:, :1]
+    moved, mean = x - origin, fits.mean - origin
+    slope = precision * mean
+    offset = (slope * mean).sum(axis=2)
+    density = times_rows(slope, moved) - (offset + log_det)[..., None] / 2
+    if precision.shape[1] > 1:
+        density -= times_rows(precision / 2, moved * moved)
+    is_far = offset[:, 0] > _FAR_SQUARE
+    return density.mT, is_far, is_far.any()
+
+
+@compiled_on_device()
+def fit_diagonal(moments: Moments, rule: CovarianceRule) -> DiagonalFits:
+    """The kernels' covariance rule, for the moments of single columns."""
+    xp, (batch, matrices, _) = namespace(moments), moments.scatter.shape
+    rule = per_replicate(rule, batch, matrices, xp)
     centre, total = moments.total(rule.ddof)
     used, total = total > 0, total[:, None]
-    p = used.sum(axis=1)[:, None, None]
-    freedom = np.maximum(moments.count - rule.ddof, 0)[..., None]
-    all_freedom, pooled = freedom.sum(axis=1, keepdims=True), moments.scatter.sum(1, keepdims=True)
-    pooling = 1 if matrices == 1 else rule.pooling[:, None, None]
+    p, pooled = used.sum(axis=1, keepdims=True), moments.scatter.sum(axis=1, keepdims=True)
     needed = used[:, None] & ((moments.count[:, :matrices, None] > 0) | (matrices == 1))
-    target = total if rule.standardize else used[:, None]
+    target = xp.where(rule.standardize, total, used[:, None])
 
-    def variances(prior: NDArray[np.intp]) -> Floats:
-        shared = ratio_or_zero(pooled + prior * total, all_freedom + prior)
-        own_rows, all_rows = freedom[:, :matrices] + prior, all_freedom + prior
-        blend = (1 - pooling) * (moments.scatter + prior * shared) + pooling * all_rows * shared
-        blend = ratio_or_zero(blend, (1 - pooling) * own_rows + pooling * all_rows)
-        level = ratio_or_zero(ratio_or_zero(blend, target).sum(axis=2, keepdims=True), p)
-        return np.asarray(blend + rule.shrinkage[..., None] * (level * target - blend))
+    def variances(prior: Array) -> Array:
+        of_own, of_pooled, ridge = (w[..., None] for w in blend_weights(moments, rule, prior))
+        blend = of_own * moments.scatter + of_pooled * pooled + ridge * total
+        level = ratio_or_zero(ratio_or_zero(blend, target).sum(axis=2), p)[..., None]
+        return blend + rule.shrinkage[..., None] * (level * target - blend)
 
     variance = variances(0 * p)
     singular = (needed & ~(variance > LEAST_PIVOT * total)).any(axis=(1, 2))
-    if rule.regularise and singular.any():
-        variance = variances(singular[:, None, None] * p)
-    flag = Status.REGULARISED if rule.regularise else Status.SINGULAR
+    if xp is not np or singular.any():
+        variance = variances((singular & rule.regularise)[:, None] * p)
+    flag = xp.where(rule.regularise, int(Status.REGULARISED), int(Status.SINGULAR))
+    usable = used[:, None] & (rule.regularise | (variance > LEAST_PIVOT * total))
     return DiagonalFits(
         moments.count,
-        np.where(moments.count[..., None] > 0, moments.mean, centre[:, None]),
-        ratio_or_zero(
-            used[:, None] & (rule.regularise | (variance > LEAST_PIVOT * total)), variance
-        ),
+        xp.where(moments.count[..., None] > 0, moments.mean, centre[:, None]),
+        ratio_or_zero(usable, variance),
         used,
-        moments.status | np.where(singular, flag, 0).astype(np.int32),
+        moments.status | xp.where(singular, flag, 0).astype(np.int32),
     )

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
+from manyfit.base.arrays import compiled_on_device, namespace
 from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table, ratio_or_zero
 from manyfit.base.decisions import Costs, Priors
-from manyfit.base.estimators import to_host
 from manyfit.base.validation import check_option
 from manyfit.models.discriminant.base import CovarianceClassifier
 from manyfit.models.discriminant.estimators import LinearDiscriminant
 from manyfit.models.discriminant.fits import GaussianFits, matrix_effort
-from manyfit.models.discriminant.scatter import batch_moments, overall_mean
+from manyfit.models.discriminant.scatter import batch_moments
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import Moments
 from manyfit_kernels.shapes import Array
@@ -65,23 +65,30 @@ class CommonMeanDiscriminant(CovarianceClassifier):
         cells = table.rows * table.n_classes
         return Effort(effort.flops + 400 * cells, effort.bytes + 48 * cells)
 
-    def _model_scatter(self, count: Floats, scatter: Floats) -> Floats:
+    def ignores_units(self) -> bool:
+        return self.mean is None
+
+    def _model_scatter(self, count: Array, scatter: Array) -> Array:
         return scatter
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> Any:
-        count, mean, scatter, status = to_host(batch_moments(kernels, batch, pooled=False))
-        known = self._known_mean(batch.table)
-        common = overall_mean(count, mean)[:, None] if known is None else known
-        apart = mean - common
-        scatter = scatter + (count[..., None] * apart)[..., None] * apart[..., None, :]
-        about_common = Moments(
-            count, common + np.zeros_like(mean), self._model_scatter(count, scatter), status
-        )
+        moments = batch_moments(kernels, batch, pooled=False)
+        moments = _about_common_mean(moments, self._known_mean(batch.table))
+        moments = moments._replace(scatter=self._model_scatter(moments.count, moments.scatter))
         rule = self._rule(batch)._replace(ddof=0.0)
-        return GaussianFits.of(kernels.fit_gaussians(about_common, rule))
+        return GaussianFits.of(kernels.fit_gaussians(moments, rule))
 
     def log_density(self, kernels: Backend, fits: Any, x: Array) -> Array:
         return kernels.discriminant_scores(fits.gaussians, x)
+
+
+@compiled_on_device()
+def _about_common_mean(moments: Moments, known: Array | None) -> Moments:
+    count, mean, scatter, status = moments
+    common = moments.overall_mean[:, None] if known is None else known
+    apart = mean - common
+    scatter = scatter + (count[..., None] * apart)[..., None] * apart[..., None, :]
+    return Moments(count, common + namespace(mean).zeros_like(mean), scatter, status)
 
 
 @dataclass(eq=False, repr=False)
@@ -100,40 +107,66 @@ class UniformCovarianceDiscriminant(CommonMeanDiscriminant):
         check_option("correlation", self.correlation, ("common", "separate"))
         super().check_settings(table)
 
-    def _model_scatter(self, count: Floats, scatter: Floats) -> Floats:
+    def ignores_units(self) -> bool:
+        return super().ignores_units() and self.standardize is True
+
+    def _model_scatter(self, count: Array, scatter: Array) -> Array:
         """Maximum likelihood: one eigenvalue along the direction of ones, another across it."""
-        squares = np.einsum("bkii->bi", scatter)
-        unit = np.sqrt(squares) if self.standardize else (squares > 0).astype(np.float64)
-        inverse, p = ratio_or_zero(1, unit), np.count_nonzero(unit, axis=1)[:, None]
-        along = ratio_or_zero(np.einsum("bkij,bi,bj->bk", scatter, inverse, inverse), p)
-        trace = np.einsum("bkii,bi->bk", scatter, inverse**2)
-        across = np.where(p > 1, ratio_or_zero(np.maximum(trace - along, 0), p - 1), along)
-        if self.correlation == "common":
-            across, along = _with_common_ratio(count, across, along, p)
-        units = (unit[:, :, None] * unit[:, None, :])[:, None]
-        extra = ratio_or_zero(along - across, p)[..., None, None]
-        return np.asarray((across[..., None, None] * np.eye(unit.shape[1]) + extra) * units)
+        unit, own, p = _eigenvalues(scatter, bool(self.standardize))
+        fitted, shape = own, own.sum(axis=2, keepdims=True)
+        for _ in range(_RATIO_ITERATIONS if self.correlation == "common" else 0):
+            fitted, shape = _toward_common_ratio(count, p, own, shape)
+        return _uniform_scatter(unit, p, fitted)
 
 
-def _with_common_ratio(
-    count: Floats, across: Floats, along: Floats, p: Array
-) -> tuple[Floats, Floats]:
-    """Alternate between each class's size and the two eigenvalues' shared shape."""
-    shape_across, shape_along = across.sum(axis=1, keepdims=True), along.sum(axis=1, keepdims=True)
-    for _ in range(_RATIO_ITERATIONS):
-        size = (p - 1) * ratio_or_zero(across, shape_across) + ratio_or_zero(along, shape_along)
-        size = ratio_or_zero(size, p)
-        weight = ratio_or_zero(
-            ratio_or_zero(count, size), (count * (size > 0)).sum(1, keepdims=True)
-        )
-        shape_across = (weight * across).sum(axis=1, keepdims=True)
-        shape_along = (weight * along).sum(axis=1, keepdims=True)
-    return size * shape_across, size * shape_along
+@compiled_on_device("standardize")
+def _eigenvalues(scatter: Array, standardize: bool) -> tuple[Array, Array, Array]:
+    """The columns' units (B, p); the eigenvalues across and along, (2, B, K); the columns used."""
+    xp = namespace(scatter)
+    squares = xp.einsum("bkii->bi", scatter)
+    unit = xp.sqrt(squares) if standardize else (squares > 0).astype(np.float64)
+    inverse, p = ratio_or_zero(1, unit), xp.count_nonzero(unit, axis=1)[:, None]
+    along = ratio_or_zero(xp.einsum("bkij,bi,bj->bk", scatter, inverse, inverse), p)
+    trace = xp.einsum("bkii,bi->bk", scatter, inverse**2)
+    across = xp.where(p > 1, ratio_or_zero(xp.maximum(trace - along, 0), p - 1), along)
+    return unit, xp.stack([across, along]), p
+
+
+@compiled_on_device()
+def _toward_common_ratio(count: Array, p: Array, own: Array, shape: Array) -> tuple[Array, Array]:
+    """One turn between each class's size and the eigenvalues' shared shape, (2, B, 1).
+
+    It gives the fitted eigenvalues and the new shape. All the turns at once would compile slowly.
+    """
+    across, along = ratio_or_zero(own, shape)
+    size = ratio_or_zero((p - 1) * across + along, p)
+    weight = ratio_or_zero(ratio_or_zero(count, size), (count * (size > 0)).sum(1, keepdims=True))
+    shape = (weight * own).sum(axis=2, keepdims=True)
+    return size * shape, shape
+
+
+@compiled_on_device()
+def _uniform_scatter(unit: Array, p: Array, eigenvalues: Array) -> Array:
+    across, along = eigenvalues
+    units = (unit[:, :, None] * unit[:, None, :])[:, None]
+    extra = ratio_or_zero(along - across, p)[..., None, None]
+    return (across[..., None, None] * namespace(unit).eye(unit.shape[1]) + extra) * units
 
 
 def _medians(table: Table) -> Floats:
     """An origin for sums that no outlier moves, since it may be a row outside the fit."""
-    return np.asarray(np.median(table.x, axis=-2, keepdims=True))
+    return np.asarray(np.median(table.x, axis=0))
+
+
+@compiled_on_device()
+def _deviations(x: Array, weights: Array, origin: Array | None) -> tuple[Array, Array]:
+    """Each replicate's mean (B, 1, p), and the rows' absolute deviations from it."""
+    if origin is None:  # Any training row serves in a replicate's own table.
+        origin = x[namespace(x).arange(len(x)), weights.argmax(axis=1), None]
+    weights = weights.astype(np.float64)[:, None]
+    centre = origin + ratio_or_zero(weights, weights.sum(2, keepdims=True)) @ (x - origin)
+    apart = x - centre
+    return centre, np.abs(apart, out=apart) if isinstance(apart, np.ndarray) else abs(apart)
 
 
 class AbsoluteFits(NamedTuple):
@@ -164,13 +197,11 @@ class AbsoluteDiscriminant(CommonMeanDiscriminant):
     def _folded(self, batch: Batch) -> tuple[Floats, Batch]:
         table, centre = batch.table, self._known_mean(batch.table)
         if centre is None:
-            weights = np.asarray(batch.weights, np.float64)[:, None]
-            origin = table.derived(_medians)
-            centre = origin + ratio_or_zero(weights, weights.sum(2, keepdims=True)) @ (
-                table.x - origin
-            )
-        folded = table.x - centre
-        return centre, replace(batch, table=replace(table, x=abs(folded)))
+            origin = table.derived(_medians) if table.x.ndim == 2 else None
+            centre, folded = _deviations(table.x, batch.weights, origin)
+        else:
+            folded = abs(table.x - centre)
+        return centre, replace(batch, table=replace(table, x=folded)).knowing(batch.least_weight)
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> Any:
         centre, folded = self._folded(batch)
@@ -179,7 +210,7 @@ class AbsoluteDiscriminant(CommonMeanDiscriminant):
         return AbsoluteFits(centre, fits)
 
     def log_density(self, kernels: Backend, fits: Any, x: Array) -> Array:
-        return self._linear().log_density(kernels, fits.fits, np.abs(x - fits.centre))
+        return self._linear().log_density(kernels, fits.fits, abs(x - fits.centre))
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
         return self._linear().refit(kernels, self._folded(batch)[1], posteriors)

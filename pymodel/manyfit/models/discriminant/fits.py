@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from manyfit.base.arrays import namespace
 from manyfit.base.batch import Effort, Floats, Table, ratio_or_zero
-from manyfit.base.estimators import to_host
 from manyfit.models.discriminant.span import Span, span_effort
-from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import Gaussians
 from manyfit_kernels.shapes import Array
 
@@ -39,11 +38,11 @@ class GaussianFits(NamedTuple):
     def status(self) -> Array:
         return self.gaussians.status
 
-    def precision_times(self, vectors: Floats) -> Floats:
+    def precision_times(self, vectors: Array) -> Array:
         """The pooled covariance's inverse times (B, m, p) differences between training rows."""
-        whitener = np.asarray(self.gaussians.whitener)[:, 0]
+        whitener = self.gaussians.whitener[:, 0]
         if self.span is None:
-            return np.asarray(vectors @ whitener.mT @ whitener)
+            return vectors @ whitener.mT @ whitener
         inside = vectors * self.span.scale[:, None] @ self.span.basis.mT
         return self.span.lift(inside @ whitener.mT @ whitener)
 
@@ -52,20 +51,24 @@ class GaussianFits(NamedTuple):
         diagonal = np.diagonal(self.gaussians.whitener, axis1=2, axis2=3)
         return np.asarray(self.gaussians.used[:, None] & (diagonal == 0))
 
-    def distances(self, kernels: Backend, inside: Array, outside: Floats | None) -> Distances:
-        """Outside the span, a covariance is the multiple of I that the rule added, if any."""
-        squared = np.asarray(kernels.squared_distances(self.gaussians, inside))
-        fit: Gaussians = to_host(self.gaussians)
-        rank = fit.used.sum(axis=1)
+    def distances(self, squared: Array, outside: Array | None) -> Distances:
+        """From the squared distances inside the span.
+
+        Outside it, a covariance is the multiple of I that the rule added, if any.
+        """
+        fit = self.gaussians
         if self.span is None or outside is None:
-            return Distances(squared, fit.log_det, rank)
-        added = fit.floor > 0
-        dimensions = np.where(added.any(axis=1), self.span.dimensions, rank)
-        return Distances(
-            squared + outside[..., None] * ratio_or_zero(1, fit.floor)[:, None],
-            fit.log_det + (dimensions - rank)[:, None] * np.log(np.where(added, fit.floor, 1)),
-            dimensions,
-        )
+            return Distances(squared, fit.log_det, fit.used.sum(axis=1))
+        squared = squared + outside[..., None] * ratio_or_zero(1, fit.floor)[:, None]
+        return Distances(squared, *beyond_span(fit, self.span))
+
+
+def beyond_span(fit: Gaussians, span: Span) -> tuple[Array, Array]:
+    """Log determinants (B, C) and dimensions (B,), with what the rule added outside the span."""
+    xp, rank, added = namespace(fit), fit.used.sum(axis=1), fit.floor > 0
+    dimensions = xp.where(added.any(axis=1), span.dimensions, rank)
+    outside = (dimensions - rank)[:, None] * xp.log(xp.where(added, fit.floor, 1))
+    return fit.log_det + outside, dimensions
 
 
 def matrix_effort(table: Table, matrices: int, in_span: bool = True) -> Effort:

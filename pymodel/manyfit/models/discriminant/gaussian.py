@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table, ratio_or_zero
 from manyfit.base.decisions import Costs, Priors
-from manyfit.base.estimators import to_host
 from manyfit.base.validation import check_option
 from manyfit.models.discriminant import predictive
 from manyfit.models.discriminant.base import CovarianceClassifier
@@ -23,8 +22,6 @@ from manyfit.models.discriminant.summary import Summary, summarise
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import CovarianceRule, Gaussians
 from manyfit_kernels.shapes import Array
-
-_DENSITIES = {"predictive": predictive.predictive_density, "debiased": predictive.debiased_density}
 
 
 @dataclass(eq=False, repr=False)
@@ -44,7 +41,7 @@ class GaussianClassifier(CovarianceClassifier):
 
     def check_settings(self, table: Table) -> None:
         check_option("covariance", self.covariance, ("full", "diagonal"))
-        check_option("method", self.method, ("plug_in", *_DENSITIES))
+        check_option("method", self.method, predictive.METHODS)
         if self.ddof not in (0, 1):
             raise ValueError(f"ddof must be 0 or 1, not {self.ddof!r}")
         if self.standardize not in (True, False):
@@ -87,7 +84,8 @@ class GaussianClassifier(CovarianceClassifier):
         moments = batch_moments(kernels, batch, self._pooled)
         rule = self._rule(batch)._replace(dimensions=dimensions)
         if isinstance(name := self.setting(batch, "shrinkage"), str) and name in ESTIMATORS:
-            rule = rule._replace(shrinkage=estimate_shrinkage(name, batch, to_host(moments), rule))
+            rows = batch.table.x, batch.table.y, batch.weights
+            rule = rule._replace(shrinkage=estimate_shrinkage(name, moments, rule, *rows))
         gaussians: Gaussians = kernels.fit_gaussians(moments, rule)
         return gaussians
 
@@ -99,10 +97,7 @@ class GaussianClassifier(CovarianceClassifier):
         )
         span = reduced.span
         gaussians = self._fit_gaussians(kernels, reduced.batch, span.dimensions)
-        mean = None
-        if keep_basis:
-            moved = np.asarray(gaussians.mean) @ span.basis
-            mean = span.centre[:, None] + ratio_or_zero(moved, span.scale[:, None])
+        mean = span.locate(gaussians.mean) if keep_basis else None
         return GaussianFits(gaussians, mean, span.scale > 0, span), reduced
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> GaussianFits | DiagonalFits:
@@ -123,12 +118,8 @@ class GaussianClassifier(CovarianceClassifier):
     ) -> Array:
         if self.method == "plug_in" and (self._pooled or outside is None):
             return kernels.discriminant_scores(fits.gaussians, inside)
-        found = fits.distances(kernels, inside, outside)
-        if self.method == "plug_in":
-            return (found.squared + found.log_det[:, None]) / -2
-        count = np.asarray(fits.count)
-        freedom = predictive.freedom(count, np.asarray(fits.status), found)
-        return _DENSITIES[self.method](count, freedom, found)
+        squared = kernels.squared_distances(fits.gaussians, inside)
+        return predictive.log_density(self.method, fits, squared, outside)
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
         if self.covariance == "diagonal":

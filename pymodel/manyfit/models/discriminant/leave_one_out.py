@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 from manyfit.base.batch import Floats, Table
 from manyfit.base.decisions import log_posteriors
 from manyfit.base.estimators import to_host
-from manyfit.models.discriminant.scatter import ColumnMoments
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import LEAST_PIVOT, CovarianceRule
 
@@ -42,7 +41,7 @@ def closed_form(
             change = np.log(remainder) + used.sum() * np.log(v / (v - 1))
             deviance = fit.log_det + np.where(own, own_distance + change, distance)
 
-    _, variance = ColumnMoments.of(moments).total(rule.ddof)
+    _, variance = to_host(moments).total(rule.ddof)
     diagonal = np.diagonal(fit.whitener[0], axis1=1, axis2=2)[:, used]
     least_pivot = 1 / (diagonal**2 * variance[:, used]).max()
     least = max(_LEAST_REMAINDER, 10 * LEAST_PIVOT / least_pivot)

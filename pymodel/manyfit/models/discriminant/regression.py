@@ -1,26 +1,27 @@
 """The linear-regression classifier: least squares on class indicators, from the class moments."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit.base.batch import Batch, Effort, Floats, Table, ratio_or_zero, take_replicates
+from manyfit.base.arrays import compiled_on_device, namespace
+from manyfit.base.batch import Batch, Effort, Floats, Table, ratio_or_zero
 from manyfit.base.decisions import Costs, Priors
-from manyfit.base.estimators import BatchedClassifier, to_host
+from manyfit.base.estimators import BatchedClassifier
 from manyfit.base.validation import check_number
 from manyfit.models.discriminant.fits import GaussianFits, check_size, matrix_effort
 from manyfit.models.discriminant.scatter import (
     batch_moments,
     between_scatter,
-    overall_mean,
     times_rows,
 )
-from manyfit.models.discriminant.span import reduce_to_span, wide_replicates
+from manyfit.models.discriminant.span import Span, reduce_to_span, refit_by_width
 from manyfit_kernels import Backend
-from manyfit_kernels.gaussian import CovarianceRule, Moments
+from manyfit_kernels.gaussian import CovarianceRule, Gaussians, Moments
 from manyfit_kernels.shapes import Array
 
 _LEAST_OUTPUT = 1e-6  # a fitted value may be negative, and a posterior may not
@@ -43,39 +44,42 @@ def fit_regression(kernels: Backend, batch: Batch, shrinkage: Array = 0.0) -> Re
     Redundant columns are dropped. With more columns than rows, the standardised solution is the
     shortest.
     """
-    wide = wide_replicates(batch)
-    if wide.all() or not wide.any():
-        return _fit(kernels, batch, shrinkage, bool(wide[0]))
-    which, each = np.argsort(wide, kind="stable"), np.broadcast_to(shrinkage, batch.size)
-    parts = [
-        _fit(kernels, take_replicates(batch, members), each[members], bool(wide[members[0]]))
-        for members in np.split(which, [np.count_nonzero(~wide)])
-    ]
-    return RegressionFits(*(np.concatenate(f)[which.argsort()] for f in zip(*parts, strict=True)))
+    each = shrinkage if np.ndim(shrinkage) else np.full(batch.size, shrinkage, np.float64)
+    batch = replace(batch, settings={"shrinkage": each}).knowing(batch.least_weight)
+    return refit_by_width(kernels, batch, partial(_fit, kernels))
 
 
-def _fit(kernels: Backend, batch: Batch, shrinkage: Array, wide: bool) -> RegressionFits:
+def _fit(kernels: Backend, batch: Batch, wide: int) -> RegressionFits:
     span = None
     if wide:
         span, batch, _ = reduce_to_span(batch, ddof=0, standardize=True, keep_basis=True)
-    moments: Moments = to_host(batch_moments(kernels, batch, pooled=True))
-    rows, centre = (
-        moments.count.sum(axis=1, keepdims=True),
-        overall_mean(moments.count, moments.mean),
-    )
-    scatter = moments.scatter + between_scatter(moments)[:, None]
+    moments = batch_moments(kernels, batch, pooled=True)
     dimensions = None if span is None else span.dimensions
-    rule = CovarianceRule(shrinkage=shrinkage, ddof=0.0, dimensions=dimensions)
-    total = kernels.fit_gaussians(Moments(rows, centre[:, None], scatter, moments.status), rule)
+    rule = CovarianceRule(shrinkage=batch.settings["shrinkage"], ddof=0.0, dimensions=dimensions)
+    return _solved(moments, kernels.fit_gaussians(_as_one_class(moments), rule), span)
 
-    share = ratio_or_zero(moments.count, rows)
-    coef = GaussianFits.of(total).precision_times(
-        share[..., None] * (moments.mean - centre[:, None])
-    )
+
+@compiled_on_device()
+def _as_one_class(moments: Moments) -> Moments:
+    scatter = moments.scatter + between_scatter(moments)[:, None]
+    rows = moments.count.sum(axis=1, keepdims=True)
+    return Moments(rows, moments.overall_mean[:, None], scatter, moments.status)
+
+
+@compiled_on_device()
+def _solved(moments: Moments, total: Gaussians, span: Span | None) -> RegressionFits:
+    share, centre = ratio_or_zero(moments.count, total.count), total.mean
+    coef = GaussianFits.of(total).precision_times(share[..., None] * (moments.mean - centre))
     if span is not None:
-        coef, centre = span.lift(coef), span.centre
-    intercept = share - np.einsum("bkp,bp->bk", coef, centre)
-    return RegressionFits(coef, intercept, share, np.asarray(total.status))
+        coef, centre = span.lift(coef), span.centre[:, None]
+    return RegressionFits(coef, share - namespace(coef).vecdot(coef, centre), share, total.status)
+
+
+@compiled_on_device()
+def _log_density(fits: RegressionFits, x: Array) -> Array:
+    xp = namespace(fits)
+    share = xp.where(fits.share > 0, fits.share, 1)[:, None]
+    return xp.log(xp.maximum(fits.outputs(x), _LEAST_OUTPUT) / share)
 
 
 @dataclass(eq=False, repr=False)
@@ -104,12 +108,14 @@ class LinearRegressionClassifier(BatchedClassifier):
         effort, cells = matrix_effort(table, 1), table.rows * table.n_classes
         return Effort(effort.flops + 400 * cells, effort.bytes + 48 * cells)
 
+    def ignores_units(self) -> bool:
+        return True
+
     def fit_batch(self, kernels: Backend, batch: Batch) -> RegressionFits:
         return fit_regression(kernels, batch, self.setting(batch, "shrinkage"))
 
-    def log_density(self, kernels: Backend, fits: RegressionFits, x: Array) -> Floats:
-        share = np.where(fits.share > 0, fits.share, 1)[:, None]
-        return np.asarray(np.log(np.maximum(fits.outputs(x), _LEAST_OUTPUT) / share))
+    def log_density(self, kernels: Backend, fits: RegressionFits, x: Array) -> Array:
+        return _log_density(fits, x)
 
     @property
     def coef_(self) -> Floats:

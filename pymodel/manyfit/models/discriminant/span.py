@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyfit.base.batch import Batch, Effort, Flags, Floats, Outcome, Table, ratio_or_zero
-from manyfit.engine.batches import refit_by_kind
+from manyfit.base.arrays import compiled_on_device, namespace
+from manyfit.base.batch import Batch, Effort, Floats, Table, ratio_or_zero
+from manyfit.engine.batches import R, refit_by_kind
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import LEAST_PIVOT, ROUNDING_ULPS
+from manyfit_kernels.shapes import Array
 
 
 class Span(NamedTuple):
@@ -18,14 +20,21 @@ class Span(NamedTuple):
     basis: Floats  # (B, min(n, p), p) orthonormal rows in scaled units, padded with zero rows
 
     @property
-    def dimensions(self) -> Floats:
-        return np.asarray(np.count_nonzero(self.scale, axis=1), np.float64)
+    @compiled_on_device()
+    def dimensions(self) -> Array:
+        return (self.scale != 0).sum(axis=1, dtype=np.float64)
 
+    @compiled_on_device()
     def project(self, x: Floats) -> tuple[Floats, Floats]:
         """Coordinates (B, m, n) of x in the span, and its squared distance (B, m) from it."""
         scaled = (x - self.centre[:, None]) * self.scale[:, None]
         inside = scaled @ self.basis.mT
-        return inside, _outside(np.einsum("bmp,bmp->bm", scaled, scaled), inside)
+        return inside, _outside(namespace(scaled).vecdot(scaled, scaled), inside)
+
+    @compiled_on_device()
+    def locate(self, inside: Floats) -> Floats:
+        """The points (B, m, p) that have these coordinates (B, m, n)."""
+        return self.centre[:, None] + ratio_or_zero(inside @ self.basis, self.scale[:, None])
 
     def lift(self, slopes: Floats) -> Floats:
         """Slopes (B, m, n) on the coordinates as slopes (B, m, p) on the table's columns."""
@@ -38,28 +47,30 @@ class Reduced(NamedTuple):
     outside: Floats  # (B, n) their squared distances from the span
 
 
-def wide_replicates(batch: Batch) -> Flags:
+def wide_replicates(batch: Batch) -> Array:
     """Whether each replicate has more columns than training rows, which count by their weight."""
     table = batch.table
     # Heavy weights on few rows must not lead to a p x p matrix far larger than the table.
     if table.columns <= batch.least_weight or table.columns > 2 * table.rows:
         return np.full(batch.size, table.columns > batch.least_weight)
-    weights = np.asarray(batch.weights)
-    rows = weights.sum(axis=1, dtype=np.float64)
+    return _has_fewer_rows(batch.weights, table.columns)
+
+
+@compiled_on_device()
+def _has_fewer_rows(weights: Array, columns: int) -> Array:
+    xp, rows = namespace(weights), weights.sum(axis=1, dtype=np.float64)
     if weights.dtype.kind == "f":
-        rows = np.maximum(rows, np.count_nonzero(weights, axis=1))
+        rows = xp.maximum(rows, xp.count_nonzero(weights, axis=1))
     # A replicate without rows fails either way, so it goes along with the others.
-    return np.asarray(table.columns > np.where(rows > 0, rows, rows.max()))
+    return columns > xp.where(rows > 0, rows, rows.max())
 
 
 def is_wide(batch: Batch) -> bool:
     """For a batch whose replicates agree in this, such as a single fit."""
-    return bool(wide_replicates(batch)[0])
+    return bool(wide_replicates(batch).any())
 
 
-def refit_by_width(
-    kernels: Backend, batch: Batch, refit: Callable[[Batch, int], Outcome]
-) -> Outcome:
+def refit_by_width(kernels: Backend, batch: Batch, refit: Callable[[Batch, int], R]) -> R:
     """Call `refit(part, is_wide)` on the wide replicates, and on the others."""
     if batch.table.columns <= batch.least_weight:
         return refit(batch, False)
@@ -73,43 +84,49 @@ def span_effort(table: Table) -> Effort:
 
 def reduce_to_span(batch: Batch, ddof: float, standardize: bool, keep_basis: bool) -> Reduced:
     """Needs only inner products of rows. The basis serves rows outside the table, and is dearer."""
-    table, weights = batch.table, np.asarray(batch.weights, np.float64)
+    span, inside, outside = _in_span(batch.table.x, batch.weights, ddof, standardize, keep_basis)
+    table = replace(batch.table, x=inside, feature_names=None)
+    return Reduced(span, replace(batch, table=table), outside)
+
+
+@compiled_on_device("standardize", "keep_basis")
+def _in_span(
+    x: Array, weights: Array, ddof: float, standardize: bool, keep_basis: bool
+) -> tuple[Span, Array, Array]:
+    xp, weights, (n, p) = namespace(weights), weights.astype(np.float64), x.shape[-2:]
     rows = weights.sum(axis=1, keepdims=True)
-    divisor = np.where(rows > ddof, rows - ddof, rows)
-    x = np.broadcast_to(table.x, (batch.size, table.rows, table.columns))
+    divisor = xp.where(rows > ddof, rows - ddof, rows)
+    x = xp.broadcast_to(x, (len(weights), n, p))
     # Differences from a training row keep a constant column's mean exact.
-    origin = x[np.arange(batch.size), weights.argmax(axis=1)]
+    origin = x[xp.arange(len(weights)), weights.argmax(axis=1)]
     scaled = x - origin[:, None]
     offset = ratio_or_zero(weights, rows)[:, None] @ scaled
     scaled -= offset
     centre = origin + offset[:, 0]
-    variance = ratio_or_zero(np.einsum("bn,bnp,bnp->bp", weights, scaled, scaled), divisor)
+    variance = ratio_or_zero(xp.einsum("bn,bnp,bnp->bp", weights, scaled, scaled), divisor)
     varies = variance > (ROUNDING_ULPS * np.finfo(np.float64).eps * centre) ** 2
     if not standardize:
         variance = variance.mean(axis=1, keepdims=True)
-    scale = ratio_or_zero(varies, np.sqrt(variance))
+    scale = ratio_or_zero(varies, xp.sqrt(variance))
     scaled *= scale[:, None]
 
     training = scaled
-    if table.rows > table.columns:  # Most rows are held out, and only the others span the space.
-        chosen = np.argsort(weights == 0, axis=1, kind="stable")[:, : table.columns]
-        training = np.take_along_axis(scaled, chosen[..., None], axis=1)
-        weights = np.take_along_axis(weights, chosen, axis=1)
+    if n > p:  # Most rows are held out, and only the others span the space.
+        chosen = xp.argsort(weights == 0, axis=1, stable=True)[:, :p]
+        training = xp.take_along_axis(scaled, chosen[..., None], axis=1)
+        weights = xp.take_along_axis(weights, chosen, axis=1)
     gram = scaled @ training.mT
-    root = np.sqrt(weights)[:, None]
-    among = gram if training is scaled else np.take_along_axis(gram, chosen[..., None], axis=1)
-    values, vectors = np.linalg.eigh(root.mT * among * root)
+    root = xp.sqrt(weights)[:, None]
+    among = gram if training is scaled else xp.take_along_axis(gram, chosen[..., None], axis=1)
+    values, vectors = xp.linalg.eigh(root.mT * among * root)
     kept = values > LEAST_PIVOT * divisor
-    mix = (vectors.mT * root * ratio_or_zero(kept, np.sqrt(np.abs(values)))[..., None])[:, ::-1]
+    mix = (vectors.mT * root * ratio_or_zero(kept, xp.sqrt(xp.abs(values)))[..., None])[:, ::-1]
     inside = gram @ mix.mT
-    basis = mix @ training if keep_basis else np.empty((batch.size, 0, table.columns))
-    lengths = np.einsum("bnn->bn", gram) if training is scaled else np.vecdot(scaled, scaled)
-    return Reduced(
-        Span(centre, scale, basis),
-        replace(batch, table=replace(table, x=inside, feature_names=None)),
-        _outside(lengths, inside),
-    )
+    basis = mix @ training if keep_basis else xp.empty((len(weights), 0, p))
+    lengths = xp.einsum("bnn->bn", gram) if training is scaled else xp.vecdot(scaled, scaled)
+    return Span(centre, scale, basis), inside, _outside(lengths, inside)
 
 
-def _outside(squared_length: Floats, inside: Floats) -> Floats:
-    return np.asarray(np.maximum(squared_length - np.einsum("bmr,bmr->bm", inside, inside), 0))
+def _outside(squared_length: Array, inside: Array) -> Array:
+    xp = namespace(inside)
+    return xp.maximum(squared_length - xp.einsum("bmr,bmr->bm", inside, inside), 0)

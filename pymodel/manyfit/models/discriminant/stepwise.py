@@ -11,6 +11,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from manyfit.base.arrays import to_host
 from manyfit.base.batch import Batch, Floats, Indices, Table, Values, ratio_or_zero
 from manyfit.base.validation import (
     check_features,
@@ -31,11 +32,12 @@ class _Search:
     """Only the selected columns' rows of the within and total scatter are formed: never p x p.
 
     Arrays with a leading 2 hold within, then total, in units of each column's total scatter.
+    The search runs on the host, because each step decides the shapes of the next.
     """
 
     def __init__(self, kernels: Backend, batch: Batch, most: int) -> None:
-        self.table, self.weights = batch.table, np.asarray(batch.weights, np.float64)
-        moments = column_moments(kernels, batch, pooled=True)
+        self.table, self.weights = batch.on_host().table, np.asarray(batch.weights, np.float64)
+        moments = to_host(column_moments(kernels, batch, pooled=True))
         self.centre, variance = moments.total(ddof=0)
         self.means, rows = moments.mean, moments.count.sum(axis=1)
         self.classes = np.count_nonzero(moments.count, axis=1)
@@ -168,7 +170,8 @@ class StepwiseSelector(SelectorMixin, BaseEstimator):
 
     def transform_batch(self, kernels: Backend, batch: Batch) -> Ragged:
         """Each replicate's selected columns, in the table's order."""
-        table, search = batch.table, self._search(kernels, batch)
+        search = self._search(kernels, batch)
+        table = search.table
         filled = np.arange(search.chosen.shape[1]) < search.size[:, None]
         order = np.sort(np.where(filled, search.chosen, table.columns - 1), axis=1)
         x = table.x if table.x.ndim == 3 else table.x[None]

@@ -1,7 +1,6 @@
 """What "auto" means. `bench/defaults.py` measures these choices against their alternatives."""
 
-import numpy as np
-
+from manyfit.base.arrays import compiled_on_device, namespace
 from manyfit_kernels.network import Architecture, Training
 from manyfit_kernels.shapes import Array
 
@@ -34,13 +33,14 @@ def may_iterate(architecture: Architecture) -> bool:
     return architecture.parameters > EXACT_ORDER and not architecture.is_squared
 
 
+@compiled_on_device("architecture")
 def worth_iterating(architecture: Architecture, rows: Array) -> Array:
     """For each replicate, from its total weight, so that weighted and repeated rows choose alike.
 
     Not on a tall table, whose weak decay makes the iterations many and their steps short.
     """
     weights = architecture.parameters
-    order = np.minimum(weights, np.multiply(rows, float(architecture.residuals)))
+    order = namespace(rows).minimum(weights, rows * float(architecture.residuals))
     cheaper = (order == weights) | (order**3 / 3 > ITERATIONS * 4.0 * weights * rows)
     suits = (order > EXACT_ORDER) & cheaper & (rows <= weights**2 / 25)
     return suits & may_iterate(architecture)

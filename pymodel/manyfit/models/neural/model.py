@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from manyfit.base.batch import Batch, Effort, Table
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.validation import check_number, check_option
+from manyfit.engine.batches import kinds_present
 from manyfit.models.neural import defaults
 from manyfit.models.neural.evidence import RULES, train_by_evidence
 from manyfit.models.neural.growth import grow
@@ -232,15 +233,15 @@ class NeuralModel(_LeadingSettings):
 
     def _train_dense(self, trainer: Trainer, starts: list[Array]) -> list[TrainedNetworks]:
         """No fit may depend on its neighbours, so a batch that is divided trains both ways."""
-        architecture, xp = trainer.architecture, trainer.kernels.xp
+        architecture = trainer.architecture
         if not self._may_iterate(architecture):
             return [self._train_one_way(trainer, start) for start in starts]
         # Which way to compile for is the one thing that the host has to learn from the device.
-        iterates = defaults.worth_iterating(architecture, np.asarray(trainer.rows))
-        kinds, choice = np.unique(iterates, return_inverse=True)
-        ways = [replace(trainer, iterative=bool(kind)) for kind in kinds]
+        iterates = defaults.worth_iterating(architecture, trainer.rows)
+        ways = [replace(trainer, iterative=bool(kind)) for kind in kinds_present(iterates, 2)]
+        choice = iterates * (len(ways) - 1)
         return [
-            trainer.pick([self._train_one_way(way, start) for way in ways], xp.asarray(choice))
+            trainer.pick([self._train_one_way(way, start) for way in ways], choice)
             for start in starts
         ]
 

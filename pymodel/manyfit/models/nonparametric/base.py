@@ -10,18 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from manyfit.base.arrays import choose, compiled_on_device, namespace, to_host
 from manyfit.base.batch import (
     Batch,
-    Codes,
     Effort,
     Floats,
     Outcome,
     Table,
+    Units,
     class_totals,
     row_blocks,
 )
 from manyfit.base.decisions import Costs, Priors
-from manyfit.base.estimators import BatchedClassifier, to_host
+from manyfit.base.estimators import BatchedClassifier
 from manyfit.base.validation import Choice, check_option
 from manyfit.engine.pool import check_jobs
 from manyfit.engine.units import units_of
@@ -97,6 +98,9 @@ class NonparametricClassifier(BatchedClassifier):
                 "use metric='diagonal'"
             )
 
+    def ignores_units(self) -> bool:
+        return self.metric != "identity"
+
     def effort(self, table: Table) -> Effort:
         metric, candidates = metric_effort(self.metric, table), self._count_candidates()
         each_pair = 3 * searched_columns(self.metric, table) + 20 + 8 * candidates
@@ -118,7 +122,7 @@ class NonparametricClassifier(BatchedClassifier):
     def _fit(self, kernels: Backend, batch: Batch, for_new_rows: bool) -> NeighbourFits:
         table, choosing = batch.table, self.metric == "auto"
         metric, x = fit_metric(kernels, batch, "pooled" if choosing else self.metric, for_new_rows)
-        totals = np.asarray(class_totals(table.y, batch.weights, table.n_classes))
+        totals = class_totals(table.y, batch.weights, table.n_classes)
         unset = np.zeros(batch.size)
         fits = NeighbourFits(x, table.y, batch.weights, totals, metric, unset, metric.status)
         if not choosing:
@@ -128,65 +132,63 @@ class NonparametricClassifier(BatchedClassifier):
         other = as_standardized(kernels, batch, metric)
         fits = fits._replace(metric=other, status=other.status)
         standardized, brier = self._fit_smoothing(kernels, batch, fits, x)
-        wins = brier <= pooled_brier
-        return fits._replace(
-            metric=other.where(wins, metric),
-            smoothing=np.where(wins, standardized.smoothing, pooled.smoothing),
-            status=np.where(wins, standardized.status, pooled.status),
+        metric, smoothing, status = _better_metric(
+            brier,
+            (other, standardized.smoothing, standardized.status),
+            pooled_brier,
+            (metric, pooled.smoothing, pooled.status),
         )
+        return fits._replace(metric=metric, smoothing=smoothing, status=status)
 
     def _fit_smoothing(
-        self, kernels: Backend, batch: Batch, fits: NeighbourFits, queries: Floats | None = None
-    ) -> tuple[NeighbourFits, Floats]:
+        self, kernels: Backend, batch: Batch, fits: NeighbourFits, queries: Array = None
+    ) -> tuple[NeighbourFits, Array]:
         """The fits with their best candidate, and its Brier score at any given `queries`."""
         given = self.setting(batch, self._smoothing)
         is_given = given is not getattr(self, self._smoothing)  # It is neither a list nor a rule.
-        candidates = given[:, None] if is_given else self._candidates(kernels, batch, fits)
+        candidates = given.reshape(-1, 1) if is_given else self._candidates(kernels, batch, fits)
         if candidates.shape[1] == 1 and queries is None:
-            return fits._replace(smoothing=candidates[:, 0]), np.zeros(batch.size)
-        priors, units = self.decision(batch.table).priors, units_of(batch.table).of_row
+            return fits._replace(smoothing=candidates.reshape(-1)), None
+        priors, units = self.decision(batch.table).priors, units_of(batch.table)
         brier, status = np.zeros(candidates.shape), fits.status
-        for rows, found, more in self._left_out(kernels, fits, units, candidates, priors, queries):
-            brier, status = brier + rows.brier(found, priors), status | more
-        brier = np.round(brier, _BRIER_DIGITS)
-        chosen = candidates[np.arange(batch.size), brier.argmin(axis=1)]
-        return fits._replace(smoothing=chosen, status=status), brier.min(axis=1)
+        for rows, sums in self._left_out(kernels, fits, units, candidates, priors, queries):
+            brier, status, chosen, least = _best_so_far(rows, sums, candidates, brier, status)
+        return fits._replace(smoothing=chosen, status=status), least
 
     def _left_out(
         self,
         kernels: Backend,
         fits: NeighbourFits,
-        units: Codes,
-        candidates: Floats,
+        units: Units,
+        candidates: Array,
         priors: Floats | None,
-        queries: Floats | None = None,
-    ) -> Iterator[tuple[LeftOut, Floats, Codes]]:
-        """Block by block: training rows, their log posteriors without their units, a status."""
-        weights, queries = np.asarray(fits.weights), fits.x if queries is None else queries
-        for block in row_blocks(len(units), candidates.size * fits.totals.shape[1]):
-            turned, own = fits, units
+        queries: Array = None,
+    ) -> Iterator[tuple[LeftOut, ClassSums]]:
+        """Block by block: the rows, and their sums without their own units."""
+        xp, queries = namespace(fits.weights), fits.x if queries is None else queries
+        for block in _blocks(fits, candidates.shape[1]):
+            turned, own = fits, np.roll(units.of_row, -block.start)
             if block.start:  # The kernel leaves units out for the table's first rows.
-                y, shifted, own = (np.roll(v, -block.start, -1) for v in (fits.y, weights, units))
-                turned = fits._replace(x=np.roll(fits.x, -block.start, -2), y=y, weights=shifted)
-            x, wanted = queries[..., block.start : block.stop, :], weights[:, block] > 0
-            search = Search(x, fits.metric.whitener, wanted, own)
-            sums: ClassSums = to_host(self._search(kernels, turned, search, candidates))
-            rows = LeftOut(fits.y, weights, units, fits.totals, block)
-            yield rows, rows.log_posteriors(sums.log_sum, fits.metric.log_det, priors), sums.status
+                y, weights = (xp.roll(v, -block.start, -1) for v in (fits.y, fits.weights))
+                turned = fits._replace(x=xp.roll(fits.x, -block.start, -2), y=y, weights=weights)
+            wanted = fits.weights[:, block] > 0
+            search = Search(queries[..., block, :], fits.metric.whitener, wanted, own)
+            rows = np.arange(block.start, block.stop), fits.y, fits.weights, units.joined
+            left_out = LeftOut(*rows, fits.totals, fits.metric.log_det, priors)
+            yield left_out, self._search(kernels, turned, search, candidates)
 
     def _densities(
         self, kernels: Backend, fits: NeighbourFits, x: Array, wanted: Array | None = None
     ) -> tuple[Array, Array]:
         """Log densities (B, m, K) at rows in the metric's coordinates, and a status."""
         search = Search(x, fits.metric.whitener, wanted)
-        sums = self._search(kernels, fits, search, fits.smoothing[:, None])
-        log_size = np.log(np.where(fits.totals > 0, fits.totals, 1)) + fits.metric.log_det / 2
-        return sums.log_sum[:, :, 0] - log_size[:, None], sums.status | fits.status
+        sums = self._search(kernels, fits, search, fits.smoothing.reshape(-1, 1))
+        return _as_densities(sums, fits.totals, fits.metric.log_det, fits.status)
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> NeighbourFits:
         fits = self._fit(kernels, batch, for_new_rows=True)
         # The rows are the model, so it keeps its own. Scoring one shows whether they can be used.
-        status = np.asarray(self._densities(kernels, fits, fits.x[..., :1, :])[1])
+        status = self._densities(kernels, fits, fits.x[..., :1, :])[1]
         return fits._replace(x=fits.x.copy(), status=status)
 
     def log_density(self, kernels: Backend, fits: NeighbourFits, x: Array) -> Array:
@@ -199,35 +201,30 @@ class NonparametricClassifier(BatchedClassifier):
 
     def _refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> Outcome:
         fits, parts = self._fit(kernels, batch, for_new_rows=False), []
-        for block in row_blocks(batch.table.rows, fits.totals.size):
-            rows = slice(block.start, block.stop)
+        for rows in _blocks(fits, 1):
             wanted = batch.weights[:, rows] == 0 if batch.held_out_only else None
             log_density, status = self._densities(kernels, fits, fits.x[..., rows, :], wanted)
             parts.append(self.outcome(kernels, batch, log_density, status, posteriors))
         if len(parts) == 1:
             return parts[0]
         predicted, status, log_posterior = zip(*parts, strict=True)
-        return Outcome(
-            np.hstack(predicted), status[0], np.hstack(log_posterior) if posteriors else None
-        )
+        join = kernels.xp.hstack
+        return Outcome(join(predicted), status[0], join(log_posterior) if posteriors else None)
 
     def _without_each_row(
         self, kernels: Backend, fits: NeighbourFits, priors: Floats | None
     ) -> Floats:
-        each_row = np.arange(len(fits.y), dtype=np.int32)
-        log_posterior = np.full((len(each_row), fits.totals.shape[1]), np.nan)
-        for rows, found, _ in self._left_out(
-            kernels, fits, each_row, fits.smoothing[:, None], priors
-        ):
-            log_posterior[rows.row] = found[:, 0]
-        return log_posterior
+        alone = Units.alone(len(fits.y))
+        blocks = self._left_out(kernels, fits, alone, fits.smoothing[:, None], priors)
+        found = np.concatenate([rows.log_posteriors(to_host(s.log_sum)) for rows, s in blocks])
+        return np.where(fits.weights.T > 0, found[:, 0], np.nan)
 
     def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Array, Array] | None:
         # Any other metric, and any setting that is taken from the rows, changes with each of them.
         if self.metric != "identity" or not _is_number(getattr(self, self._smoothing)):
             return None
         batch = Batch.single(table)
-        fits = self._fit(kernels, batch, for_new_rows=False)
+        fits = to_host(self._fit(kernels, batch, for_new_rows=False))
         log_posterior = self._without_each_row(kernels, fits, self.decision(table).priors)
         return log_posterior, (fits.totals[0, table.y] > 1) & ~np.isnan(log_posterior).any(axis=1)
 
@@ -254,6 +251,45 @@ class NonparametricClassifier(BatchedClassifier):
         """Whether the metric's covariance was singular, and was regularised."""
         check_is_fitted(self)
         return bool(self.fits_.status[0] & Status.REGULARISED)
+
+
+def _blocks(fits: NeighbourFits, candidates: int) -> list[slice]:
+    """Rows to score at once. On a device, the size of a chunk already allows for its replicates."""
+    batch, classes = fits.totals.shape
+    cells = candidates * classes * (batch if namespace(fits.weights) is np else 1)
+    return [slice(rows.start, rows.stop) for rows in row_blocks(fits.weights.shape[1], cells)]
+
+
+@compiled_on_device()
+def _best_so_far(
+    rows: LeftOut, sums: ClassSums, candidates: Array, brier: Array, status: Array
+) -> tuple[Array, Array, Array, Array]:
+    """The Brier scores and the status with this block added, the best candidate, and its score."""
+    xp, brier = namespace(sums), brier + rows.brier(sums.log_sum)
+    rounded = xp.round(brier, _BRIER_DIGITS)
+    chosen = candidates[xp.arange(len(brier)), rounded.argmin(axis=1)]
+    return brier, status | sums.status, chosen, rounded.min(axis=1)
+
+
+_Choice = tuple[Metric, Array, Array]  # a metric, with the smoothing and the status that it led to
+
+
+@compiled_on_device()
+def _better_metric(
+    brier: Array, standardized: _Choice, pooled_brier: Array, pooled: _Choice
+) -> _Choice:
+    wins = brier <= pooled_brier
+    smoothing, status = (choose(wins, standardized[i], pooled[i]) for i in (1, 2))
+    return standardized[0].where(wins, pooled[0]), smoothing, status
+
+
+@compiled_on_device()
+def _as_densities(
+    sums: ClassSums, totals: Array, log_det: Array, status: Array
+) -> tuple[Array, Array]:
+    xp = namespace(sums)
+    log_size = xp.log(xp.where(totals > 0, totals, 1)) + log_det / 2
+    return sums.log_sum[:, :, 0] - log_size[:, None], sums.status | status
 
 
 def _is_number(setting: Choice) -> bool:

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from manyfit.base.arrays import compiled_on_device, namespace
 from manyfit.base.batch import Batch, Floats, ratio_or_zero
 from manyfit.base.validation import Choice, check_number, check_option
 from manyfit.models.nonparametric.base import NeighbourFits, NonparametricClassifier
-from manyfit.models.nonparametric.metric import total_precision
 from manyfit_kernels import Backend
 from manyfit_kernels.neighbours import KERNELS, ClassSums, Search, kernel_code, log_kernel_peak
+from manyfit_kernels.shapes import Array
 
 _AUTO_K = (1, 3, 5, 7, 9, 11, 13, 15, 19, 25, 31)
 _MOST_K = 1_000_000
@@ -90,6 +91,26 @@ class NeighborsClassifier(NonparametricClassifier):
         return int(self.fits_.smoothing[0])
 
 
+@compiled_on_device("kernel")
+def _radii(
+    multiples: Array, kernel: str, totals: Array, dimensions: Array, gain: Array | None
+) -> Array:
+    """Multiples of the radius of least integrated squared error for a normal class of mean size.
+
+    `gain` is 1 / each column's standard deviation, for a metric that does not rescale them.
+    """
+    xp = namespace(totals, dimensions, gain)
+    p = xp.maximum(dimensions, 1)
+    size = ratio_or_zero(totals.sum(axis=1), xp.count_nonzero(totals, axis=1))
+    radius = (4 / ((p + 2) * xp.maximum(size, 1))) ** (1 / (p + 4))
+    if kernel != "normal":
+        radius *= xp.sqrt(p + 2 * kernel_code(kernel) + 2)  # to match its variance
+    if gain is not None:
+        variance = ratio_or_zero(1, gain * gain).mean(axis=1)
+        radius *= xp.sqrt(xp.where(variance > 0, variance, 1))
+    return radius[:, None] * multiples
+
+
 @dataclass(eq=False, repr=False)
 class KernelDiscriminant(NonparametricClassifier):
     """Bayes' rule on a kernel estimate of each class's density.
@@ -124,25 +145,16 @@ class KernelDiscriminant(NonparametricClassifier):
     def _count_candidates(self) -> int:
         return len(self._values())
 
-    def _candidates(self, kernels: Backend, batch: Batch, fits: NeighbourFits) -> Floats:
-        named = isinstance(self.radius, str)
-        unit = self._reference_radius(kernels, batch, fits) if named else np.ones(batch.size)
-        return unit[:, None] * self._values()
+    def _candidates(self, kernels: Backend, batch: Batch, fits: NeighbourFits) -> Array:
+        if not isinstance(self.radius, str):
+            return np.tile(self._values(), (batch.size, 1))
+        gain = None
+        if self.metric == "identity":
+            gain = kernels.column_scaling(batch.table.x, batch.weights).gain
+        return _radii(self._values(), self.kernel, fits.totals, fits.metric.dimensions, gain)
 
     def _is_local(self) -> bool:
         return self.kernel != "normal"
-
-    def _reference_radius(self, kernels: Backend, batch: Batch, fits: NeighbourFits) -> Floats:
-        """The radius of least integrated squared error for a normal class of the mean size."""
-        p = np.maximum(fits.metric.dimensions, 1)
-        size = ratio_or_zero(fits.totals.sum(axis=1), np.count_nonzero(fits.totals, axis=1))
-        radius = (4 / ((p + 2) * np.maximum(size, 1))) ** (1 / (p + 4))
-        if self.kernel != "normal":
-            radius *= np.sqrt(p + 2 * kernel_code(self.kernel) + 2)  # to match its variance
-        if self.metric == "identity":
-            variance = ratio_or_zero(1, total_precision(kernels, batch)).mean(axis=1)
-            radius *= np.sqrt(np.where(variance > 0, variance, 1))
-        return np.asarray(radius)
 
     def _sums(
         self, kernels: Backend, fits: NeighbourFits, search: Search, candidates: Floats
