@@ -2,11 +2,12 @@
 
 #include <float.h>
 
-enum { BLOCK_ROWS = 128, ROUNDING_ULPS = 4 };
+enum { LEAST_BLOCK_ROWS = 128, BLOCK_CELLS = 4800, ROUNDING_ULPS = 4 };
 
 design take_design(arena *scratch, const mf_table *table, int64_t most_columns) {
     const int64_t outputs = outputs_for(table->classes), stride = padded(table->rows + 1);
-    design d = {.width = table->columns + 1, .height = smaller(stride, BLOCK_ROWS)};
+    design d = {.width = table->columns + 1};
+    d.height = smaller(stride, larger(LEAST_BLOCK_ROWS, padded(BLOCK_CELLS / d.width)));
     d.ld = leading_dimension(d.height), d.stride = stride;
     d.z = TAKE(scratch, double, round_up(stride, d.height) / d.height * d.ld, d.width);
     d.weight = TAKE(scratch, double, 1, stride);
@@ -30,14 +31,22 @@ design take_design(arena *scratch, const mf_table *table, int64_t most_columns) 
 /* The rows of non-zero weight. The padding repeats the first, with weight 0. */
 static int32_t choose_rows(design *d, const mf_table *table, int64_t b) {
     int64_t count = 0;
-    for (int64_t i = 0; i < table->rows; i++) {
-        const double weight = table_weight(table, b, i);
-        d->row[count] = (int32_t)i, d->weight[count] = weight;
-        count += (weight > 0) | !(weight >= 0);
-    }
+    int32_t *restrict row = d->row;
+    if (!table->weights && table->counts) {
+        const uint8_t *counts = table->counts + b * table->rows;
+        const int32_t n = (int32_t)table->rows;
+        UNROLLED for (int32_t i = 0; i < n; i++)
+            row[count] = i, count += counts[i] != 0;
+        for (int64_t i = 0; i < count; i++) d->weight[i] = counts[row[i]];
+    } else
+        for (int32_t i = 0; i < table->rows; i++) {
+            const double weight = table_weight(table, b, i);
+            row[count] = i, d->weight[count] = weight;
+            count += (weight > 0) | !(weight >= 0);
+        }
     if (count == 0) return MF_NO_ROWS;
     d->rows = padded(count);
-    for (int64_t i = count; i < d->rows; i++) d->row[i] = d->row[0], d->weight[i] = 0;
+    for (int64_t i = count; i < d->rows; i++) row[i] = row[0], d->weight[i] = 0;
     vec total = splat(0), least = splat(INFINITY);
     for (const vec *w = (vec *)d->weight; w < (vec *)(d->weight + d->rows); w++)
         total += *w, least = vec_min(choose(*w == 0, least, *w), least);
@@ -64,46 +73,74 @@ static int32_t read_labels(design *d, const mf_table *table, int64_t b) {
     return d->classes < table->classes ? MF_CLASS_ABSENT : 0;
 }
 
-/* Differences from the first training row, so that a constant column is exactly zero. */
-static void gather_columns(design *d, const double *x) {
-    const int64_t p = d->width - 1, ld = d->ld;
-    const double *origin = x + d->row[0] * p;
-    for (int64_t i = 0; i < d->rows; i += LANES) {
-        double *out = d->z + i / d->height * d->width * ld + i % d->height;
-        *(vec *)out = splat(1);
-        for (int64_t j = 0; j < p && p < LANES; j++)
-            for (int r = 0; r < LANES; r++)
-                out[(j + 1) * ld + r] = x[d->row[i + r] * p + j] - origin[j];
-        for (int64_t next = 0; next < p && p >= LANES; next += LANES) {
-            const int64_t j = smaller(next, p - LANES);
-            vec square[LANES];
-            UNROLLED for (int r = 0; r < LANES; r++)
-                square[r] = *(const vec *)(x + d->row[i + r] * p + j) - *(const vec *)(origin + j);
-            store_transposed(square, out + (j + 1) * ld, ld);
-        }
-    }
+/* A vector of the table's cells. Lanes past the end of a row hold the next row's, or zero. */
+INLINE vec load_cells(const double *x, int64_t at, int64_t cells) {
+    if (__builtin_expect(at + LANES <= cells, 1)) return *(const vec *)(x + at);
+    vec last = splat(0);
+    memcpy(&last, x + at, (size_t)(cells - at) * sizeof(double));
+    return last;
 }
 
-#define EACH_VECTOR(value, weight)                                                         \
-    for (int64_t top = 0, block = 0; top < d->rows; top += d->height, block += block_step) \
-        for (vec *value = (vec *)(column + block), *weight = (vec *)(d->weight + top),     \
-                 *end = value + smaller(d->height, d->rows - top) / LANES;                 \
-             value < end; value++, weight++)
+/* The means and 1 / sd of a vector of columns from j. Sums are of differences from the heaviest
+ * row, so a constant column's are exactly zero, and no variance loses more than n roundings. */
+INLINE vec column_gains(const design *d, const double *x, int64_t p, int64_t cells, int64_t j,
+                        vec origin, vec *offset) {
+    vec sum[2] = {0}, squares[2] = {0};
+    for (int64_t i = 0; i < d->rows; i += 2)
+        UNROLLED for (int r = 0; r < 2; r++) {
+            const vec moved = load_cells(x, d->row[i + r] * p + j, cells) - origin;
+            const vec weighted = d->weight[i + r] * moved;
+            sum[r] += weighted, squares[r] += weighted * moved;
+        }
+    *offset = sum[0] + sum[1];
+    const vec variance = squares[0] + squares[1] - *offset * *offset;
+    const vec sd = vec_sqrt(vec_max(splat(0), variance));
+    const vec noise = ROUNDING_ULPS * DBL_EPSILON * vec_abs(origin + *offset);
+    return choose(sd < INFINITY, choose(sd <= noise, splat(0), 1 / sd), splat(NAN));
+}
 
-/* Standardise differences from `origin`, whose blocks lie `block_step` apart. Returns the standard
- * deviation, which is 0 if only rounding varies. */
-static double standardise(const design *d, double *column, int64_t block_step, double origin,
-                          double *centre) {
-    vec sum = splat(0), squares = splat(0);
-    EACH_VECTOR(value, weight) sum += *weight * *value;
-    const double mean = vec_sum(sum);
-    EACH_VECTOR(value, weight) squares += *weight * (*value - mean) * (*value - mean);
-    *centre = origin + mean;
-    const double sd = sqrt(vec_sum(squares));
-    const bool constant = sd <= ROUNDING_ULPS * DBL_EPSILON * fabs(*centre) && sd < INFINITY;
-    const double gain = constant ? 0 : 1 / sd;
-    EACH_VECTOR(value, weight) *value = (*value - mean) * gain;
-    return constant ? 0 : sd;
+/* Write the standardised columns, with vectors along the rows. Returns whether all are finite. */
+static bool fill_columns(const design d, const double *x, int64_t cells, int64_t heaviest) {
+    const int64_t p = d.width - 1, block_size = d.width * d.ld;
+    bool finite = true;
+    d.centre[0] = 0, d.gain[0] = 1;
+    for (int64_t top = 0, block = 0; top < d.rows; top += d.height, block += block_size)
+        for (int64_t i = 0; i < d.height; i += LANES) *(vec *)(d.z + block + i) = splat(1);
+    for (int64_t j = 0; j < p; j += LANES) {
+        const int64_t count = smaller(LANES, p - j);
+        const vec origin = load_cells(x, heaviest * p + j, cells);
+        vec offset;
+        const vec gain = column_gains(&d, x, p, cells, j, origin, &offset);
+        for (int64_t c = 0; c < count; c++) {
+            d.centre[1 + j + c] = origin[c] + offset[c], d.gain[1 + j + c] = gain[c];
+            finite &= !isnan(gain[c]);
+        }
+        double *out = d.z + (1 + j) * d.ld;
+        for (int64_t top = 0; top < d.rows; top += d.height, out += block_size)
+            for (int64_t i = 0; i < smaller(d.height, d.rows - top); i += LANES) {
+                vec square[LANES], columns[LANES];
+                UNROLLED for (int r = 0; r < LANES; r++) {
+                    const vec values = load_cells(x, d.row[top + i + r] * p + j, cells);
+                    square[r] = (values - origin - offset) * gain;
+                }
+                if (count == LANES) store_transposed(square, out + i, d.ld);
+                else store_transposed(square, (double *)columns, LANES);
+                for (int c = 0; count < LANES && c < count; c++)
+                    *(vec *)(out + c * d.ld + i) = columns[c];
+            }
+    }
+    return finite;
+}
+
+/* Least squares' targets are a table of one column. */
+static bool fill_targets(design *d, const double *y, int64_t rows, int64_t heaviest) {
+    const vec origin = load_cells(y, heaviest, rows);
+    vec offset;
+    const double gain = column_gains(d, y, 1, rows, 0, origin, &offset)[0];
+    for (int64_t i = 0; i < d->rows; i++)
+        d->target[i] = (y[d->row[i]] - origin[0] - offset[0]) * gain;
+    d->target_mean = origin[0] + offset[0], d->target_sd = gain > 0 ? 1 / gain : 0;
+    return !isnan(gain);
 }
 
 int32_t fill_design(design *d, const mf_table *table, const double *targets, int64_t b) {
@@ -112,23 +149,15 @@ int32_t fill_design(design *d, const mf_table *table, const double *targets, int
     d->classes = 0, d->target_mean = 0, d->target_sd = 1;
     if (table->classes) status = read_labels(d, table, b);
     d->outputs = outputs_for(d->classes);
+    int64_t top = 0; /* Any row will do among counts, which differ by little. */
+    for (int64_t i = 1; table->weights && i < d->rows; i++)
+        if (d->weight[i] > d->weight[top]) top = i;
     const double share = 1 / d->total;
-    for (int64_t i = 0; i < d->rows; i++) d->weight[i] *= share;
-    if (!table->classes) {
-        const double *y = targets + (table->y_batched ? b * table->rows : 0), origin = y[d->row[0]];
-        for (int64_t i = 0; i < d->rows; i++) d->target[i] = y[d->row[i]] - origin;
-        d->target_sd = standardise(d, d->target, d->height, origin, &d->target_mean);
-    }
-    const double *x = table_x(table, b), *origin = x + d->row[0] * table->columns;
-    gather_columns(d, x);
-    bool finite = isfinite(d->target_sd);
-    d->centre[0] = 0, d->gain[0] = 1;
-    for (int64_t j = 1; j < d->width; j++) {
-        const double sd =
-            standardise(d, d->z + j * d->ld, d->width * d->ld, origin[j - 1], d->centre + j);
-        d->gain[j] = sd > 0 ? 1 / sd : 0;
-        finite &= isfinite(sd) != 0;
-    }
+    for (int64_t i = 0; i < d->rows; i += LANES) *(vec *)(d->weight + i) *= share;
+    const int64_t n = table->rows, heaviest = d->row[top];
+    bool finite = fill_columns(*d, table_x(table, b), n * table->columns, heaviest);
+    if (!table->classes)
+        finite &= fill_targets(d, targets + (table->y_batched ? b * n : 0), n, heaviest);
     memset(d->eta_at_hessian, 0, (size_t)(d->outputs * d->stride) * sizeof(double));
     return finite ? status : MF_NONFINITE;
 }

@@ -35,6 +35,19 @@ typedef struct {
     double *residual, *sums, *packed, *weighted, *square; /* scratch */
 } design;
 
+INLINE double dot(int64_t size, const double *a, const double *b) {
+    vec even = splat(0), odd = splat(0);
+    int64_t i = 0;
+    for (; i + 2 * LANES <= size; i += 2 * LANES) {
+        even += *(const vec *)(a + i) * *(const vec *)(b + i);
+        odd += *(const vec *)(a + i + LANES) * *(const vec *)(b + i + LANES);
+    }
+    if (i + LANES <= size) even += *(const vec *)(a + i) * *(const vec *)(b + i), i += LANES;
+    double sum = vec_sum(even + odd);
+    for (; i < size; i++) sum += a[i] * b[i];
+    return sum;
+}
+
 /* Output k's best intercept without slopes. Of more than two classes, the last has 0. */
 INLINE double null_intercept(const design *d, int64_t k) {
     const double *share = d->class_share;

@@ -53,13 +53,18 @@ INLINE void fill_residuals(const design d, int64_t top, int64_t rows) {
 
 void evaluate_gradient(design *d, const double *beta, double *gradient) {
     const int64_t width = d->width, outputs = d->outputs, ld_sums = padded(width);
+    /* A few columns past a whole number of vectors are quicker one by one. */
+    const int64_t whole = width % LANES > LANES / 4 ? width : width / LANES * LANES;
     const double *z = d->z;
     memset(d->sums, 0, (size_t)(outputs * ld_sums) * sizeof(double));
     for (int64_t top = 0; top < d->rows; top += d->height, z += width * d->ld) {
         const int64_t rows = smaller(d->height, d->rows - top);
         product(SET, outputs, rows, width, by_rows(beta, width), z, d->ld, d->eta + top, d->stride);
         fill_residuals(*d, top, rows);
-        add_dot_products(outputs, width, rows, d->residual, d->ld, z, d->ld, d->sums, ld_sums);
+        add_dot_products(outputs, whole, rows, d->residual, d->ld, z, d->ld, d->sums, ld_sums);
+        for (int64_t k = 0; k < outputs; k++)
+            for (int64_t j = whole; j < width; j++)
+                d->sums[k * ld_sums + j] += dot(rows, d->residual + k * d->ld, z + j * d->ld);
     }
     vec drift = splat(0);
     for (int64_t k = 0; k < outputs; k++) {

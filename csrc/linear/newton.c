@@ -31,15 +31,6 @@ newton take_newton(arena *scratch, const mf_table *table, bool only_lasso) {
 
 static int64_t size_of(const newton *n) { return n->rows.outputs * n->rows.width; }
 
-static double dot(int64_t size, const double *a, const double *b) {
-    vec sums = splat(0);
-    int64_t i = 0;
-    for (; i + LANES <= size; i += LANES) sums += *(const vec *)(a + i) * *(const vec *)(b + i);
-    double sum = vec_sum(sums);
-    for (; i < size; i++) sum += a[i] * b[i];
-    return sum;
-}
-
 /* The size, as the penalty measures it, of a unit of column j's standardised coefficient. */
 static double penalised_unit(const newton *n, int64_t j) {
     return j == 0 ? 0 : n->standardize ? 1 : n->rows.gain[j];
@@ -239,13 +230,15 @@ ending minimise(newton *n, double ridge, double lasso, double least_pivot) {
     const bool selects = lasso > 0 && (size_of(n) > SMALL_ORDER || n->most_columns < d->width);
     n->ridge = ridge, n->lasso = lasso, n->remembered = 0;
     if (!selects) work_on_all_columns(n);
+    /* A new ridge needs a new factor, and a small matrix costs little more than that. */
+    if (lasso == 0 && size_of(n) <= SMALL_ORDER && d->drift > 1) n->has_hessian = false;
     if (n->has_hessian) describe_coefficients(n);
     double previous = INFINITY;
     int64_t age = 0;
     for (int iteration = 0; iteration < ITERATIONS && !cancelled(n->context); iteration++) {
         /* So small a loss leaves no row on the wrong side. */
-        if (may_diverge && d->drift > TRUSTED_DRIFT && current_loss(d) < 0.69 * d->least_share)
-            return UNBOUNDED;
+        const bool has_run_off = may_diverge && iteration > 0 && d->drift > TRUSTED_DRIFT;
+        if (has_run_off && current_loss(d) < 0.69 * d->least_share) return UNBOUNDED;
         const bool widened = selects && widen_working_set(n);
         if (!n->has_hessian) renew_hessian(n), age = 0, previous = INFINITY;
         if (lasso == 0) factor_support(&n->model, 0, least_pivot);

@@ -2,7 +2,11 @@
  * Descent alone would take thousands of sweeps on correlated columns. */
 #include "linear/quadratic.h"
 
-enum { SWEEPS = 8, ROUNDS = 100 };
+enum {
+    SWEEPS = 8,
+    ROUNDS = 100,
+    MOST_INVERTED = 96, /* A small triangular solve mostly waits, where a product does not. */
+};
 
 /* A support may be singular. The step along its null space is then long, and ends at a zero. */
 static const double DAMPING = 1e-11;
@@ -14,7 +18,8 @@ quadratic take_quadratic(arena *scratch, int64_t most_order) {
     quadratic q = {0};
     q.hessian = TAKE(scratch, double, most_order, ld);
     q.factor = TAKE(scratch, double, most_order, ld);
-    double **vectors[] = {&q.ridge, &q.lasso, &q.beta, &q.slope, &q.right, &q.move};
+    q.inverse = TAKE(scratch, double, smaller(most_order, MOST_INVERTED), padded(MOST_INVERTED));
+    double **vectors[] = {&q.ridge, &q.lasso, &q.beta, &q.slope, &q.right, &q.half, &q.move};
     for (size_t i = 0; i < sizeof vectors / sizeof *vectors; i++)
         *vectors[i] = TAKE(scratch, double, 1, ld);
     q.is_free = TAKE(scratch, bool, 1, ld);
@@ -31,24 +36,35 @@ void factor_support(quadratic *q, double damping, double least_pivot) {
     }
     if (q->is_factored && size == q->size) return;
     const int64_t ld = leading_dimension(size);
+    int64_t leading = 0;
+    while (leading < size && q->support[leading] == leading) leading++;
     for (int64_t a = 0; a < size; a++) {
         const double *from = q->hessian + q->support[a] * q->ld;
         double *row = q->factor + a * ld;
         *(vec *)(row + padded(size) - LANES) = splat(0);
-        if (size == q->order) memcpy(row, from, (size_t)size * sizeof *row);
-        else
-            for (int64_t b = 0; b < size; b++) row[b] = from[q->support[b]];
+        memcpy(row, from, (size_t)leading * sizeof *row);
+        for (int64_t b = larger(leading, a); b < size; b++) row[b] = from[q->support[b]];
         row[a] += q->ridge[q->support[a]] + damping;
     }
     q->rank = cholesky(size, size, q->factor, ld, least_pivot);
     q->size = size, q->is_factored = true;
+    /* Only the lasso is damped, and it seldom uses a factor twice. */
+    q->is_inverted = size <= MOST_INVERTED && damping == 0;
+    if (q->is_inverted) invert_upper_transposed(size, q->factor, ld, q->inverse, padded(size));
 }
 
 void solve_support(const quadratic *q, double *vector) {
     const int64_t ld = leading_dimension(q->size);
-    for (int64_t a = 0; a < q->size; a++) q->right[a] = vector[q->support[a]];
-    solve_upper_transposed(q->size, q->factor, ld, q->right);
-    solve_upper(q->size, q->factor, ld, q->right);
+    const int64_t size = q->size, room = padded(size);
+    for (int64_t a = 0; a < room; a++)
+        q->right[a] = a < size ? vector[q->support[a]] : 0, q->half[a] = 0;
+    if (q->is_inverted) {
+        add_dot_products(1, size, room, q->right, room, q->inverse, room, q->half, room);
+        product(SET, 1, size, size, by_rows(q->half, room), q->inverse, room, q->right, room);
+    } else {
+        solve_upper_transposed(size, q->factor, ld, q->right);
+        solve_upper(size, q->factor, ld, q->right);
+    }
     memset(vector, 0, (size_t)q->order * sizeof *vector);
     for (int64_t a = 0; a < q->size; a++) vector[q->support[a]] = q->right[a];
 }

@@ -19,7 +19,8 @@ typedef struct {
     bool is_factored;   /* The caller clears this on changing the matrix or the ridge. */
     int32_t *support;   /* the coefficients that the factor covers */
     int64_t size, rank; /* of the factor */
-    double *factor, *right, *move;
+    bool is_inverted;
+    double *factor, *inverse, *right, *half, *move;
 } quadratic;
 
 quadratic take_quadratic(arena *scratch, int64_t most_order);
