@@ -71,7 +71,9 @@ class Steps:
         cells, order = table.rows * max(table.columns, columns), min(table.rows, table.columns)
         decompositions = sum(isinstance(form, Projecting) for form in self.forms)
         flops = 40 * cells * len(self.forms) + decompositions * order * (cells + 20 * order**2)
-        return Effort(flops, 24 * cells * bool(self.forms))
+        return Effort(
+            flops, (8 if decompositions and len(self.forms) <= 2 else 24) * cells * bool(self.forms)
+        )
 
     def change_nothing(self, table: Table) -> bool:
         return all(map(is_imputer, self.estimators)) and not np.isnan(table.x).any()

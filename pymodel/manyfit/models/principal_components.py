@@ -17,6 +17,7 @@ from manyfit_kernels.shapes import Array
 # share than this is left to real fits, which decompose the table itself.
 _LEAST_SHARE = 1e-9
 _FEW_COMPONENTS = 4  # LAPACK finds up to a quarter of the eigenvectors quicker than all of them.
+_CACHED_CELLS, _LEAST_COLUMNS = 40_000, 512  # in a block of a wide table
 _LEAST_ORDER = 24  # Below this, a call for each replicate costs more than it saves.
 
 
@@ -112,7 +113,7 @@ def _axes_of_rows(x: Shifted, weights: Array, count: int, standardise: bool) -> 
     gram = (gram - gram @ share.mT) * root * root.mT
     variances, vectors = _leading_eigenvectors(gram, count)
     mix = ratio_or_zero(vectors * root, xp.sqrt(xp.abs(variances))[..., None])
-    directions = (sum_rows(mix, x.values) - mix.sum(axis=2, keepdims=True) * mean) * gain
+    directions = sum_rows(mix - mix.sum(axis=2, keepdims=True) * share, x.values) * gain
     return Axes(variances, directions, gain, mean, gram.trace(axis1=1, axis2=2)[:, None])
 
 
@@ -123,9 +124,12 @@ def _inner_products(x: Array, gain: Array, weights: Array) -> Array:
         return scaled @ scaled.mT
     gram = np.zeros((*weights.shape, weights.shape[1]))
     for b, rows in enumerate(map(np.flatnonzero, weights)):
-        scaled = (x if x.ndim == 2 else x[b])[rows]
-        scaled *= gain[b]
-        gram[b, rows[:, None], rows] = scaled @ scaled.T
+        step, among = max(_LEAST_COLUMNS, _CACHED_CELLS // max(len(rows), 1)), 0
+        for start in range(0, x.shape[-1], step):
+            scaled = (x if x.ndim == 2 else x[b])[rows, start : start + step]
+            scaled *= gain[b, :, start : start + step]
+            among += scaled @ scaled.T
+        gram[b, rows[:, None], rows] = among
     return gram
 
 

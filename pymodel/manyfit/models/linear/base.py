@@ -1,5 +1,6 @@
 """What the linear models share: their predictors, and the base of the two regressors."""
 
+from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +28,9 @@ class LinearModel(BatchedModel):
 
     def predictors(self, kernels: Backend, fits: Any, x: Array) -> Array:
         return kernels.compile(linear_predictors)(fits.coef, fits.intercept, x)
+
+    def column_names(self) -> list[Hashable]:
+        return list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
 
     def _fitted(self) -> Any:
         check_is_fitted(self)

@@ -1,7 +1,7 @@
 """The components of partial least squares, for every replicate at once.
 
-This is Dayal and MacGregor's first improved kernel algorithm, which gives NIPALS's answer without
-deflating the table. A component costs two products with the table that all replicates share.
+Only the targets are deflated, and each new score is made orthogonal to the earlier ones. That gives
+NIPALS's answer from two products a component with the table that all replicates share.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from manyfit.models.shifted import Shifted, sum_rows
 from manyfit_kernels import Status
 from manyfit_kernels.shapes import Array
 
-_EXHAUSTED = 1e-11  # the share of the covariance with the targets at which none is left
+_EXHAUSTED = 1e-22  # the share of the first component's squared covariance at which none is left
 
 
 def shifted_targets(table: Table) -> Shifted:
@@ -30,14 +30,16 @@ class Components(NamedTuple):
     centre: Array  # (B, 1, p)
     gain: Array  # (B, 1, p) by which each centred column is multiplied
     target_centre: Array  # (B, M)
-    weights: Array  # (B, A, p) of unit length, on the scaled columns
-    rotations: Array  # (B, A, p) from the scaled columns to the scores
-    loadings: Array  # (B, A, p)
-    target_loadings: Array  # (B, A, M) in the targets' units
+    directions: list[Array]  # A of (B, 1, p): the weights times the gains, of any length
+    mix: Array  # (B, A, A) each score's slopes as a sum of the directions
+    scores: Array  # (B, A, n) of all the table's rows, with variance 1 on the training rows
+    effects: Array  # (B, A, M) of the scores on the targets, in the targets' units
     explained: Array  # (B, A) variance of the scaled targets
-    variance: Array  # (B, A) of the scores
-    scores: Array  # (B, A, n) of all the table's rows
     status: Array  # (B,)
+
+    def slopes(self, factors: Array) -> Array:
+        """Of sums of the scores under factors (B, m, A), on the table's columns: (B, m, p)."""
+        return factors @ self.mix @ namespace(factors).concatenate(self.directions, axis=1)
 
 
 def extract(x: Shifted, y: Shifted, weights: Array, count: int, scale: bool) -> Components:
@@ -46,59 +48,53 @@ def extract(x: Shifted, y: Shifted, weights: Array, count: int, scale: bool) -> 
     total = weights.sum(axis=1, keepdims=True)
     share = ratio_or_zero(weights, total)[:, None]
     (mean, gain), (target_mean, target_gain) = x.moments(share), y.moments(share)
-    # Like scikit-learn's, the standard deviations have one degree of freedom less than the rows.
-    unbiased = xp.sqrt(ratio_or_zero(xp.where(total > 1, total - 1, total), total))[..., None]
-    gain, target_gain = (g * unbiased if scale else (g > 0) * 1.0 for g in (gain, target_gain))
-
-    def covariances(centred: Array) -> Array:
-        """Of the scaled columns with vectors (B, m, n) of mean 0."""
-        return sum_rows(share * centred, x.values) * gain
-
-    left = covariances((y.values.mT - target_mean.mT) * target_gain.mT)
-    least = _EXHAUSTED * xp.sqrt(_inner(left, left).sum(axis=1, keepdims=True))
-    found: list[tuple[Array, ...]] = []
-    for _ in range(count):
-        weight = _dominant_direction(left)
-        size = xp.sqrt(_inner(weight, weight))
-        weight = rotation = weight * ratio_or_zero(size > least, size)
-        for earlier_rotation, earlier_loading in (each[1:3] for each in found):
-            rotation = rotation - _inner(earlier_loading, weight) * earlier_rotation
-        slopes = rotation * gain
-        score = sum_rows(slopes, x.values.mT) - _inner(slopes, mean)
-        variance = _inner(share * score, score)
-        inverse = ratio_or_zero(1.0, variance)
-        covariance, loading = _inner(left, rotation), covariances(score * inverse)
-        left = left - covariance * loading
-        found.append((weight, rotation, loading, covariance.mT * inverse, variance, score))
-    *axes, effects, variances, scores = (
-        xp.concatenate(f, axis=1) for f in zip(*found, strict=True)
-    )
-    is_sound = xp.isfinite(sum_rows(share, x.squares.sum(axis=-1, keepdims=True))[:, 0, 0])
-    is_sound &= xp.isfinite(effects).all(axis=(1, 2)) & (weights.min(axis=1) >= 0)
+    if not scale:
+        gain, target_gain = (gain > 0) * 1.0, (target_gain > 0) * 1.0
+    precision, residual = gain**2, (y.values.mT - target_mean.mT) * target_gain.mT
+    directions, effects, least = [], [], None
+    mixes: list[Array] = []
+    scores: list[Array] = []
+    for place in np.eye(count):
+        covariances = sum_rows(share * residual, x.values)
+        direction, strength = _dominant_direction(covariances, precision)
+        least = _EXHAUSTED * strength if least is None else least
+        score, mix = sum_rows(direction, x.values.mT), place
+        score -= _inner(share, score)
+        for earlier, its_mix in zip(scores, mixes, strict=True):
+            overlap = _inner(share * earlier, score)
+            score, mix = score - overlap * earlier, mix - overlap * its_mix
+        factor = ratio_or_zero(strength > least, xp.sqrt(_inner(share * score, score)))
+        directions.append(direction)
+        mixes.append(mix * factor)
+        scores.append(score * factor)
+        effects.append(_inner(residual, share * scores[-1]))
+        residual = residual - effects[-1] * scores[-1]
+    effect = xp.concatenate(effects, axis=2).mT
+    is_sound = xp.isfinite(strength + _inner(mean, mean))[:, 0, 0] & (weights.min(axis=1) >= 0)
     status = xp.where(total[:, 0] == 0, int(Status.NO_ROWS), ~is_sound * int(Status.NONFINITE))
     return Components(
         x.origin + mean,
         gain,
         (y.origin + target_mean)[:, 0],
-        axes[0],
-        axes[1],
-        axes[2],
-        ratio_or_zero(effects, target_gain),
-        (effects**2 * variances).sum(axis=2),
-        variances[..., 0],
-        scores,
+        directions,
+        xp.concatenate(mixes, axis=1),
+        xp.concatenate(scores, axis=1),
+        ratio_or_zero(effect, target_gain),
+        (effect**2).sum(axis=2),
         status.astype(xp.int32),
     )
 
 
 def _inner(a: Array, b: Array) -> Array:
-    return namespace(a).vecdot(a, b)[..., None]
+    return namespace(a, b).vecdot(a, b)[..., None]
 
 
-def _dominant_direction(covariances: Array) -> Array:
-    """The first right singular vector of (B, M, p), times its singular value: (B, 1, p)."""
+def _dominant_direction(covariances: Array, precision: Array) -> tuple[Array, Array]:
+    """The slopes (B, 1, p) that covary most with M targets, and that covariance's square."""
+    xp, slopes = namespace(covariances), covariances * precision
     if covariances.shape[1] == 1:
-        return covariances
-    xp = namespace(covariances)
-    vectors = xp.linalg.eigh(xp.nan_to_num(covariances @ covariances.mT))[1]
-    return vectors[:, None, :, -1] @ covariances
+        return slopes, _inner(slopes, covariances)
+    products = slopes @ covariances.mT
+    values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(products), products, 0))
+    is_finite = xp.isfinite(products).all(axis=(1, 2), keepdims=True)
+    return vectors[:, None, :, -1] @ slopes, xp.where(is_finite, values[:, None, -1:], xp.nan)

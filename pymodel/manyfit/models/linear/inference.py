@@ -1,6 +1,5 @@
 """Standard errors of one fit without a penalty, and the tables that `summary` prints."""
 
-from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -46,10 +45,6 @@ def used_columns(model: PenalisedModel) -> Flags:
     return np.asarray(model.fits_.coef[0].any(axis=0) | (not model.regularised_))
 
 
-def _column_names(model: PenalisedModel) -> Sequence[Hashable]:
-    return list(getattr(model, "feature_names_in_", range(model.n_features_in_)))
-
-
 def coefficient_table(
     model: PenalisedModel, estimates: Floats, errors: Floats | None, freedom: float | None = None
 ) -> "pd.DataFrame":
@@ -57,7 +52,7 @@ def coefficient_table(
     import pandas as pd
     from scipy import stats
 
-    terms = pd.Index(["(intercept)", *_column_names(model)], name="term")
+    terms = pd.Index(["(intercept)", *model.column_names()], name="term")
     table = pd.DataFrame({"estimate": estimates}, terms)
     if errors is not None:
         law, name = (stats.norm(), "z") if freedom is None else (stats.t(freedom), "t")
@@ -80,7 +75,7 @@ def summary_of(
             "have no valid standard errors; bootstrap_statistic gives their spread."
         )
     elif model.regularised_:
-        names = np.array(_column_names(model), object)[~used_columns(model)]
+        names = np.array(model.column_names(), object)[~used_columns(model)]
         notes.append(f"Unused, as constant or redundant: {', '.join(map(str, names))}")
     if model.fits_.status[0] & Status.UNCONVERGED:
         notes.append("The fit stopped at the limit on iterations.")

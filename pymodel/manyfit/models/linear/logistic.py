@@ -15,9 +15,14 @@ from manyfit.models.linear.base import linear_predictors
 from manyfit.models.linear.firth import fit_firth
 from manyfit.models.linear.paths import LinearFits, fit_each, works_in_span
 from manyfit.models.linear.penalised import PenalisedModel, row_deviances
+from manyfit.models.shifted import sum_rows
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.codes import NO_CLASS
+from manyfit_kernels.linear import TOLERANCE
 from manyfit_kernels.shapes import Array
+
+# Where only the signs of the log odds are read, about seven digits of them are enough.
+_SIGN_TOLERANCE = 1e-6
 
 
 @dataclass(eq=False, repr=False)
@@ -67,12 +72,16 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
         has_lasso = (asked > 0) & (self.l1_ratio > 0)
         return kernels.compile(_centred)(fits, table.y, batch.weights, has_lasso)
 
-    def _fit_under(self, kernels: Backend, batch: Batch, penalty: Array) -> LinearFits:
+    def _fit_under(
+        self, kernels: Backend, batch: Batch, penalty: Array, tolerance: float = TOLERANCE
+    ) -> LinearFits:
         table, share, start = batch.table, self._lasso_share, None
         saves_steps = not (share or table.is_stacked or kernels.compiles or works_in_span(table, 0))
         if saves_steps and batch.size > 1:
             start = table.derived(_fit_on_all_rows, kernels, float(self.penalty))
-        return fit_each(kernels, batch, penalty, share, start)
+        return fit_each(
+            kernels, batch, penalty, share, TOLERANCE if start is None else tolerance, start
+        )
 
     def log_posterior(self, kernels: Backend, fits: LinearFits, x: Array) -> Array:
         return kernels.compile(_log_odds)(fits.coef, fits.intercept, x)
@@ -81,7 +90,11 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
         is_plain = self.priors is None and self.costs is None and self.reject is None
         if posteriors or not is_plain or batch.table.n_classes > 2 or self.penalty == "firth":
             return super().refit(kernels, batch, posteriors)
-        return kernels.compile(_by_sign)(self.fit_batch(kernels, batch), batch.table.x)
+        if self.penalty == "auto" or batch.settings:
+            fits = self.fit_batch(kernels, batch)
+        else:
+            fits = self._fit_under(kernels, batch, self.setting(batch, "penalty"), _SIGN_TOLERANCE)
+        return kernels.compile(_by_sign)(fits, batch.table.x)
 
     def _describe(self, kernels: Backend, batch: Batch) -> None:
         table, fits, weights = batch.table, self.fits_, batch.weights[0].astype(np.float64)
@@ -149,6 +162,8 @@ def _log_odds(coef: Array, intercept: Array, x: Array) -> Array:
 def _by_sign(fits: LinearFits, x: Array) -> Outcome:
     """Two classes under the default decision need only the sign of the log odds."""
     xp, failed = namespace(fits.coef), fits.status & int(Status.FAILED) != 0
-    predicted = (linear_predictors(fits.coef, fits.intercept, x)[:, 0] > 0).astype(xp.int16)
-    # A failed fit has coefficients of 0.
-    return Outcome(predicted + (failed[:, None] * NO_CLASS).astype(xp.int16), fits.status)
+    # A failed fit has coefficients of 0, and so answers 0 before this lowers it to NO_CLASS.
+    is_second = sum_rows(fits.coef, x.mT)[:, 0] > -fits.intercept
+    predicted = is_second.astype(xp.int16)
+    predicted += (failed[:, None] * NO_CLASS).astype(xp.int16)
+    return Outcome(predicted, fits.status)

@@ -44,10 +44,15 @@ def fit_path(
 
 
 def fit_each(
-    kernels: Backend, batch: Batch, penalty: Array, l1_ratio: float, start: Floats | None = None
+    kernels: Backend,
+    batch: Batch,
+    penalty: Array,
+    l1_ratio: float,
+    tolerance: float = TOLERANCE,
+    start: Floats | None = None,
 ) -> LinearFits:
     """Each replicate's fit under its own penalty, (B,)."""
-    path = fit_path(kernels, batch, penalty[:, None], l1_ratio, start=start)
+    path = fit_path(kernels, batch, penalty[:, None], l1_ratio, tolerance, start)
     return LinearFits(*(field[:, 0] for field in path))
 
 

@@ -16,8 +16,8 @@ from manyfit_kernels.linear import outputs_for
 from manyfit_kernels.shapes import Array
 
 MOST_COEFFICIENTS = 16_384  # in Newton's matrix, which with its factor then takes 4 GiB
-_LASSO_STEPS, _LOGISTIC_RIDGE_STEPS, _LINEAR_RIDGE_STEPS = 20, 10, 16
-_TUNING_TOLERANCE = 1e-6  # Choosing among penalties needs fewer digits than reporting a fit.
+_LASSO_STEPS, _LOGISTIC_RIDGE_STEPS, _LINEAR_RIDGE_STEPS = 20, 8, 16
+_TUNING_TOLERANCE = 1e-5  # Choosing among penalties needs fewer digits than reporting a fit.
 _MOST_LOG_LOSS = 30.0  # for one row, such as the only one of its class
 
 
@@ -122,7 +122,7 @@ def _candidates(
     xp, is_logistic = namespace(weights), target_gain is None
     rows = xp.clip(weights.sum(axis=1, dtype=xp.float64), 1, 1e300)[:, None]
     rows = xp.where(xp.isnan(rows), 1.0, rows)
-    top = (10 if is_logistic else 100) * xp.maximum(columns / rows, 1)
+    top = (3 if is_logistic else 100) * xp.maximum(columns / rows, 1)
     bottom = 0.03 / rows if is_logistic else 1e-4 / rows
     if l1_ratio:
         # No slope of the loss is steeper than the targets' standard deviation.

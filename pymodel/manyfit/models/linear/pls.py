@@ -1,7 +1,8 @@
 """Partial least squares, for numbers and for classes."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,10 +10,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from manyfit.base.arrays import namespace
-from manyfit.base.batch import Batch, Effort, Floats, Table, ratio_or_zero
+from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table, ratio_or_zero
 from manyfit.base.decisions import Costs, Priors
 from manyfit.base.estimators import BatchedClassifier, to_host
+from manyfit.base.text import counted
 from manyfit.base.validation import check_number, check_option
+from manyfit.models.discriminant.summary import Summary
 from manyfit.models.linear.base import LinearModel, Regressor, linear_predictors
 from manyfit.models.linear.components import Components, extract, shifted_targets
 from manyfit.models.linear.folds import FOLDS, held_out_predictions, least_loss
@@ -20,7 +23,10 @@ from manyfit.models.shifted import Shifted, shifted_columns
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
+R = TypeVar("R", bound=NamedTuple)
+
 _MOST_TRIED = 15  # components, or one less than the classes if that is more
+_LEAST_AT_ONCE = 64  # replicates that repay a product's pass over the table
 _CACHED_CELLS = 60_000  # replicates x columns whose vectors stay in the cache between products
 
 
@@ -55,8 +61,8 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
     def effort(self, table: Table) -> Effort:
         count, targets = self._most(table, self.components), max(table.n_classes, 1)
         n, p, tunes = table.rows, table.columns, self.components == "auto"
-        flops = (count + targets) * (4 * n * p + 40 * (n + p) * targets + 4 * count * p)
-        cells = (8 * count + 4 * targets) * p + (3 + 4 * tunes * targets) * count * n
+        flops = (count + 1) * (2 * n * p * (1 + targets) + 40 * (n + p) * targets + 10 * count * n)
+        cells = (2 * count + 3 * targets + 4) * p + (3 + 4 * tunes * targets) * count * n
         return Effort(flops * (1 + FOLDS * tunes), 8.0 * cells)
 
     def _extract(self, kernels: Backend, batch: Batch, count: int) -> Components:
@@ -64,6 +70,10 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
         return kernels.compile(extract, "count", "scale")(x, y, batch.weights, count, self.scale)
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> PLSFits:
+        return self._from_components(kernels, batch, _fit)
+
+    def _from_components(self, kernels: Backend, batch: Batch, read: Callable[..., R]) -> R:
+        """Choose and extract the components, and `read` a result from them."""
         table, counts = batch.table, self.setting(batch, "components")
         most = self._most(table, counts if isinstance(counts, str) else float(counts.max()))
         x, y = table.derived(shifted_columns), table.derived(shifted_targets)
@@ -76,25 +86,47 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
             counts = kernels.compile(_best_count, "scale")(
                 predictions, y, batch.weights, self.scale
             )
-        fit = kernels.compile(_fit, "most", "scale")
-        step = max(8, _CACHED_CELLS // (table.rows + table.columns))
+        fit = kernels.compile(read, "most", "scale")
+        step = max(_LEAST_AT_ONCE, _CACHED_CELLS // (table.rows + table.columns))
         if kernels.compiles or table.is_stacked or batch.size <= step:
             return fit(x, y, batch.weights, counts, most, self.scale)
         parts = (slice(start, start + step) for start in range(0, batch.size, step))
         each = [fit(x, y, batch.weights[part], counts[part], most, self.scale) for part in parts]
-        return PLSFits(*map(np.concatenate, zip(*each, strict=True)))
+        fields = zip(*each, strict=True)
+        return each[0]._make(None if f[0] is None else np.concatenate(f) for f in fields)
 
     def _describe(self, kernels: Backend, batch: Batch) -> None:
         self.components_ = count = int(self.fits_.components[0])
-        found = Components(*(f[0] for f in to_host(self._extract(kernels, batch, max(count, 1)))))
-        # As in scikit-learn, each component's largest weight is positive.
-        largest = np.abs(found.weights).argmax(axis=1)
-        sign = np.sign(found.weights[np.arange(len(largest)), largest])
-        self.x_weights_, self.x_loadings_ = found.weights.T * sign, found.loadings.T * sign
-        self.x_scores_, self.y_loadings_ = found.scores.T * sign, found.target_loadings.T * sign
-        self.x_mean_, self.projection_ = found.centre[0], (found.rotations * found.gain).T * sign
-        shares = ratio_or_zero(found.explained, found.explained.sum())
-        self.vip_ = np.sqrt(batch.table.columns * shares @ found.weights**2)
+        found = to_host(self._extract(kernels, batch, max(count, 1)))
+        gain, directions = found.gain[0], np.concatenate(found.directions, axis=1)[0]
+        if self.scale:  # scikit-learn's deviations have one degree of freedom less than the rows.
+            gain = gain * np.sqrt(1 - 1 / max(batch.weights.sum(dtype=np.float64), 2))
+        # As there, the weights have unit length and their largest is positive.
+        weights = ratio_or_zero(directions, gain)
+        sign = np.sign(weights[np.arange(len(weights)), np.abs(weights).argmax(axis=1)])
+        factor = ratio_or_zero(sign, np.linalg.norm(weights, axis=1))
+        size = sign * ratio_or_zero(np.abs(factor), found.mix[0].diagonal())
+        self.x_weights_, self.x_scores_ = weights.T * factor, found.scores[0].T * size
+        self.x_mean_, self.projection_ = found.centre[0, 0], (found.mix[0] @ directions).T * size
+        share = ratio_or_zero(batch.weights[0], batch.weights.sum(dtype=np.float64))
+        loadings = (found.scores[0] * share) @ (batch.table.x - self.x_mean_) * gain
+        self.x_loadings_ = loadings.T * ratio_or_zero(sign, np.abs(size))
+        self.y_loadings_ = found.effects[0].T * ratio_or_zero(sign, np.abs(size))
+        shares = ratio_or_zero(found.explained[0], found.explained.sum())
+        self.vip_ = np.sqrt(batch.table.columns * self.x_weights_**2 @ shares)
+
+    def summary(self) -> Summary:
+        """Each column's coefficients and its importance, the most important first."""
+        import pandas as pd
+
+        outputs = getattr(self, "classes_", range(len(self.coef_)))
+        names = ["estimate"] if len(outputs) == 1 else [f"estimate for {k}" for k in outputs]
+        table = pd.DataFrame(self.coef_.T, pd.Index(self.column_names(), name="column"), names)
+        table = table.assign(vip=self.vip_).sort_values("vip", ascending=False, kind="stable")
+        chosen = ", chosen by cross-validation" * (self.components == "auto")
+        notes = [f"The model has {counted(self.components_, 'component')}{chosen}."]
+        title = f"{type(self).__name__}: {len(self.x_scores_)} rows, {len(table)} columns"
+        return Summary(title, notes, {"Coefficients": table})
 
     def transform(self, X: ArrayLike) -> Floats:
         """The rows' scores, (rows, components)."""
@@ -120,6 +152,9 @@ class PLSRegressor(PLSModel, Regressor):
     _: KW_ONLY
     scale: bool = True
     backend: str = "auto"
+
+    def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
+        return self._from_components(kernels, batch, _fitted_targets)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -149,7 +184,7 @@ class PLSClassifier(PLSModel, BatchedClassifier):
 
 def _each_count(found: Components) -> Array:
     """The table's fitted targets with each number of components, (B, A, M, n)."""
-    each = found.target_loadings[..., None] * found.scores[:, :, None]
+    each = found.effects[..., None] * found.scores[:, :, None]
     return each.cumsum(axis=1) + found.target_centre[:, None, :, None]
 
 
@@ -163,17 +198,26 @@ def _best_count(predictions: Array, y: Shifted, weights: Array, scale: bool) -> 
 
 def _fit(x: Shifted, y: Shifted, weights: Array, counts: Array, most: int, scale: bool) -> PLSFits:
     xp, found = namespace(weights), extract(x, y, weights, most, scale)
-    in_use = (np.arange(most) < counts[:, None]) & (found.variance > 0)
-    effects = found.target_loadings * in_use[..., None]
-    coef = effects.mT @ found.rotations * found.gain
+    in_use = (np.arange(most) < counts[:, None]) & (found.mix.diagonal(axis1=1, axis2=2) > 0)
+    effects = found.effects * in_use[..., None]
+    coef = found.slopes(effects.mT)
     intercept = found.target_centre - xp.vecdot(coef, found.centre)
     # With normal scores, two classes' log odds are the difference of their fitted values over the
     # summed residual variance. One row's worth of error keeps an exact fit from certainty.
     shares, rows = found.target_centre, weights.sum(axis=1, dtype=xp.float64)
-    explained = (effects**2 * found.variance[..., None]).sum(axis=(1, 2))
+    explained = (effects**2).sum(axis=(1, 2))
     residual = xp.maximum((shares * (1 - shares)).sum(axis=1) - explained, 0)
     sharpness = ((shares > 1e-12).sum(axis=1) - 1) * (rows + 1) / (rows * residual + 1)
     return PLSFits(coef, intercept, in_use.sum(axis=1), sharpness, found.status)
+
+
+def _fitted_targets(
+    x: Shifted, y: Shifted, weights: Array, counts: Array, most: int, scale: bool
+) -> Outcome:
+    """The table's rows have their scores already, so they need no coefficients."""
+    found = extract(x, y, weights, most, scale)
+    effects = found.effects[..., 0] * (np.arange(most) < counts[:, None])
+    return Outcome((effects[:, None] @ found.scores)[:, 0] + found.target_centre, found.status)
 
 
 def _sharpened(fits: PLSFits, x: Array) -> Array:
