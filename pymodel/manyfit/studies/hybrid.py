@@ -92,6 +92,7 @@ def run(setting: Setting) -> Report:
     rivals = {
         "hybrid": mf.HybridClassifier(),
         "network": mf.NeuralClassifier(),
+        "logistic": mf.LogisticClassifier(),
         "LDA": mf.LinearDiscriminant(),
         "QDA": mf.QuadraticDiscriminant(),
         "kNN": mf.NeighborsClassifier(metric="standardized"),
