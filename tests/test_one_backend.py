@@ -29,7 +29,7 @@ def test_the_main_job_needs_only_one_backend(backend):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     models = json.loads(done.stdout)["models"]
-    assert set(models) == {"lda", "qda", "net"}
+    assert set(models) == {"lda", "qda", "logistic", "net"}
     for model in models.values():
         assert model["error"] == pytest.approx(0.02, abs=0.02)
         assert 0 < model[".632+"] < 0.06

@@ -126,7 +126,7 @@ BAD = {
     "compare .": "directory",
     "compare plants.csv": "--target",
     "compare plants.csv -t heath": "did you mean 'Health'",
-    "compare plants.csv -t height": "does not hold classes",
+    "compare plants.csv -t height -m lda": "does not hold classes",
     "compare iris --ignore '*'": "no column is left",
     "compare iris --models lda,tree": "unknown model 'tree'",
     "compare iris --models lda:depth=3": "no setting 'depth'",

@@ -9,7 +9,7 @@ from sklearn.datasets import load_iris
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import manyfit as mf
-from manyfit.cli.models import CHOICES
+from manyfit.cli.models import CLASSIFIERS
 
 FIT = "fit plants.csv --target health --output model.mf"
 
@@ -35,7 +35,7 @@ def test_posteriors_equal_those_of_the_same_steps_in_scikit_learn(manyfit, plant
     assert_array_equal(mf.load("model.mf").predict(plants), rows.predicted)
 
 
-@pytest.mark.parametrize("name", [name for name, choice in CHOICES.items() if choice.estimator])
+@pytest.mark.parametrize("name", [name for name, choice in CLASSIFIERS.items() if choice.estimator])
 def test_every_model_predicts_as_it_did_before_saving(manyfit, plants, name):
     fitted = manyfit(f"{FIT} --ignore farm,soil --model {name} --json").json
     answers = manyfit("predict model.mf plants.csv --json").json["predicted"]

@@ -1,4 +1,4 @@
-"""The two baselines of a comparison. Both heed the priors and costs that the other models get."""
+"""The baselines of a comparison. They heed the priors and costs that the other models get."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from sklearn.svm import SVC
 from manyfit.base.batch import Batch, Effort, Table
 from manyfit.base.decisions import Costs, Decision, Priors
 from manyfit.base.estimators import BatchedClassifier
+from manyfit.models.linear.base import Regressor
+from manyfit.models.linear.paths import LinearFits
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
@@ -32,6 +34,21 @@ class Majority(BatchedClassifier):
 
     def log_density(self, kernels: Backend, fits: Array, x: Array) -> Array:
         return kernels.xp.repeat(fits, x.shape[-2], axis=1)
+
+
+@dataclass(eq=False, repr=False)
+class Mean(Regressor):
+    """A regression without slopes."""
+
+    backend: str = "auto"
+
+    def effort(self, table: Table) -> Effort:
+        return Effort(50.0 * table.rows, 40.0 * table.rows)
+
+    def fit_batch(self, kernels: Backend, batch: Batch) -> LinearFits:
+        moments = kernels.column_moments(batch.table.y[..., None], None, batch.weights)
+        slopes = np.zeros((batch.size, 1, batch.table.columns))
+        return LinearFits(slopes, moments.mean[:, 0], np.zeros(batch.size), moments.status)
 
 
 def support_vector_machine(

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from manyfit.cli.decisions import DecisionOptions, ThresholdOptions, describe
-from manyfit.cli.models import build_model, parse_model, split_models
+from manyfit.cli.models import (
+    FORMER_CLASSIFIERS,
+    USUAL_CLASSIFIERS,
+    USUAL_REGRESSORS,
+    as_in_first_release,
+    build_model,
+    parse_model,
+    predicts_numbers,
+    split_models,
+)
 from manyfit.cli.options import ColumnOptions, Groups, Json, LayoutOptions, Report, Source, option
 from manyfit.cli.output import (
     check_outputs,
@@ -31,8 +40,13 @@ def compare(
     source: Source,
     *,
     models: Annotated[
-        str, option("From the list below, with commas.", "MODELS", "--models", "-m")
-    ] = "lda,qda,net",
+        str | None,
+        option(
+            f"From the list below, with commas. By default {USUAL_CLASSIFIERS}, or for a numeric "
+            f"target {USUAL_REGRESSORS}.",
+            *("MODELS", "--models", "-m"),
+        ),
+    ] = None,
     columns: ColumnOptions,
     groups: Groups = None,
     decisions: DecisionOptions,
@@ -42,26 +56,38 @@ def compare(
     as_json: Json = False,
     layout: LayoutOptions,
 ) -> None:
-    """Compare classifiers on a table, with honest intervals.
+    """Compare classifiers, or regressors, on a table, with honest intervals.
 
     Models are ranked by repeated cross-validation on the same folds, with the bootstrap's .632+
     estimate beside it. A difference whose interval holds 0 reads "cannot tell".
     """
-    specs, seed = split_models(models), resampling.seed
+    specs, seed = {} if models is None else split_models(models), resampling.seed
     check_outputs({"--report": report, **resampling.files()}, [source])
     with waiting(f"Reading {source}"):
-        data = columns.read(source, layout, groups=groups)
+        data = columns.read(
+            source, layout, groups=groups, numeric_target=predicts_numbers(specs.values()) or None
+        )
         labels = list(data.audit.classes)
+        specs = specs or split_models(USUAL_CLASSIFIERS if labels else USUAL_REGRESSORS)
         decision = decisions.decision(labels)
         built = {
-            spec: build_model(spec, decision, data.audit.classes, seed, resampling.backend)
-            for spec in specs
+            label: build_model(spec, decision, data.audit.classes, seed, resampling.backend)
+            for label, spec in specs.items()
         }
         resampling.check(labels, decision, calling)
     audit = [*data.audit.entries(), *describe(decision, labels), ("Seed", str(seed))]
     if not as_json:
         print_entries(audit)
-    runs = resampling.run(built, data, decision, calling, posteriors=report is not None)
+    try:
+        runs = resampling.run(built, data, decision, calling, posteriors=report is not None)
+    except ValueError as error:
+        former = as_in_first_release(split_models(models or FORMER_CLASSIFIERS))
+        if labels and "differs in its models;" in str(error) and former != models:
+            raise ValueError(
+                f"{error}. If it is from release 0.1.0, which had other defaults, resume it with "
+                f"--models {former}"
+            ) from None
+        raise
     called = calling.describe(runs.folds[runs.folds.best].positive)
     if as_json:
         print_json(_as_json(runs, data, seed))
@@ -72,7 +98,9 @@ def compare(
     if report is not None:
         with waiting("Drawing the report"):
             command = command_line(context, seed)
-            _write_report(report, runs, data, built, [*audit, *called], command, resampling.jobs)
+            _write_report(
+                report, runs, data, built, specs, [*audit, *called], command, resampling.jobs
+            )
         remark(f"wrote {report}")
 
 
@@ -136,7 +164,7 @@ def _model_json(name: str, runs: Runs) -> dict[str, object]:
             }
             for measure, point in result.table.to_dict("index").items()
         ],
-        "confusion": None if result.failure else result.confusion,
+        "confusion": None if result.failure or result.classes is None else result.confusion,
         "fits": dict(zip(result.fits._fields, map(sum, zip(*fits, strict=True)), strict=True)),
         "failure": result.failure,
         "notes": [*result.notes, *(f"Bootstrap: {n}" for n in (sampled.notes if sampled else ()))],
@@ -148,6 +176,7 @@ def _write_report(
     runs: Runs,
     data: "Dataset",
     models: "dict[str, BaseEstimator]",
+    specs: dict[str, str],
     audit: list[tuple[str, str]],
     command: str,
     n_jobs: int,
@@ -160,7 +189,10 @@ def _write_report(
         bootstrap=runs.bootstrap,
         data=data,
         models=models,
-        descriptions={spec: parse_model(spec)[0].description for spec in models},
+        descriptions={
+            label: parse_model(spec, not data.audit.classes)[0].description
+            for label, spec in specs.items()
+        },
         audit=audit,
         command=command,
         n_jobs=n_jobs,

@@ -34,6 +34,10 @@ class DecisionOptions:
 
         from manyfit.base.decisions import check_decision
 
+        if not labels and (self.cost or self.priors):
+            raise ValueError("a regressor has no classes, so it takes no --cost or --priors")
+        if not labels and reject is not None:
+            raise ValueError("a regressor has no posteriors, so it takes no --reject")
         priors = None if self.priors is None else _priors(self.priors, labels)
         costs = _costs(self.cost, labels) if self.cost else None
         return check_decision(priors, costs, reject, np.array(labels))

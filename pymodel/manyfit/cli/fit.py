@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from manyfit.base.text import listed
 from manyfit.cli.decisions import DecisionOptions, describe
-from manyfit.cli.models import build_model, parse_model
+from manyfit.cli.models import build_model, parse_model, predicts_numbers
 from manyfit.cli.options import (
     BackendName,
     ColumnOptions,
@@ -37,8 +37,13 @@ def fit(
     *,
     output: Annotated[Path, option("Save the model here.", "FILE", "--output", "-o")],
     spec: Annotated[
-        str, option("One of the models in manyfit compare --help.", "MODEL", "--model", "-m")
-    ] = "lda",
+        str | None,
+        option(
+            "One of the models in manyfit compare --help. By default lda, or for a numeric target "
+            "linear.",
+            *("MODEL", "--model", "-m"),
+        ),
+    ] = None,
     columns: ColumnOptions,
     groups: Groups = None,
     decisions: DecisionOptions,
@@ -55,17 +60,19 @@ def fit(
     The file holds the encoding and imputation too, so manyfit predict takes tables as they come.
     A model that tunes itself or stops early keeps each group's rows together, as in compare.
     """
-    choice, _ = parse_model(spec)
-    if choice.estimator is None:
+    if spec is not None and parse_model(spec)[0].estimator is None:
         raise ValueError(f"{spec} is a baseline for manyfit compare, and cannot be saved")
     check_outputs({"--output": output}, [source])
     from sklearn.pipeline import Pipeline
 
     from manyfit.storage import save
 
-    with waiting(f"Fitting {spec}"):
-        data = columns.read(source, layout, groups=groups)
+    with waiting(f"Fitting {spec or source}"):
+        numbers = spec is not None and predicts_numbers([spec])
+        data = columns.read(source, layout, groups=groups, numeric_target=numbers or None)
         labels = list(data.audit.classes)
+        spec = spec or ("lda" if labels else "linear")
+        choice, _ = parse_model(spec, numbers=not labels)
         decision = decisions.decision(labels, reject)
         model = build_model(spec, decision, data.audit.classes, seed, backend)
         pipeline = Pipeline([("encode", data.encoder), ("model", model)])
@@ -88,9 +95,11 @@ def _summary(model: Any, X: Any, y: Any) -> "tuple[list[str], dict[str, pd.DataF
     import numpy as np
     import pandas as pd
 
+    from manyfit.models.linear.base import LinearModel
+
     notes, tables = [], {}
     if hasattr(model, "summary"):
-        summary = model.summary(X, y)
+        summary = model.summary() if isinstance(model, LinearModel) else model.summary(X, y)
         notes, tables = list(summary.notes), dict(summary.tables)
     elif found := _fitted_values(model):
         tables["Fitted"] = pd.DataFrame({"value": found})
@@ -98,6 +107,13 @@ def _summary(model: Any, X: Any, y: Any) -> "tuple[list[str], dict[str, pd.DataF
         notes.append(
             f"Inputs that survive pruning: {listed(X.columns[model.surviving_inputs_], 40)}."
         )
+    if not hasattr(model, "classes_"):
+        rmse = np.sqrt(np.mean((model.predict(X) - y) ** 2))
+        notes.append(
+            f"On its own training rows the model's RMSE is {rmse:.4g}, where the mean's is "
+            f"{np.std(y):.4g}. Expect more on new rows: manyfit compare estimates how much."
+        )
+        return notes, tables
     predicted = pd.Series(model.predict(X)).fillna("(no class)").to_numpy()
     confusion = pd.crosstab(y, predicted, rownames=["truth"], colnames=["answer"])
     tables["Answers on the training rows"] = confusion

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 import manyfit as mf
@@ -20,12 +21,14 @@ class Choice(NamedTuple):
 
 
 _DIAGONAL = (("covariance", "diagonal"),)
-CHOICES = {
+CLASSIFIERS = {
     "lda": Choice("linear discriminant analysis", "LinearDiscriminant"),
     "qda": Choice("quadratic discriminant analysis", "QuadraticDiscriminant"),
     "rda": Choice("regularised discriminant analysis", "RegularizedDiscriminant"),
     "dlda": Choice("diagonal linear discriminant analysis", "LinearDiscriminant", _DIAGONAL),
     "dqda": Choice("diagonal quadratic discriminant analysis", "QuadraticDiscriminant", _DIAGONAL),
+    "logistic": Choice("logistic regression", "LogisticClassifier"),
+    "pls": Choice("partial least squares discriminant analysis", "PLSClassifier"),
     "net": Choice("a neural network", "NeuralClassifier"),
     "pruned": Choice(
         "a neural network with weight elimination", "NeuralClassifier", (("elimination", "auto"),)
@@ -40,27 +43,79 @@ CHOICES = {
     "svm": Choice("a support vector machine on standardised columns", None),
     "majority": Choice("the best guess without any feature", None),
 }
+REGRESSORS = {
+    "linear": Choice("linear regression", "LinearRegressor"),
+    "pls": Choice("partial least squares regression", "PLSRegressor"),
+    "net": CLASSIFIERS["net"]._replace(estimator="NeuralRegressor"),
+    "pruned": CLASSIFIERS["pruned"]._replace(estimator="NeuralRegressor"),
+    "mean": Choice("the mean of the training rows, without any feature", None),
+}
+USUAL_CLASSIFIERS, USUAL_REGRESSORS = "lda,qda,logistic,net", "linear,pls,net,mean"
+FORMER_CLASSIFIERS = "lda,qda,net"
+_FORMER_SETTINGS = dict.fromkeys(["net", "pruned"], "activation=tanh") | dict.fromkeys(
+    ["knn", "kernel"], "metric=pooled"
+)
 
 
 def model_list() -> str:
-    """For --help. The first line stops Click from rewrapping the others."""
-    lines = [f"  {name:12} {choice.description}" for name, choice in CHOICES.items()]
-    return "\n".join(["\b", "Models (settings follow the name, as in net:hidden=20):", *lines])
+    """For --help. The first line of each list stops Click from rewrapping the others."""
+    headings = {
+        "Models for classes (settings follow the name, as in net:hidden=20):": CLASSIFIERS,
+        "Models for a numeric target:": REGRESSORS,
+    }
+    return "\n\n".join(
+        "\n".join(["\b", heading, *(f"  {n:12} {c.description}" for n, c in choices.items())])
+        for heading, choices in headings.items()
+    )
 
 
-def split_models(text: str) -> list[str]:
-    specs = [spec.strip() for spec in text.split(",") if spec.strip()]
+def split_models(text: str) -> dict[str, str]:
+    """Each model's specification by its label, which is the same text unless given as LABEL=."""
+    specs: dict[str, str] = {}
+    for entry in filter(None, map(str.strip, text.split(","))):
+        label, spec = entry.split("=", 1) if "=" in entry.split(":")[0] else (entry, entry)
+        if not label or specs.setdefault(label, spec) != spec:
+            raise ValueError(f"each model needs a label of its own, which {entry!r} does not give")
     if not specs:
-        raise ValueError(f"--models is empty; choose from {', '.join(CHOICES)}")
-    for spec in specs:
+        raise ValueError(f"--models is empty; choose from {', '.join(CLASSIFIERS | REGRESSORS)}")
+    for spec in specs.values():
         parse_model(spec)
-    return list(dict.fromkeys(specs))
+    return specs
 
 
-def parse_model(spec: str) -> tuple[Choice, dict[str, object]]:
+def as_in_first_release(specs: dict[str, str]) -> str:
+    """The value of --models that gives these models under the defaults of release 0.1.0."""
+    entries = []
+    for label, spec in specs.items():
+        former = _FORMER_SETTINGS.get(spec.split(":")[0].lower(), "")
+        spec += f":{former}" * (bool(former) and f":{former.split('=')[0]}=" not in spec)
+        entries.append(spec if label == spec else f"{label}={spec}")
+    return ",".join(entries)
+
+
+def predicts_numbers(specs: Iterable[str]) -> bool | None:
+    """Whether these models are regressors. None if they could be of either kind."""
+    names = [spec.split(":")[0].lower() for spec in specs]
+    numbers = [name for name in names if name not in CLASSIFIERS]
+    classes = [name for name in names if name not in REGRESSORS]
+    if numbers and classes:
+        raise ValueError(f"{classes[0]} predicts classes and {numbers[0]} numbers; choose one kind")
+    return bool(numbers) if numbers or classes else None
+
+
+def parse_model(spec: str, numbers: bool | None = None) -> tuple[Choice, dict[str, object]]:
+    """`numbers` says whether the target is numeric, once that is known."""
     name, *parts = spec.split(":")
-    if (choice := CHOICES.get(name.lower())) is None:
-        raise ValueError(f"unknown model {name!r}; choose from {', '.join(CHOICES)}")
+    choices = {None: CLASSIFIERS | REGRESSORS, False: CLASSIFIERS, True: REGRESSORS}[numbers]
+    if (choice := choices.get(name.lower())) is None:
+        if name.lower() in CLASSIFIERS:
+            raise ValueError(
+                f"the target is numeric and does not hold classes, which {name} needs; choose from "
+                f"{', '.join(REGRESSORS)}, or name the target with --categorical"
+            )
+        if name.lower() in REGRESSORS:
+            raise ValueError(f"{name} predicts numbers, but the target holds classes")
+        raise ValueError(f"unknown model {name!r}; choose from {', '.join(choices)}")
     settings = dict(choice.settings)
     for part in parts:
         key, equals, value = part.partition("=")
@@ -82,13 +137,16 @@ def _value(text: str) -> object:
 def build_model(
     spec: str, decision: "Decision", classes: dict[str, int], seed: int, backend: str
 ) -> "BaseEstimator":
-    choice, settings = parse_model(spec)
+    """`classes` holds the rows of each class, and is empty for a numeric target."""
+    choice, settings = parse_model(spec, numbers=not classes)
     if choice.estimator is None:
-        from manyfit.cli.baselines import Majority, support_vector_machine
+        from manyfit.cli.baselines import Majority, Mean, support_vector_machine
 
-        if choice is CHOICES["svm"]:
+        if choice is CLASSIFIERS["svm"]:
             return support_vector_machine(settings, decision, classes)
-    model = getattr(mf, choice.estimator)() if choice.estimator else Majority()
+        model = Majority() if classes else Mean()
+    else:
+        model = getattr(mf, choice.estimator)()
     common = {**decision._asdict(), "random_state": seed, "backend": backend}
     shared = {key: value for key, value in common.items() if key in model.get_params()}
     return configured(model, spec, shared | settings)

@@ -1,4 +1,4 @@
-"""`manyfit predict`: a saved model's classes and posteriors for the rows of a file."""
+"""`manyfit predict`: a saved model's classes and posteriors, or numbers, for the rows of a file."""
 
 import sys
 from pathlib import Path
@@ -29,10 +29,11 @@ def predict(
     as_json: Json = False,
     layout: LayoutOptions,
 ) -> None:
-    """Classify a table's rows with a saved model.
+    """Predict a table's rows with a saved model.
 
     Columns are matched by name. Each row comes out in its order, with the columns that the model
-    does not use (such as identifiers), the predicted class, and each class's posterior.
+    does not use (such as identifiers), the prediction and, from a classifier, each class's
+    posterior.
     """
     from manyfit.base.atomic import replacing
     from manyfit.evaluation.scorecard import at_threshold, check_positive
@@ -41,13 +42,16 @@ def predict(
 
     check_outputs({"--output": output}, [saved, source])
     model = load(saved, backend=backend)
-    if not hasattr(model, "classes_"):
-        raise ValueError(f"{saved} does not hold a fitted classifier")
-    positive = calling.positive_among(model.classes_.tolist())
+    encoder, classes = encoder_of(model, saved), getattr(model, "classes_", None)
+    positive = calling.positive_among([] if classes is None else classes.tolist())
     if positive is not None and calling.threshold is None:
         raise ValueError("--positive changes no answer without --threshold")
-    rows = read_new_rows(source, encoder_of(model, saved), layout.layout())
-    predicted, posteriors = model.predict(rows.frame), model.predict_proba(rows.frame)
+    rows = read_new_rows(source, encoder, layout.layout())
+    predicted = model.predict(rows.frame)
+    if predicted.size != len(predicted):
+        raise ValueError(f"the model in {saved} has several targets; predict with it in Python")
+    predicted = predicted.ravel()
+    posteriors = None if classes is None else model.predict_proba(rows.frame)
     if calling.threshold is not None:
         place = check_positive(positive, model.classes_)
         log_posterior = model.predict_log_proba(rows.frame)
@@ -56,7 +60,7 @@ def predict(
     for note in rows.notes:
         remark(note)
     if output is not None or not as_json:
-        data = csv_text(_table(rows, model.classes_, predicted, posteriors)).encode()
+        data = csv_text(_table(rows, classes, predicted, posteriors)).encode()
         if output is None:
             sys.stdout.buffer.write(data)
         else:
@@ -67,7 +71,7 @@ def predict(
         print_json(
             {
                 "rows": len(predicted),
-                "classes": model.classes_,
+                "classes": classes,
                 "predicted": predicted,
                 "posteriors": posteriors,
                 "columns": rows.others.to_dict("list"),
@@ -98,7 +102,8 @@ def _is_fitted(model: Any) -> bool:
 def _table(rows: "NewRows", classes: Any, predicted: Any, posteriors: Any) -> "pd.DataFrame":
     import pandas as pd
 
-    answers = pd.DataFrame(posteriors, columns=[f"p_{label}" for label in classes])
+    names = [] if classes is None else [f"p_{label}" for label in classes]
+    answers = pd.DataFrame(posteriors, range(len(predicted)), names)
     answers.insert(0, "predicted", predicted)
     carried = rows.others.rename(columns=lambda n: f"{n} (input)" if n in answers else n)
     return pd.concat([carried, answers], axis=1)

@@ -81,7 +81,7 @@ class ResamplingOptions:
         from manyfit.engine.units import units_of
         from manyfit.evaluation.data import check_data
 
-        table = check_data(data.X, data.y, data.groups, regression=False).table
+        table = check_data(data.X, data.y, data.groups, regression=not data.audit.classes).table
         plan = mf.KFold(self.folds or max(2, min(10, units_of(table).size)), self.repeats)
         with _cluster(self.scheduler) as client:
             run = partial(

@@ -79,8 +79,6 @@ def validate(
         )
         labels = [] if classes is None else classes.tolist()
         texts, names = list(map(str, labels)), measure_names(measure)
-        if classes is None and (decisions.cost or decisions.priors):
-            raise ValueError("a regressor has no classes, so it takes no --cost or --priors")
         decision, positive = decisions.decision(texts), calling.positive_among(labels)
         check_names(names, texts, decision, positive)
         if not names:

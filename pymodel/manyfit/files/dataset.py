@@ -59,15 +59,16 @@ def read_table(
     numeric: Sequence[str] = (),
     categorical: Sequence[str] = (),
     spellings: str = "check",
-    numeric_target: bool = False,
+    numeric_target: bool | None = False,
     layout: Layout | None = None,
 ) -> Dataset:
-    """Read a CSV, TSV or xlsx file, or a built-in table, for classification.
+    """Read a CSV, TSV or xlsx file, or a built-in table, for training.
 
     `ignore`, `numeric` and `categorical` name columns, or patterns with `*`, and override what
     would be made of them. `spellings` says what to do with "Male" beside "male". With
-    `numeric_target`, a target column of numbers is read as numbers rather than as labels. `by`
-    names a column that says which of several data sets each row is in.
+    `numeric_target`, a target column of numbers is read as numbers rather than as labels; with
+    None, only if it looks like a measurement, or `numeric` names it. `by` names a column
+    that says which of several data sets each row is in.
     """
     check_option("spellings", spellings, SPELLINGS)
     layout = layout or Layout()
@@ -77,8 +78,13 @@ def read_table(
         named = {"groups": groups, "by": by, "ignore": ignore, "numeric": numeric}
         given = _given_roles(grid, place, **named, categorical=categorical)
         grid = _labelled_rows(grid, place, layout)
-        forced = place in given
-        measured = _measurements(grid, place, layout) if numeric_target and not forced else None
+        forced = given.get(place) == "categorical"
+        is_measured = numeric_target or given.get(place) == "numeric"
+        if numeric_target is None and not is_measured:
+            is_measured = _has_too_many_values(grid.cells[:, place])
+        measured = _measurements(grid, place, layout) if is_measured and not forced else None
+        if measured is None and given.get(place) == "numeric":
+            raise ValueError(f"--numeric names the target {grid.names[place]!r}, which holds text")
         y: NDArray[Any] = _labels(grid, place, spellings, forced) if measured is None else measured
         columns, frame, encoder = read_features(grid, given | {place: "target"}, layout, spellings)
         evidence = ColumnTests(frame, pd.Series(y))
@@ -129,12 +135,14 @@ def _like_labels(cells: Texts) -> bool:
 
 
 def _given_roles(grid: CellGrid, target: int, **named: Sequence[str] | None) -> dict[int, str]:
-    """Each named column's role. The target can be named only to say that it is categorical."""
+    """Each named column's role. The target can be named only to say what kind it is."""
     roles: dict[int, str] = {}
     for role, names in named.items():
         for name in [names] if isinstance(names, str) else names or ():
             for place in grid.matching(name, f"--{role}", {target, *roles}):
-                other = "target" if place == target and role != "categorical" else role
+                other = (
+                    "target" if place == target and role not in ("categorical", "numeric") else role
+                )
                 if (other := roles.setdefault(place, other)) != role:
                     column = grid.names[place]
                     raise ValueError(f"column {column!r} is given for both --{other} and --{role}")
@@ -168,16 +176,22 @@ def _measurements(grid: CellGrid, target: int, layout: Layout) -> NDArray[np.flo
     return reading.values if reading.numeric else None
 
 
-def _labels(grid: CellGrid, target: int, spellings: str, forced: bool) -> NDArray[np.str_]:
-    name, cells = grid.names[target], grid.cells[:, target]
+def _has_too_many_values(cells: Texts) -> bool:
+    """Whether a column has more different values than classes would."""
     counts, most, reading = Counter(cells), len(cells) // 2, read_either(cells)
     if reading.numeric:  # A measurement has fractions, or a thin tail, or thousands of values.
         thin = 20 * list(counts.values()).count(1) > len(counts)
         most = 0 if (reading.values % 1 > 0).any() else min(most, 100 if thin else 1000)
-    if len(counts) > max(10, most) and not forced:
+    return len(counts) > max(10, most)
+
+
+def _labels(grid: CellGrid, target: int, spellings: str, forced: bool) -> NDArray[np.str_]:
+    name, cells = grid.names[target], grid.cells[:, target]
+    if not forced and _has_too_many_values(cells):
         raise ValueError(
-            f"column {name!r} has {len(counts):,} different values in {len(cells):,} rows, so it "
-            "does not hold classes; choose another with --target, or name it with --categorical"
+            f"column {name!r} has {len(set(cells)):,} different values in {len(cells):,} rows, "
+            "so it does not hold classes; choose another with --target, or name it with "
+            "--categorical"
         )
     labels = as_labels(settle_spellings(cells, name, grid.lines, spellings))
     if len(counts := Counter(labels.tolist())) < 2:
