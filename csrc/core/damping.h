@@ -4,10 +4,11 @@
 
 #include <stdbool.h>
 
+static const double LEAST_DAMPING = 1e-20; /* a damping of zero could never grow again */
+
 static inline double next_damping(double damping, bool accepted, double decrease, double increase) {
-    const double least = 1e-20; /* a damping of zero could never grow again */
     const double next = damping * (accepted ? decrease : increase);
-    return next > least ? next : least;
+    return next > LEAST_DAMPING ? next : LEAST_DAMPING;
 }
 
 #endif

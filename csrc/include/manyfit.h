@@ -466,11 +466,27 @@ mf_error mf_network_prune(mf_context *context, const mf_network *network, int64_
 typedef int32_t (*mf_residual_fn)(void *user, int64_t problem, const double *params,
                                   double *residuals, double *jacobian);
 
-/* `batch` problems, each to minimise the sum of weight * residual^2, plus for each parameter
- * elimination * u^2 / (1 + u^2), where u is the parameter over its elimination_scale. */
+/* The same for `count` problems at once, each in a column, so that a loop over them vectorises:
+ * problems [count], params [parameters][count], residuals [rows][count] and jacobian
+ * [rows][parameters][count]. Under `differences` a problem fills several columns. */
+typedef int32_t (*mf_batch_residual_fn)(void *user, int64_t count, const int64_t *problems,
+                                        const double *params, double *residuals, double *jacobian);
+
+/* What a residual r costs, with z = (r / loss_scale)^2. */
+typedef enum {
+    MF_CURVE_SQUARED = 0, /* r^2 */
+    MF_CURVE_SOFT_L1 = 1, /* loss_scale^2 * 2 (sqrt(1 + z) - 1) */
+    MF_CURVE_HUBER = 2,   /* r^2 up to z = 1, then loss_scale^2 * (2 sqrt(z) - 1) */
+    MF_CURVE_CAUCHY = 3,  /* loss_scale^2 * log(1 + z) */
+    MF_CURVE_POISSON = 4  /* the deviance of a count; needs `observed`, and takes no `sigma` */
+} mf_curve_loss;
+
+/* `batch` problems, each to minimise the sum of weight * loss(residual / sigma), plus for each
+ * parameter elimination * u^2 / (1 + u^2), where u is the parameter over its elimination_scale.
+ * Several problems advance together, so calls for different problems alternate. */
 typedef struct {
     int64_t batch, rows, parameters;
-    mf_residual_fn residual;
+    mf_residual_fn residual;     /* null if `batch_residual` is given */
     void *user;                  /* passed to `residual` as it is */
     int32_t start_batched;       /* non-zero: start is [batch][parameters] */
     const double *start;         /* [parameters], moved inside the bounds if need be */
@@ -479,8 +495,19 @@ typedef struct {
     const double *lower, *upper; /* [parameters] each, or null for no bound */
     const double *elimination;   /* [parameters], or null for no penalty */
     const double *elimination_scale; /* [parameters], or null for ones */
-    int32_t max_iterations;          /* calls of `residual` for each problem; 0 means 1000 */
-    double tolerance; /* stop when no step would gain this share of the cost; 0 means 5e-14 */
+    int32_t max_iterations;          /* Jacobians for each problem; 0 means 1000 */
+    double tolerance; /* stop when no step would gain this share of the cost; 0 means 5e-14,
+                         or 2e-16 under a robust loss */
+    mf_batch_residual_fn batch_residual;
+    int64_t width;          /* problems that `batch_residual` advances together; 0 means 32 */
+    int32_t differences;    /* non-zero: `jacobian` is null, and forward differences stand in */
+    const double *observed; /* null, or [batch][rows] to subtract from what the function writes;
+                               a row is left out where this is NaN */
+    const double *sigma;    /* [rows] positive errors, NaN to leave a row out; or null for ones */
+    int32_t sigma_batched;  /* non-zero: sigma is [batch][rows] */
+    int32_t absolute_sigma; /* non-zero: the residuals do not rescale a squared loss's covariance */
+    mf_curve_loss loss;
+    double loss_scale; /* 0 means 1 */
 } mf_problems;
 
 /* Only `params` and `status` are required. A status is 0, MF_NONFINITE or MF_NO_ROWS (the numbers
@@ -489,7 +516,7 @@ typedef struct {
 typedef struct {
     double *params;      /* [batch][parameters] */
     double *covariance;  /* [batch][parameters][parameters]; zeros for one held at a bound */
-    double *rss;         /* [batch] the weighted sum of squares, without the penalty */
+    double *rss;         /* [batch] the weighted sum of the losses, without the penalty */
     int32_t *iterations; /* [batch] */
     int32_t *status;     /* [batch] */
 } mf_solutions;

@@ -12,6 +12,9 @@ static mf_error check_sizes(int64_t batch, int64_t rows, int64_t parameters) {
 static bool settings_in_range(const mf_problems *p) {
     /* Each comparison is false for NaN. */
     bool sound = p->max_iterations >= 0 && p->tolerance >= 0 && p->tolerance < 1;
+    sound &= p->width >= 0 && p->loss_scale >= 0 && p->loss_scale < INFINITY;
+    sound &= (unsigned)p->loss <= MF_CURVE_POISSON;
+    sound &= p->loss != MF_CURVE_POISSON || (p->observed && !p->sigma);
     for (int64_t j = 0; j < p->parameters; j++) {
         sound &= (p->lower ? p->lower[j] : -INFINITY) <= (p->upper ? p->upper[j] : INFINITY);
         sound &= !p->elimination || p->elimination[j] >= 0;
@@ -24,13 +27,17 @@ mf_error mf_least_squares(mf_context *context, const mf_problems *problems,
                           const mf_solutions *solutions) {
     mf_isa isa;
     MF_TRY(mf_check_context(context, &isa));
-    if (!problems || !problems->residual || !problems->start) return MF_BAD_ARGUMENT;
+    if (!problems || !problems->start) return MF_BAD_ARGUMENT;
+    if (!problems->residual == !problems->batch_residual) return MF_BAD_ARGUMENT;
     if (!solutions || !solutions->params || !solutions->status) return MF_BAD_ARGUMENT;
     MF_TRY(check_sizes(problems->batch, problems->rows, problems->parameters));
     if (!settings_in_range(problems)) return MF_BAD_ARGUMENT;
     mf_problems filled = *problems;
     if (filled.max_iterations == 0) filled.max_iterations = 1000;
-    if (filled.tolerance == 0) filled.tolerance = pow(DBL_EPSILON, 0.85);
+    if (filled.tolerance == 0)
+        filled.tolerance = is_robust(filled.loss) ? DBL_EPSILON : pow(DBL_EPSILON, 0.85);
+    if (filled.width == 0) filled.width = 32;
+    if (filled.loss_scale == 0) filled.loss_scale = 1;
     return MF_SELECT(isa, least_squares, f64)(context, &filled, solutions);
 }
 

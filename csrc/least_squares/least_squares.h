@@ -10,6 +10,10 @@ typedef struct {
     int32_t *status;
 } update_request;
 
+static inline bool is_robust(mf_curve_loss loss) {
+    return loss != MF_CURVE_SQUARED && loss != MF_CURVE_POISSON;
+}
+
 typedef mf_error search_kernel(mf_context *context, const mf_problems *problems,
                                const mf_solutions *solutions);
 typedef mf_error update_kernel(mf_context *context, const update_request *request);

@@ -1,10 +1,20 @@
-#include "least_squares/normal_equations.h"
-
+/* One damped Gauss-Newton step, from the Gram matrix of a Jacobian and its residuals. */
+#include "dense/dense.h"
 #include "least_squares/least_squares.h"
 
 enum { BLOCK = 64 };
 
-normal_system take_normal_system(arena *scratch, int64_t n) {
+/* Working memory for n parameters. A Gram matrix is the upper triangle of [n + 1][ld]: the
+ * curvature, bordered on the right by half the gradient and, in the corner, the cost. */
+typedef struct {
+    int64_t n, ld;
+    double *plain, *weighted; /* a block of rows of [J r], and the same times their weights */
+    double *factor;           /* [n][ld] */
+    double *units;            /* [n] what brings the curvature's diagonal to 1; 0 holds one still */
+    double *extra;            /* [n] added to that diagonal */
+} normal_system;
+
+static normal_system take_normal_system(arena *scratch, int64_t n) {
     normal_system system = {.n = n, .ld = leading_dimension(n + 1)};
     system.plain = TAKE(scratch, double, BLOCK, system.ld);
     system.weighted = TAKE(scratch, double, BLOCK, system.ld);
@@ -29,16 +39,16 @@ INLINE void pack_row(int64_t n, const double *from, int64_t room, double residua
     }
 }
 
-double residual_gram(const normal_system *system, int64_t rows, const double *jacobian,
-                     const double *residuals, const double *weights, const uint8_t *counts,
-                     double *gram) {
+/* Write [J r]' W [J r], and return the sum of the weights. A negative one makes the matrix NaN. */
+static double residual_gram(const normal_system *system, int64_t rows, const double *jacobian,
+                            const double *residuals, const double *weights, double *gram) {
     const int64_t n = system->n, ld = system->ld;
     double *plain = system->plain, *weighted = system->weighted, total = 0;
     memset(gram, 0, (size_t)((n + 1) * ld) * sizeof *gram);
     for (int64_t i = 0; i < rows;) {
         int64_t kept = 0;
         for (; i < rows && kept < BLOCK; i++) {
-            const double weight = weights ? weights[i] : counts ? counts[i] : 1;
+            const double weight = weights ? weights[i] : 1;
             /* A row of weight 0 is written over by the next: a branch would be mispredicted. */
             pack_row(n, jacobian + i * n, (rows - i) * n, residuals[i], weight < 0 ? NAN : weight,
                      plain + kept * ld, weighted + kept * ld);
@@ -50,7 +60,15 @@ double residual_gram(const normal_system *system, int64_t rows, const double *ja
     return total;
 }
 
-bool factor_scaled(const normal_system *system, const double *gram) {
+INLINE bool gram_is_finite(const normal_system *system, const double *gram) {
+    /* No entry exceeds the diagonal's largest, and whatever spoils one spoils the diagonal. */
+    bool finite = true;
+    for (int64_t j = 0; j <= system->n; j++) finite &= isfinite(gram[j * system->ld + j]) != 0;
+    return finite;
+}
+
+/* Factor the scaled and damped curvature. False unless it is positive definite. */
+static bool factor_scaled(const normal_system *system, const double *gram) {
     const int64_t n = system->n, ld = system->ld;
     const double *units = system->units;
     memset(system->factor, 0, (size_t)(n * ld) * sizeof *gram);
@@ -63,7 +81,8 @@ bool factor_scaled(const normal_system *system, const double *gram) {
     return cholesky(n, n + 1, system->factor, ld, 0) == n;
 }
 
-double damped_step(const normal_system *system, const double *gram, double *step) {
+/* Write the step [n] and return its predicted decrease, or return NaN. */
+static double damped_step(const normal_system *system, const double *gram, double *step) {
     const int64_t n = system->n, ld = system->ld;
     if (!factor_scaled(system, gram)) return NAN;
     for (int64_t j = 0; j < n; j++) step[j] = system->factor[j * ld + n];
@@ -81,7 +100,7 @@ static int32_t update(const update_request *request, int64_t b, const normal_sys
     const int64_t n = system->n, first = b * request->rows;
     const double total = residual_gram(
         system, request->rows, request->jacobian + first * n, request->residuals + first,
-        request->weights ? request->weights + first : NULL, NULL, gram);
+        request->weights ? request->weights + first : NULL, gram);
     bool sound = gram_is_finite(system, gram) && request->damping[b] >= 0;
     for (int64_t j = 0; j < n; j++) {
         const double diagonal = gram[j * system->ld + j];

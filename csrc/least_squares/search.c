@@ -1,198 +1,202 @@
-/* Levenberg-Marquardt over a callback. The JAX twin, nonlinear_search.py, explains the rules. */
+/* Levenberg-Marquardt, a fit to a lane. The JAX twin, nonlinear_search.py, explains the rules. */
 #include <float.h>
 
 #include "core/damping.h"
-#include "least_squares/least_squares.h"
-#include "least_squares/normal_equations.h"
-#include "training/elimination.h"
+#include "least_squares/pool.h"
 
-enum { RUNNING = -1 };
-static const double FIRST_DAMPING = 1e-3, CAUTION = 1e4;
-/* DBL_EPSILON to the powers -0.75 and 0.5. */
-static const double MOST_CAUTION = 0x1p39, ROOT_EPSILON = 0x1p-26;
+static const double CAUTION = 1e4, MOST_CAUTION = 0x1p39; /* DBL_EPSILON to the power -0.75 */
 
-typedef struct {
-    double *params, *gram;
-    double cost, rss, total_weight;
-} point;
-
-typedef struct {
-    const mf_problems *problems;
-    normal_system system;
-    double *residuals, *jacobian, *inverse, *start, *step;
-    point best, trial;
-} search;
-
-static mf_error take_search(mf_context *context, const mf_problems *problems, search *s) {
-    const int64_t n = problems->parameters;
-    arena scratch = arena_open(context);
-    *s = (search){.problems = problems, .system = take_normal_system(&scratch, n)};
-    s->residuals = TAKE(&scratch, double, 1, problems->rows);
-    s->jacobian = TAKE(&scratch, double, problems->rows, n);
-    double **squares[] = {&s->inverse, &s->best.gram, &s->trial.gram};
-    for (int i = 0; i < 3; i++) *squares[i] = TAKE(&scratch, double, n + 1, s->system.ld);
-    double **vectors[] = {&s->start, &s->step, &s->best.params, &s->trial.params};
-    for (int i = 0; i < 4; i++) *vectors[i] = TAKE(&scratch, double, 1, n);
-    return arena_close(&scratch);
+INLINE mask with_code(mask where, sint code, mask otherwise) {
+    return (where & code) | (~where & otherwise);
 }
 
-static double diagonal(const search *s, int64_t j) { return s->best.gram[j * s->system.ld + j]; }
-static double slope(const search *s, int64_t j) {
-    return s->best.gram[j * s->system.ld + s->system.n];
+/* The lanes in which parameter j presses against a bound. */
+INLINE mask held(const pool *p, const point *at, int64_t j) {
+    const vec slope = at->gram[packed(p->n, j)];
+    return ((at->params[j] <= lower_bound(p, j)) & (slope >= 0)) |
+           ((at->params[j] >= upper_bound(p, j)) & (slope <= 0));
 }
 
-static double within(const mf_problems *problems, int64_t j, double value) {
-    if (problems->lower && value < problems->lower[j]) return problems->lower[j];
-    return problems->upper && value > problems->upper[j] ? problems->upper[j] : value;
-}
-
-/* Whether parameter j presses against a bound. */
-static bool held(const search *s, int64_t j) {
-    const double *lower = s->problems->lower, *upper = s->problems->upper;
-    return (lower && s->best.params[j] <= lower[j] && slope(s, j) >= 0) ||
-           (upper && s->best.params[j] >= upper[j] && slope(s, j) <= 0);
-}
-
-static void add_penalty(const search *s, const point *at) {
-    const mf_problems *p = s->problems;
-    const int64_t n = s->system.n, ld = s->system.ld;
-    for (int64_t j = 0; j < n; j++) {
-        const double scale = p->elimination_scale ? p->elimination_scale[j] : 1;
-        const elimination_terms terms = eliminate(splat(at->params[j] / scale), 1);
-        const double curvature = p->elimination[j] * terms.pull[0] / (2 * scale * scale);
-        at->gram[j * ld + j] += curvature;
-        at->gram[j * ld + n] += curvature * at->params[j];
-        at->gram[n * ld + n] += p->elimination[j] * terms.cost[0];
+/* Set the units that bring the diagonal to 1. A unit of 0 holds its parameter still. */
+static void set_units(const pool *p, const point *at, const vec *matrix) {
+    for (int64_t j = 0; j < p->n; j++) {
+        const vec diagonal = matrix[packed(j, j)];
+        p->units[j] = only(~held(p, at, j) & (diagonal > 0), 1 / vec_sqrt(diagonal));
     }
 }
 
-/* Fill in the trial point, whose cost is NaN unless all is finite. False if told to stop. */
-static bool evaluate(search *s, int64_t b) {
-    const mf_problems *p = s->problems;
-    point *at = &s->trial;
-    at->cost = NAN;
-    for (int64_t j = 0; j < p->parameters; j++)
-        if (!isfinite(at->params[j])) return true;
-    if (p->residual(p->user, b, at->params, s->residuals, s->jacobian)) return false;
-    at->total_weight = residual_gram(&s->system, p->rows, s->jacobian, s->residuals,
-                                     p->weights ? p->weights + b * p->rows : NULL,
-                                     p->counts ? p->counts + b * p->rows : NULL, at->gram);
-    const double *corner = at->gram + p->parameters * (s->system.ld + 1);
-    at->rss = *corner;
-    if (p->elimination) add_penalty(s, at);
-    if (gram_is_finite(&s->system, at->gram)) at->cost = *corner;
-    return true;
+/* Factor the scaled matrix plus diag(extra) as L D L', with 1 / D on the diagonal. That is NaN in
+ * a lane whose matrix is not positive definite. */
+static void factor_scaled(const pool *p, const vec *matrix) {
+    for (int64_t j = 0; j < p->n; j++) {
+        vec *row = p->factor + packed(j, 0), pivot = 1 + p->extra[j];
+        for (int64_t k = 0; k < j; k++) {
+            vec entry = matrix[packed(j, k)] * p->units[j] * p->units[k];
+            for (int64_t i = 0; i < k; i++) entry -= row[i] * p->factor[packed(k, i)];
+            row[k] = entry;
+        }
+        for (int64_t k = 0; k < j; k++) {
+            const vec multiplier = row[k] * p->factor[packed(k, k)];
+            pivot -= multiplier * row[k];
+            row[k] = multiplier;
+        }
+        row[j] = choose(pivot > 0, 1 / pivot, splat(NAN));
+    }
+}
+
+/* Write the step and return its predicted decrease, or NaN. */
+static vec damped_step(const pool *p, const vec *gram) {
+    const int64_t n = p->n;
+    const vec *slope = gram + packed(n, 0);
+    vec *step = p->step, decrease = {0};
+    factor_scaled(p, gram);
+    for (int64_t j = 0; j < n; j++) {
+        vec entry = -slope[j] * p->units[j];
+        for (int64_t k = 0; k < j; k++) entry -= p->factor[packed(j, k)] * step[k];
+        step[j] = entry;
+    }
+    for (int64_t j = n - 1; j >= 0; j--) {
+        vec entry = step[j] * p->factor[packed(j, j)];
+        for (int64_t k = n - 1; k > j; k--) entry -= p->factor[packed(k, j)] * step[k];
+        step[j] = entry;
+        decrease += entry * (p->extra[j] * entry - slope[j] * p->units[j]);
+    }
+    for (int64_t j = 0; j < n; j++) step[j] *= p->units[j];
+    return decrease;
+}
+
+bool begin_search(const pool *p, int64_t slot, const double *start) {
+    const group g = group_of(p, slot);
+    const int64_t lane = slot % LANES;
+    bool finite = true;
+    for (int64_t j = 0; j < p->n; j++) {
+        const double value = within(p, j, splat(start[j]))[0];
+        g.trial[j][lane] = g.start[j][lane] = value;
+        finite &= isfinite(value) != 0;
+    }
+    g.best.sums->cost[lane] = g.state->predicted[lane] = INFINITY;
+    g.state->damping[lane] = FIRST_DAMPING;
+    g.state->increase[lane] = 2;
+    g.state->iterations[lane] = 0;
+    return finite;
 }
 
 /* Set the next trial, and return its predicted decrease. */
-static double plan(search *s, double damping) {
-    const normal_system *system = &s->system;
-    for (int64_t j = 0; j < system->n; j++) {
-        const double unit = !held(s, j) && diagonal(s, j) > 0 ? 1 / sqrt(diagonal(s, j)) : 0;
-        const double size = fmax(fabs(s->best.params[j]), fabs(s->start[j]));
-        const double caution =
-            size > 0 ? CAUTION * s->best.cost * (unit / size) * (unit / size) : 1;
-        system->units[j] = unit;
-        system->extra[j] = damping * (caution > MOST_CAUTION ? MOST_CAUTION : fmax(caution, 1));
+static vec plan(const pool *p, const group *g) {
+    const point *best = &g->best;
+    set_units(p, best, best->gram);
+    for (int64_t j = 0; j < p->n; j++) {
+        const vec size = vec_max(vec_abs(best->params[j]), vec_abs(g->start[j]));
+        const vec relative = p->units[j] / size;
+        const vec caution = only(size > 0, CAUTION * best->sums->cost * relative * relative);
+        p->extra[j] = g->state->damping * vec_min(splat(MOST_CAUTION), vec_max(caution, splat(1)));
     }
-    const double predicted = damped_step(system, s->best.gram, s->step);
-    for (int64_t j = 0; j < system->n; j++)
-        s->trial.params[j] =
-            isnan(predicted) ? NAN : within(s->problems, j, s->best.params[j] + s->step[j]);
+    const vec predicted = damped_step(p, best->gram);
+    mask finite = is_finite(predicted);
+    for (int64_t j = 0; j < p->n; j++) {
+        g->trial[j] = within(p, j, best->params[j] + p->step[j]);
+        finite &= is_finite(g->trial[j]);
+    }
+    /* The model is never shown NaN. It sees the best point again, which gains nothing. */
+    for (int64_t j = 0; j < p->n; j++) g->trial[j] = choose(finite, g->trial[j], best->params[j]);
     return predicted;
 }
 
-static int32_t verdict(search *s, bool accepted, double last_predicted, double predicted) {
-    const normal_system *system = &s->system;
-    const double cost = s->best.cost;
-    double signal = 0, steepest = 0;
-    for (int64_t j = 0; j < system->n; j++) {
-        const double scaled = slope(s, j) * system->units[j];
-        signal += diagonal(s, j) * s->best.params[j] * s->best.params[j];
-        steepest = scaled * scaled > steepest ? scaled * scaled : steepest;
-        system->extra[j] = 4 * DBL_EPSILON;
+static mask verdict(const pool *p, const group *g, mask accepted, vec last_predicted) {
+    const point *best = &g->best;
+    const vec cost = best->sums->cost;
+    vec signal = {0}, steepest = {0};
+    for (int64_t j = 0; j < p->n; j++) {
+        const vec scaled = best->gram[packed(p->n, j)] * p->units[j];
+        signal += best->gram[packed(j, j)] * best->params[j] * best->params[j];
+        steepest = vec_max(scaled * scaled, steepest);
+        p->extra[j] = splat(4 * DBL_EPSILON);
     }
-    const double rounding = accepted ? 0 : 4 * DBL_EPSILON * sqrt(cost) * sqrt(signal);
-    const double enough = s->problems->tolerance * cost + rounding;
+    vec enough = p->problems->tolerance * cost;
+    if (any(~accepted))
+        enough += only(~accepted, 4 * DBL_EPSILON * vec_sqrt(cost) * vec_sqrt(signal));
     /* The undamped step gains more than the damped one, so it is seldom worth solving for. */
-    if (!(predicted > enough) && damped_step(system, s->best.gram, s->step) <= enough) return 0;
-    if (accepted || !(last_predicted <= DBL_EPSILON * cost)) return RUNNING;
-    return steepest <= ROOT_EPSILON * (cost + DBL_EPSILON * signal) ? 0 : MF_UNCONVERGED;
+    mask converged = ~(g->state->predicted > enough);
+    if (any(converged)) converged &= damped_step(p, best->gram) <= enough;
+    const mask stalled = ~accepted & (last_predicted <= DBL_EPSILON * cost);
+    const mask level = steepest <= ROOT_EPSILON * (cost + DBL_EPSILON * signal);
+    const mask exhausted = g->state->iterations >= (double)p->problems->max_iterations;
+    mask status = with_code(stalled | exhausted, MF_UNCONVERGED, (mask){0} + RUNNING);
+    status = with_code(converged | (stalled & level), 0, status);
+    status = with_code(g->state->total_weight == 0, MF_NO_ROWS, status);
+    return with_code(~is_finite(cost), MF_NONFINITE, status);
 }
 
-static mf_error minimise(const mf_context *context, search *s, int64_t b, int32_t *iterations,
-                         int32_t *status) {
-    const mf_problems *p = s->problems;
-    const double *start = p->start + (p->start_batched ? b * p->parameters : 0);
-    for (int64_t j = 0; j < p->parameters; j++)
-        s->trial.params[j] = s->start[j] = within(p, j, start[j]);
-    s->best.cost = INFINITY;
-    double damping = FIRST_DAMPING, increase = 2, predicted = INFINITY;
-    for (*iterations = 1;; ++*iterations) {
-        if (cancelled(context) || !evaluate(s, b)) return MF_CANCELLED;
-        const double fall = s->best.cost - s->trial.cost, last_predicted = predicted;
-        const bool accepted = fall > 0;
-        if (accepted) {
-            const point spare = s->best;
-            s->best = s->trial;
-            s->trial = spare;
-        }
-        *status = isinf(s->best.cost) ? MF_NONFINITE : s->best.total_weight ? RUNNING : MF_NO_ROWS;
-        if (*status != RUNNING) return MF_OK;
-        const double surplus = *iterations == 1 ? 0 : 2 * fall / predicted - 1;
-        const double decrease = fmax(0.1, 1 - surplus * surplus * surplus);
-        damping = next_damping(damping, accepted, decrease, increase);
-        increase = accepted ? 2 : 2 * increase;
-        predicted = plan(s, damping);
-        *status = verdict(s, accepted, last_predicted, predicted);
-        if (*status == RUNNING && *iterations == p->max_iterations) *status = MF_UNCONVERGED;
-        if (*status != RUNNING) return MF_OK;
+mask advance_search(const pool *p, const group *g) {
+    struct search_state *state = g->state;
+    const vec fall = g->best.sums->cost - p->tried.sums->cost, last_predicted = state->predicted;
+    const mask accepted = fall > 0;
+    vec *best = (vec *)g->best.sums;
+    const vec *tried = (vec *)p->tried.sums;
+    for (int64_t i = 0; i < p->point_size; i++) best[i] = choose(accepted, tried[i], best[i]);
+    const vec surplus = only(state->iterations > 0, 2 * fall / last_predicted - 1);
+    const vec decrease = vec_max(1 - surplus * surplus * surplus, splat(0.1));
+    const vec change = choose(accepted, decrease, state->increase);
+    state->damping = vec_max(state->damping * change, splat(LEAST_DAMPING));
+    state->increase = choose(accepted, splat(2), 2 * state->increase);
+    state->iterations += 1;
+    state->predicted = plan(p, g);
+    return verdict(p, g, accepted, last_predicted);
+}
+
+/* What multiplies the inverse of the information, given the number of free parameters. */
+static vec dispersion(const pool *p, const group *g, vec free) {
+    const struct point_sums *sums = g->best.sums;
+    const vec total = g->state->total_weight, observations = g->state->observations;
+    const mask enough = (total > free) & (observations > free);
+    const vec spare = choose(enough, observations - free, splat(NAN));
+    if (p->robust) {
+        const vec bend = sums->bend / total, square = bend * bend;
+        const vec correction = 1 + free / observations * (sums->bend_square / total / square - 1);
+        const vec value = correction * correction * sums->psi_square / (spare * square);
+        return choose(bend > 0, value, splat(NAN));
     }
+    if (p->problems->absolute_sigma || p->problems->loss == MF_CURVE_POISSON) return splat(1);
+    return sums->rss / spare;
 }
 
-/* Leave the inverse of the scaled curvature in `factor`. False if rounding would dominate it. */
-static bool invert_curvature(const search *s) {
-    const normal_system *system = &s->system;
-    const int64_t n = system->n, ld = system->ld;
+mask conclude_search(const pool *p, const group *g) {
+    const int64_t n = p->n;
+    const vec *information = g->best.information;
+    mask determined = ~(mask){0};
+    vec free = {0}, *inverse = p->inverse;
+    if (p->robust) set_units(p, &g->best, information); /* Otherwise `plan` has set them. */
     for (int64_t j = 0; j < n; j++) {
-        if (!held(s, j) && !(diagonal(s, j) > 0)) return false;
-        system->extra[j] = 0;
+        const mask moves = ~held(p, &g->best, j);
+        determined &= ~moves | (information[packed(j, j)] > 0);
+        free += only(moves, splat(1));
+        p->extra[j] = splat(0);
     }
-    if (!factor_scaled(system, s->best.gram)) return false;
-    invert_upper_transposed(n, system->factor, ld, s->inverse, ld);
-    product_upper(SET, n, n, n, transposed(s->inverse, ld), s->inverse, ld, system->factor, ld);
+    factor_scaled(p, information);
+    /* Invert L, and then form L'^-1 D^-1 L^-1. */
+    for (int64_t j = 0; j < n; j++) {
+        p->step[j] = p->factor[packed(j, j)];
+        inverse[packed(j, j)] = splat(1);
+        for (int64_t k = 0; k < j; k++) {
+            vec entry = {0};
+            for (int64_t i = k; i < j; i++)
+                entry -= p->factor[packed(j, i)] * inverse[packed(i, k)];
+            inverse[packed(j, k)] = entry;
+        }
+    }
+    for (int64_t j = 0; j < n; j++) {
+        for (int64_t k = 0; k <= j; k++) {
+            vec entry = {0};
+            for (int64_t i = j; i < n; i++)
+                entry += inverse[packed(i, j)] * p->step[i] * inverse[packed(i, k)];
+            p->factor[packed(j, k)] = entry;
+        }
+        /* Past this inflation of a variance, rounding would dominate it. */
+        determined &= p->factor[packed(j, j)] * (64 * DBL_EPSILON) < 1;
+    }
+    const vec variance = choose(determined, dispersion(p, g, free), splat(NAN));
     for (int64_t j = 0; j < n; j++)
-        if (!(system->factor[j * ld + j] * 64 * DBL_EPSILON < 1)) return false;
-    return true;
-}
-
-static void write_covariance(const search *s, bool determined, double *covariance) {
-    const int64_t n = s->system.n;
-    const double *units = s->system.units, *inverse = s->system.factor;
-    double spare = determined ? s->best.total_weight : 0;
-    for (int64_t j = 0; determined && j < n; j++) spare -= !held(s, j);
-    for (int64_t i = 0; i < n; i++)
-        for (int64_t j = i; j < n; j++)
-            covariance[i * n + j] = covariance[j * n + i] =
-                spare > 0
-                    ? inverse[i * s->system.ld + j] * (s->best.rss / spare) * units[i] * units[j]
-                    : NAN;
-}
-
-mf_error MF_SYMBOL(least_squares)(mf_context *context, const mf_problems *problems,
-                                  const mf_solutions *out) {
-    const int64_t n = problems->parameters;
-    search s;
-    MF_TRY(take_search(context, problems, &s));
-    for (int64_t b = 0; b < problems->batch; b++) {
-        int32_t iterations, status;
-        MF_TRY(minimise(context, &s, b, &iterations, &status));
-        const bool found = !(status & MF_FAILED), determined = found && invert_curvature(&s);
-        out->status[b] = status | (found && !determined ? MF_SINGULAR : 0);
-        for (int64_t j = 0; j < n; j++) out->params[b * n + j] = found ? s.best.params[j] : NAN;
-        if (out->covariance) write_covariance(&s, determined, out->covariance + b * n * n);
-        if (out->rss) out->rss[b] = found ? s.best.rss : NAN;
-        if (out->iterations) out->iterations[b] = iterations;
-    }
-    return MF_OK;
+        for (int64_t k = 0; k <= j; k++)
+            p->factor[packed(j, k)] *= variance * p->units[j] * p->units[k];
+    return determined;
 }

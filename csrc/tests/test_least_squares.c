@@ -108,3 +108,72 @@ void test_least_squares(trial *t) {
     data.stop_at = -1;
     check_limits(t, problems, &out);
 }
+
+/* Row i of every problem has the mean exp(design[i] . params). */
+static int32_t log_linear(void *user, int64_t count, const int64_t *problems, const double *params,
+                          double *means, double *jacobian) {
+    const model *m = user;
+    const int64_t n = m->size.columns;
+    for (int64_t k = 0; k < count; k++) {
+        if (problems[k] < 0 || problems[k] >= m->size.batch || problems[k] == m->stop_at) return 1;
+        for (int64_t i = 0; i < m->size.rows; i++) {
+            const double *row = m->design + i * n;
+            double z = 0;
+            for (int64_t j = 0; j < n; j++) z += row[j] * params[j * count + k];
+            const double mean = means[i * count + k] = exp(z);
+            for (int64_t j = 0; jacobian && j < n; j++)
+                jacobian[(i * n + j) * count + k] = mean * row[j];
+        }
+    }
+    return 0;
+}
+
+static int32_t one_log_linear(void *user, int64_t problem, const double *params, double *means,
+                              double *jacobian) {
+    return log_linear(user, 1, &problem, params, means, jacobian);
+}
+
+static double true_parameter(int64_t problem) { return (double)(problem % 7 + 1) / 50; }
+
+/* Every loss, with each kind of callback and of Jacobian, must recover exact data. */
+void test_curve_losses(trial *t) {
+    const int64_t batch = t->size.batch, n = t->size.columns % 11 + 1, m = t->size.rows + 3 * n;
+    model data = {{batch, m, n}, random_reals(t, m * n), -1};
+    double *observed = NEW(INPUT, double, batch *m), *sigma = NEW(INPUT, double, batch *m);
+    for (int64_t at = 0; at < batch * m; at++) {
+        double z = 0;
+        for (int64_t j = 0; j < n; j++) z += data.design[at % m * n + j] * true_parameter(at / m);
+        observed[at] = at / m == 1 || at % m == 1 ? NAN : exp(z);
+        sigma[at] = 2 + uniform(t);
+    }
+    double *params = NEW(REAL, double, batch *n);
+    int32_t *status = NEW(EXACT, int32_t, batch);
+    const mf_solutions out = {params, NEW(LOCAL, double, batch *n *n), NULL, NULL, status};
+    mf_problems problems = {.batch = batch,
+                            .rows = m,
+                            .parameters = n,
+                            .user = &data,
+                            .start = filled(t, n, 0),
+                            .observed = observed,
+                            .loss_scale = 0.5};
+    for (int kind = 0; kind < 10; kind++) {
+        problems.loss = (mf_curve_loss)(kind % 5);
+        problems.sigma = problems.loss == MF_CURVE_POISSON ? NULL : sigma;
+        problems.differences = problems.sigma_batched = kind % 2;
+        problems.residual = kind % 3 ? NULL : one_log_linear;
+        problems.batch_residual = kind % 3 ? log_linear : NULL;
+        problems.width = 3 * (kind - 1) * (kind > 0);
+        CALL(mf_least_squares, &problems, &out);
+        for (int64_t b = 0; b < batch; b++) {
+            CHECK(status[b] == (b == 1 ? MF_NO_ROWS : 0));
+            for (int64_t j = 0; b != 1 && j < n; j++)
+                CHECK(near(params[b * n + j], true_parameter(b), 1e-7));
+        }
+    }
+    problems.batch_residual = log_linear;
+    EXPECT(MF_BAD_ARGUMENT, mf_least_squares, &problems, &out);
+    problems.residual = NULL, data.stop_at = batch - 1;
+    EXPECT(batch ? MF_CANCELLED : MF_OK, mf_least_squares, &problems, &out);
+    problems.sigma = sigma;
+    EXPECT(MF_BAD_ARGUMENT, mf_least_squares, &problems, &out);
+}

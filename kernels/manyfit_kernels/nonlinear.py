@@ -9,6 +9,14 @@ from numpy.typing import DTypeLike
 from manyfit_kernels.shapes import Array, check_shape
 
 MAX_ITERATIONS = 1000
+ROBUST_LOSSES = ("soft_l1", "huber", "cauchy")
+LOSSES = ("squared", *ROBUST_LOSSES, "poisson")  # in the order of `mf_curve_loss`
+
+
+class Vectorized(NamedTuple):
+    """Marks a function for the C solver as one that answers for many problems in each call."""
+
+    function: Any
 
 
 class LeastSquaresFit(NamedTuple):
@@ -17,7 +25,7 @@ class LeastSquaresFit(NamedTuple):
     params: Any  # like `start`; NaN if the status is NONFINITE or NO_ROWS
     standard_errors: Any  # like `start`
     covariance: Array  # (P, P); NaN if SINGULAR, or if the rows do not outnumber the parameters
-    rss: Array  # () the weighted sum of squared residuals, without any penalty
+    rss: Array  # () the weighted sum of the losses, without any penalty
     iterations: Array  # () int32, evaluations of the residuals and their Jacobian
     status: Array  # () int32, bits of Status
 
@@ -52,6 +60,17 @@ def check_settings(parameters: int, max_iterations: int, tolerance: float | None
         raise ValueError(f"max_iterations must be between 1 and 2**31 - 1, not {max_iterations}")
     if tolerance is not None and not 0 < tolerance < 1:
         raise ValueError(f"tolerance must lie between 0 and 1, not {tolerance}")
+
+
+def check_loss(loss: str, loss_scale: float, observed: object, sigma: object) -> None:
+    if loss not in LOSSES:
+        raise ValueError(f"unknown loss {loss!r}; choose one of {', '.join(map(repr, LOSSES))}")
+    if not 0 < loss_scale < np.inf:
+        raise ValueError(f"loss_scale must be a positive number, not {loss_scale}")
+    if loss == "poisson" and observed is None:
+        raise ValueError("the Poisson loss needs counts as `observed`, and a model of their mean")
+    if loss == "poisson" and sigma is not None:
+        raise ValueError("the Poisson loss takes no sigma, since a count's mean fixes its variance")
 
 
 def unmasked(array: Array, fill: float) -> Array:

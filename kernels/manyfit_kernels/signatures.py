@@ -184,10 +184,15 @@ class Kernels(Protocol):
         args: Any = ...,
         *,
         weights: Array | None = ...,
+        observed: Array | None = ...,
+        sigma: Array | None = ...,
+        absolute_sigma: bool = ...,
+        loss: str = ...,
+        loss_scale: float = ...,
         bounds: tuple[Array, Array] | None = ...,
         elimination: Array | None = ...,
         elimination_scale: Array = ...,
         max_iterations: int = ...,
         tolerance: float | None = ...,
     ) -> LeastSquaresFit:
-        """These are the arguments that the twins share. The C twin also needs a Jacobian."""
+        """These are the arguments that the twins share. The C twin also takes a Jacobian."""

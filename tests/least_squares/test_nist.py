@@ -1,6 +1,6 @@
 """NIST's Statistical Reference Datasets for nonlinear regression, with default settings."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -38,3 +38,16 @@ def test_both_starts_reach_the_certified_values_in_any_units(fit, name):
             if name != "Lanczos1":  # whose residuals, near 1e-13, are partly rounding
                 assert_allclose(found.rss, problem["rss"], rtol=1e-8)
                 assert_allclose(found.standard_errors / units, problem["certified_sd"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", NAMES.split())
+def test_forward_differences_reach_four_digits(name):
+    c = pytest.importorskip("manyfit_kernels.c", exc_type=ImportError)
+    problem = reference("nist")["problems"][name]
+    x, y, certified = (np.array(problem[key]) for key in ("x", "y", "certified"))
+    residual = partial(residual_of(problem["model"]), np)
+    with np.errstate(all="ignore"):
+        found = c.least_squares(residual, problem["starts"], (np.ones_like(certified), x, y))
+    assert not found.status.any()
+    # Differences carry half the digits, and Lanczos3's conditioning takes most of those.
+    assert_allclose(found.params, [certified] * 2, rtol=1e-4)

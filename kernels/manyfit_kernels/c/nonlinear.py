@@ -1,22 +1,21 @@
 """Least squares on the caller's own model, given as Python functions or as compiled code."""
 
-import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from functools import partial
-from types import TracebackType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from manyfit_kernels.c.library import Struct, call, dense, ffi, lib
+from manyfit_kernels.c.library import Struct, call, dense, lib
+from manyfit_kernels.c.nonlinear_models import Model, as_model
 from manyfit_kernels.c.tracing import traceable
 from manyfit_kernels.nonlinear import (
+    LOSSES,
     MAX_ITERATIONS,
     DampedUpdate,
     LeastSquaresFit,
-    check_integer_arithmetic,
+    check_loss,
     check_settings,
     check_update,
     unmasked,
@@ -54,74 +53,84 @@ def least_squares(
     start: ArrayLike,
     args: Any = (),
     *,
-    jacobian: Callable[..., ArrayLike] | None = None,
+    jacobian: Callable[..., ArrayLike] | Literal["differences"] | None = None,
     batched_args: Sequence[ArrayLike] = (),
     rows: int | None = None,
     weights: ArrayLike | None = None,
+    observed: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    absolute_sigma: bool = False,
+    loss: str = "squared",
+    loss_scale: float = 1.0,
     bounds: tuple[ArrayLike, ArrayLike] | None = None,
     elimination: ArrayLike | None = None,
     elimination_scale: ArrayLike = 1.0,
     max_iterations: int = MAX_ITERATIONS,
     tolerance: float | None = None,
 ) -> LeastSquaresFit:
-    """Minimise sum(weights * residual ** 2), as the JAX twin does, for one problem or a batch.
+    """Minimise sum(weights * loss(residual / sigma)) like the JAX twin, for one problem or many.
 
-    A leading axis B on `start` (P,), on `weights` (m,) or on each of `batched_args` makes a batch.
-    A Python `residual(params, *args, *own)` returns (m,) and `jacobian`, called alike, (m, P);
-    `own` is the problem's row of each of `batched_args`.
+    A leading axis B on `start` (P,), on `weights`, `observed` or `sigma` (m,), or on each of
+    `batched_args` makes a batch. A Python `residual(params, *args, *own)` returns (m,) and
+    `jacobian`, called alike, (m, P); `own` is the problem's row of each of `batched_args`. Without
+    `jacobian`, the solver takes forward differences.
 
     Or `residual` is a compiled `mf_residual_fn` (from cffi or ctypes, or its address), which
-    writes both and runs without the GIL. It needs `rows`, and its `user` pointer is the one
-    array in `args`.
+    writes both, unless `jacobian` is "differences", and runs without the GIL. It needs `rows`,
+    and its `user` pointer is the one array in `args`.
+
+    `Vectorized(residual)` is asked about k problems in each call. Then `params`, each of `own` and
+    both results have a last axis of k, and compiled code is an `mf_batch_residual_fn`.
     """
     args = tuple(args) if isinstance(args, tuple | list) else (args,)
     start = dense(start, np.float64)
-    weights = None if weights is None else dense(unmasked(weights, 0), np.float64)
+    given = {"weights": (weights, 0), "observed": (observed, np.nan), "sigma": (sigma, np.nan)}
+    by_row = {
+        name: dense(unmasked(array, fill), np.float64)
+        for name, (array, fill) in given.items()
+        if array is not None
+    }
     own = [array if np.ma.isMaskedArray(array) else np.asarray(array) for array in batched_args]
-    batch = _batch_shape(start, weights, own)
+    batch = _batch_shape(start, by_row, own)
     parameters = start.shape[-1]
     check_settings(parameters, max_iterations, tolerance)
+    check_loss(loss, loss_scale, observed, sigma)
     limits = _limits(parameters, bounds, elimination, elimination_scale)
-    if rows is None and weights is not None:
-        rows = weights.shape[-1]
+    if rows is None:
+        rows = next((array.shape[-1] for array in by_row.values() if array.ndim), None)
 
-    model: _Compiled | _Interpreted
-    if isinstance(residual, int | ffi.CData | ctypes._CFuncPtr):  # type: ignore[attr-defined]
-        if jacobian is not None or own or rows is None:
-            raise TypeError("a compiled residual needs rows, and takes no jacobian or batched_args")
-        model = _Compiled(residual, args, rows)
-        masked = None
-    elif jacobian is None:
-        raise TypeError("the C backend needs a jacobian function; the JAX backend derives it")
-    else:
-        model = _Interpreted(residual, jacobian, args, own, parameters)
-        starts = np.broadcast_to(start, (*(batch or (1,)), parameters))
-        masked = model.survey(starts, (limits["lower"], limits["upper"]), rows)
-    if weights is not None:
-        check_shape("weights", weights, (*weights.shape[:-1], model.rows))
-        weights = dense(np.broadcast_to(weights, (*batch, model.rows)), np.float64)
+    model = as_model(residual, jacobian, args, own, parameters, rows)
+    starts = np.broadcast_to(start, (*(batch or (1,)), parameters))
+    masked = model.survey(starts, (limits["lower"], limits["upper"]))
+    for name, array in by_row.items():
+        if array.ndim:
+            check_shape(name, array, (*array.shape[:-1], model.rows))
+        leading = array.shape[:-1] if name == "sigma" else batch
+        by_row[name] = dense(np.broadcast_to(array, (*leading, model.rows)), np.float64)
     if masked is not None:
-        weights = np.where(masked, 0.0, 1.0 if weights is None else weights)
+        by_row["weights"] = np.where(masked, 0.0, by_row.get("weights", 1.0))
 
     problems = Struct(
         "mf_problems",
-        batch=batch[0] if batch else 1,
-        rows=model.rows,
+        batch=len(starts),
         parameters=parameters,
-        residual=model.function,
-        user=model.user,
         start_batched=start.ndim == 2,
         start=start,
-        weights=weights,
+        sigma_batched="sigma" in by_row and by_row["sigma"].ndim == 2,
+        absolute_sigma=bool(absolute_sigma),
+        loss=LOSSES.index(loss),
+        loss_scale=loss_scale,
         max_iterations=max_iterations,
         tolerance=tolerance or 0.0,
+        **model.fields(),
+        **by_row,
         **limits,
     )
     return _solve(problems, model, batch, parameters)
 
 
 def _solve(
-    problems: Struct, model: "_Compiled | _Interpreted", batch: tuple[int, ...], parameters: int
+    problems: Struct, model: Model, batch: tuple[int, ...], parameters: int
 ) -> LeastSquaresFit:
     outputs: dict[str, NDArray[Any]] = {
         "params": np.empty((*batch, parameters)),
@@ -141,12 +150,14 @@ def _solve(
     return LeastSquaresFit(standard_errors=np.sqrt(variances), **outputs)
 
 
-def _batch_shape(start: Reals, weights: Reals | None, own: list[NDArray[Any]]) -> tuple[int, ...]:
+def _batch_shape(
+    start: Reals, by_row: dict[str, Reals], own: list[NDArray[Any]]
+) -> tuple[int, ...]:
     leading = {f"batched_args[{i}]": array.shape[:1] for i, array in enumerate(own)}
-    for name, array in (("start", start), ("weights", weights)):
-        if array is not None and array.ndim not in (1, 2):
+    for name, array in {"start": start, **by_row}.items():
+        if array.ndim not in (1, 2) and (name, array.ndim) != ("sigma", 0):
             raise ValueError(f"{name} has shape {array.shape}; expected one axis or two")
-        if array is not None and array.ndim == 2:
+        if array.ndim == 2:
             leading[name] = array.shape[:1]
     if len(set(leading.values())) > 1 or () in leading.values():
         raise ValueError(f"the batch's size differs between arguments: {leading}")
@@ -166,93 +177,3 @@ def _limits(parameters: int, bounds: Any, strength: Any, scale: Any) -> dict[str
     if not np.all((named.get("elimination", 0) >= 0) & (named.get("elimination_scale", 1) > 0)):
         raise ValueError("elimination must be at least 0, and elimination_scale positive")
     return named
-
-
-def _nan_under_mask(array: Any) -> Any:
-    """A model that drops the mask then fails, where it would have fitted the hidden values."""
-    if np.ma.is_masked(array) and array.dtype.kind == "f":
-        return np.ma.array(array.filled(np.nan), mask=array.mask)
-    return array
-
-
-class _Compiled:
-    error = None
-
-    def __init__(self, function: Any, args: tuple[Any, ...], rows: int) -> None:
-        if len(args) > 1 or not all(isinstance(array, np.ndarray) for array in args):
-            raise TypeError("args of a compiled residual is at most one array, its user pointer")
-        if args and np.ma.is_masked(args[0]):
-            raise TypeError("compiled code cannot see a mask; give those rows weights of 0")
-        if not isinstance(function, int | ffi.CData):
-            function = ctypes.cast(function, ctypes.c_void_p).value or 0
-        self.function = ffi.cast("mf_residual_fn", function)
-        self.user = ffi.from_buffer(np.require(args[0], None, ["C", "A"])) if args else ffi.NULL
-        self.rows = rows
-
-
-class _Interpreted:
-    """Python functions as an `mf_residual_fn`. An exception ends the call, and is kept."""
-
-    def __init__(
-        self,
-        residual: Callable[..., ArrayLike],
-        jacobian: Callable[..., ArrayLike],
-        args: tuple[Any, ...],
-        own: list[NDArray[Any]],
-        parameters: int,
-    ) -> None:
-        self._residual, self._jacobian = residual, jacobian
-        self._args, self._own = [*map(_nan_under_mask, args)], [*map(_nan_under_mask, own)]
-        self._parameters = parameters
-        self.rows = 0
-        self.user = ffi.NULL
-        self.error: BaseException | None = None
-
-    @property
-    def function(self) -> Any:
-        return ffi.callback("mf_residual_fn", self._evaluate, error=1, onerror=self._keep)
-
-    def survey(
-        self, starts: Reals, bounds: tuple[Reals, Reals], rows: int | None
-    ) -> NDArray[np.bool_] | None:
-        """Count the rows, and return those of each problem that are masked at its start."""
-        self.rows = rows or 0
-        if len(starts) == 0:
-            return None
-
-        def at_start(problem: int, arguments: Sequence[Any]) -> Any:
-            return self._residual(np.clip(starts[problem], *bounds), *arguments)
-
-        first = at_start(0, self._arguments(0))
-        self.rows = np.size(first) if rows is None else rows
-        check_shape("the residual", np.asarray(first), (self.rows,))
-        # Of a batch, the problems with the extreme integers are the likeliest to overflow.
-        suspects = {0}
-        for array in self._own:
-            if array.dtype.kind in "iu" and array.size:
-                suspects |= {int(at) // array[0].size for at in (array.argmin(), array.argmax())}
-        for b in suspects:
-            check_integer_arithmetic(partial(at_start, b), self._arguments(b), np.float64)
-        if not np.ma.isMaskedArray(first):
-            return None
-        return np.array(
-            [np.ma.getmaskarray(at_start(b, self._arguments(b))) for b in range(len(starts))]
-        )
-
-    def _arguments(self, problem: int) -> tuple[Any, ...]:
-        return (*self._args, *(array[problem] for array in self._own))
-
-    def _evaluate(self, user: Any, problem: int, at: Any, residuals: Any, jacobian: Any) -> int:
-        params = np.array(ffi.unpack(at, self._parameters))
-        arguments = self._arguments(problem)
-        for name, function, shape, target in (
-            ("the residual", self._residual, (self.rows,), residuals),
-            ("the jacobian", self._jacobian, (self.rows, self._parameters), jacobian),
-        ):
-            values = dense(unmasked(function(params, *arguments), np.nan), np.float64)
-            check_shape(name, values, shape)
-            ffi.memmove(target, values, values.nbytes)
-        return 0
-
-    def _keep(self, kind: type, error: BaseException, traceback: TracebackType) -> None:
-        self.error = error

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,19 @@ from jax.flatten_util import ravel_pytree
 from manyfit_kernels.codes import Status
 from manyfit_kernels.jax.accelerator import on_accelerator
 from manyfit_kernels.jax.arrays import epsilon
+from manyfit_kernels.jax.curve_losses import robust_dispersion
 from manyfit_kernels.jax.nonlinear_search import RUNNING, Point, Problem, Search, held
 from manyfit_kernels.jax.normal_equations import solve_positive, total_weight, unit_diagonal
 from manyfit_kernels.jax.traced_residual import Program, adopt, as_reals, trace_residual, unmask
 from manyfit_kernels.jax.vmap_loop import Loop, run_loop
-from manyfit_kernels.nonlinear import MAX_ITERATIONS, LeastSquaresFit, check_settings, unmasked
+from manyfit_kernels.nonlinear import (
+    MAX_ITERATIONS,
+    ROBUST_LOSSES,
+    LeastSquaresFit,
+    check_loss,
+    check_settings,
+    unmasked,
+)
 
 # The Jacobians in flight under `vmap` hold about this many numbers: a CPU's fit in its cache.
 _CPU_ELEMENTS, _GPU_ELEMENTS = 2**15, 2**24
@@ -29,25 +37,37 @@ def least_squares(
     args: Any = (),
     *,
     weights: Any = None,
+    observed: Any = None,
+    sigma: Any = None,
+    absolute_sigma: bool = False,
+    loss: str = "squared",
+    loss_scale: float = 1.0,
     bounds: tuple[Any, Any] | None = None,
     elimination: Any = None,
     elimination_scale: Any = 1.0,
     max_iterations: int = MAX_ITERATIONS,
     tolerance: float | None = None,
 ) -> LeastSquaresFit:
-    """Minimise sum(weights * residual(params, *args) ** 2) by Levenberg-Marquardt.
+    """Minimise sum(weights * loss(residual(params, *args) / sigma)) by Levenberg-Marquardt.
 
     `start` and the residuals may be any pytrees of real numbers. `weights` are frequencies, one
     for each row of the residuals. `bounds` is (lower, upper). `elimination` adds its value times
     u^2 / (1 + u^2) for each parameter, where u is the parameter over `elimination_scale`. Each
     of those four is a number, or shaped like `start`.
 
+    Given `observed`, the function returns the model's values, and rows observed as NaN are left
+    out. `loss` is "squared", one of SciPy's "soft_l1", "huber" and "cauchy" with `loss_scale` as
+    their `f_scale`, or "poisson" for observed counts. Under `absolute_sigma`, the residuals do not
+    rescale the covariance of a squared loss.
+
     The search ends when a Gauss-Newton step would lower the cost by less than `tolerance` times
     the cost; the default is near the dtype's precision. The result is differentiable in `args`,
     `weights` and whatever `residual` closes over.
     """
-    given = (start, tuple(args) if isinstance(args, tuple | list) else (args,), weights, bounds)
-    start, args, weights, bounds = jax.tree.map(adopt, given)
+    check_loss(loss, loss_scale, observed, sigma)
+    args = tuple(args) if isinstance(args, tuple | list) else (args,)
+    start, args, weights, bounds = jax.tree.map(adopt, (start, args, weights, bounds))
+    measured = jax.tree.map(_as_measurements, (observed, sigma))
     start = as_reals(start)
     check_settings(sum(leaf.size for leaf in jax.tree.leaves(start)), max_iterations, tolerance)
     limits = (bounds, None if elimination is None else (elimination, elimination_scale))
@@ -61,24 +81,37 @@ def least_squares(
     if not jax.sharding.get_abstract_mesh().empty:
         # Inside `shard_map`, the parameters must from the outset vary wherever any input does.
         zero = sum(
-            jnp.zeros_like(a, bool, ()) for a in jax.tree.leaves((operands, weights, limits))
+            jnp.zeros_like(a, bool, ())
+            for a in jax.tree.leaves((operands, weights, measured, limits))
         )
         start = jax.tree.map(lambda leaf: leaf + zero, start)
         program, operands = trace_residual(residual, start, args)
-    fit: LeastSquaresFit = _fit(
-        program, max_iterations, tolerance, start, operands, weights, *limits
-    )
+    settings = _Settings(max_iterations, tolerance, loss, float(loss_scale), bool(absolute_sigma))
+    fit: LeastSquaresFit = _fit(program, settings, start, operands, (weights, *measured), *limits)
     return fit
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+class _Settings(NamedTuple):
+    max_iterations: int
+    tolerance: float | None
+    loss: str
+    loss_scale: float
+    absolute_sigma: bool
+
+
+def _as_measurements(leaf: Any) -> Any:
+    """NumPy's integers become reals here, before JAX can cut them to 32 bits."""
+    leaf = unmasked(adopt(leaf), np.nan)
+    return leaf.astype(float) if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "iu" else leaf
+
+
+@partial(jax.jit, static_argnums=(0, 1))
 def _fit(
     program: Program,
-    max_iterations: int,
-    tolerance: float | None,
+    settings: _Settings,
     start: Any,
     operands: Any,
-    weights: Any,
+    by_row: tuple[Any, Any, Any],
     bounds: Any,
     penalty: Any,
 ) -> LeastSquaresFit:
@@ -91,20 +124,50 @@ def _fit(
         return jnp.concatenate([jnp.ravel(part).astype(at.dtype) for part in parts])
 
     like_start = partial(_spread, like=start, dtype=flat.dtype)
+    weights, observed, sigma = (
+        None if value is None else _spread(name, value, shapes, flat.dtype)
+        for name, value in zip(("weights", "observed", "sigma"), by_row, strict=True)
+    )
     problem = Problem(
         flat,
         operands,
-        None if weights is None else _spread("weights", weights, shapes, flat.dtype),
+        *_without_missing(weights, observed, sigma),
         None if bounds is None else _pair(like_start, "bounds", bounds),
         None if penalty is None else _pair(like_start, "elimination", penalty),
     )
-    search = Search(flat_residual, max_iterations, tolerance or epsilon(flat) ** 0.85)
+    # Outliers add to a robust cost without adding to the errors, so its share must be smaller.
+    power = 1 if settings.loss in ROBUST_LOSSES else 0.85
+    tolerance = settings.tolerance or epsilon(flat) ** power
+    search = Search(
+        flat_residual, settings.max_iterations, tolerance, settings.loss, settings.loss_scale
+    )
     point, iterations, status = _minimise(search, rows, problem)
-    params, covariance, rss, status = _conclude(problem, point, status, rows)
+    params, covariance, rss, status = _conclude(problem, settings, point, status, rows)
     variances = jnp.diagonal(covariance)
     # The root has no derivative at a held parameter's 0, and NaN there would spread to the rest.
     errors = unravel(jnp.sqrt(jnp.where(variances == 0, lax.stop_gradient(variances), variances)))
     return LeastSquaresFit(unravel(params), errors, covariance, rss, iterations, status)
+
+
+def _without_missing(
+    weights: Array | None, observed: Array | None, sigma: Array | None
+) -> tuple[Array | None, Array | None, Array | None]:
+    """Give a weight of 0, and harmless values, to the rows that were not measured."""
+    if observed is not None:
+        weights = jnp.where(jnp.isnan(observed), 0, 1 if weights is None else weights)
+    if sigma is not None:
+        missing = jnp.isnan(sigma) | (sigma == jnp.inf)
+        weights = jnp.where(missing, 0, 1 if weights is None else weights)
+        sigma = jnp.where(missing, 1, jnp.where(sigma > 0, sigma, jnp.nan))
+    if weights is not None and observed is not None:
+        usable = jnp.isfinite(observed) & (observed >= 0)
+        observed = jnp.where((weights == 0) & ~usable, 0, observed)
+    like = observed if sigma is None else sigma
+    return (
+        weights if weights is None or like is None else weights.astype(like.dtype),
+        observed,
+        sigma,
+    )
 
 
 def _pair(spread: Callable[..., Array], name: str, values: Any) -> tuple[Array, Array]:
@@ -165,18 +228,36 @@ def _minimise_jvp(search: Search, rows: int, primals: Any, tangents: Any) -> tup
     return (point, iterations, status), (moved, none, none)
 
 
+def _dispersion(
+    problem: Problem, settings: _Settings, point: Point, free: Array, rows: int
+) -> Array:
+    """What multiplies the inverse of the information, given the number of free parameters."""
+    total = observations = jnp.asarray(total_weight(problem.weights, rows), free.dtype)
+    if problem.weights is not None:
+        # Fractions cannot be frequencies. They are relative precisions, of one observation each.
+        whole = (problem.weights == jnp.floor(problem.weights)).all()
+        used = (problem.weights != 0).sum(dtype=free.dtype)
+        observations = jnp.where(whole, lax.stop_gradient(total), used)
+    spare = jnp.where((total > free) & (observations > free), observations - free, jnp.nan)
+    if point.robust_sums is not None:
+        return robust_dispersion(point.robust_sums, total, free / observations, spare)
+    known = settings.absolute_sigma or settings.loss == "poisson"
+    return jnp.ones_like(free) if known else point.rss / spare
+
+
 def _conclude(
-    problem: Problem, point: Point, status: Array, rows: int
+    problem: Problem, settings: _Settings, point: Point, status: Array, rows: int
 ) -> tuple[Array, Array, Array, Array]:
     """Parameters, their covariance, the sum of squares and the final status."""
-    free, curvature = ~held(problem, point), point.gram[:-1, :-1]
+    free = ~held(problem, point)
+    curvature = point.gram[:-1, :-1] if point.information is None else point.information
     scaled, units = unit_diagonal(curvature, free)
     inverse = solve_positive(scaled, jnp.eye(len(free), dtype=scaled.dtype))
     inflation = jnp.diagonal(inverse) * (64 * epsilon(scaled))
     determined = (inflation < 1).all() & jnp.isfinite(units).all()
     total = total_weight(problem.weights, rows)
-    spare = total - free.sum(dtype=scaled.dtype)
-    variance = jnp.where(determined & (spare > 0), point.rss / spare, jnp.nan)
+    dispersion = _dispersion(problem, settings, point, free.sum(dtype=scaled.dtype), rows)
+    variance = jnp.where(determined, dispersion, jnp.nan)
     covariance = (inverse + inverse.T) / 2 * variance * units[:, None] * units
 
     evaluated = status != Status.NONFINITE

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit_kernels.codes import Status
-from manyfit_kernels.jax.arrays import epsilon, select
+from manyfit_kernels.jax.arrays import dot, epsilon, select
+from manyfit_kernels.jax.curve_losses import poisson_loss, robust_loss
 from manyfit_kernels.jax.damping import next_damping
 from manyfit_kernels.jax.elimination import eliminate
 from manyfit_kernels.jax.normal_equations import damped_step, gram_matrix, unit_diagonal
 from manyfit_kernels.jax.strong_zeros import value_and_columns
+from manyfit_kernels.nonlinear import ROBUST_LOSSES
 
 RUNNING = -1
 _FIRST_DAMPING = 1e-3
@@ -26,6 +28,8 @@ class Problem(NamedTuple):
     start: Array  # (P,)
     operands: Any  # every array that the residual reads
     weights: Array | None  # (m,)
+    observed: Array | None  # (m,)
+    sigma: Array | None  # (m,)
     bounds: tuple[Array, Array] | None  # (P,) each
     elimination: tuple[Array, Array] | None  # strength and scale, (P,) each
 
@@ -34,6 +38,8 @@ class Point(NamedTuple):
     params: Array  # (P,)
     gram: Array  # (P + 1, P + 1) curvature, bordered by half the gradient and by the cost
     rss: Array  # () the cost without its penalty
+    information: Array | None = None  # (P, P) J'WJ, if the loss is robust
+    robust_sums: Array | None = None  # (3,) what `robust_dispersion` takes
 
 
 class State(NamedTuple):
@@ -51,14 +57,50 @@ class Search:
     residual: Callable[[Array, Any], Array]
     max_iterations: int
     tolerance: float
+    loss: str
+    loss_scale: float
 
-    def evaluate(self, problem: Problem, params: Array) -> Point:
+    def evaluate(self, problem: Problem, params: Array, damping: Array | float = 0.0) -> Point:
         values, columns = value_and_columns(lambda at: self.residual(at, problem.operands), params)
-        gram = gram_matrix(jnp.vstack([columns, values]), problem.weights)
-        rss = gram[-1, -1]
-        if problem.elimination is not None:
-            gram += _penalty_gram(params, *problem.elimination)
-        return Point(params, gram, rss)
+        if self.loss != "poisson" and problem.observed is not None:
+            values -= problem.observed
+        if problem.sigma is not None:
+            values, columns = values / problem.sigma, columns / problem.sigma
+        if self.loss == "squared":
+            gram = gram_matrix(jnp.vstack([columns, values]), problem.weights)
+            point = Point(params, gram, gram[-1, -1])
+        else:
+            point = self._under_loss(problem, params, values, columns, damping)
+        if problem.elimination is None:
+            return point
+        penalty = _penalty_gram(params, *problem.elimination)
+        if point.information is not None:
+            point = point._replace(information=point.information + penalty[:-1, :-1])
+        return point._replace(gram=point.gram + penalty)
+
+    def _under_loss(
+        self, problem: Problem, params: Array, values: Array, columns: Array, damping: Array | float
+    ) -> Point:
+        weights = jnp.ones_like(values) if problem.weights is None else problem.weights
+        weights = jnp.where(weights < 0, jnp.nan, weights)
+        robust = self.loss in ROBUST_LOSSES
+        # A row that is left out may hold anything, so it is given a value that the loss accepts.
+        sound = jnp.isfinite(values) & (robust | (values > 0))
+        values = jnp.where((weights == 0) & ~sound, 1, values)
+        columns = jnp.where((weights == 0) & ~jnp.isfinite(columns), 0, columns)
+        if robust:
+            least_share = jnp.clip(damping / _FIRST_DAMPING, 0.01, 1)
+            terms = robust_loss(self.loss, values, self.loss_scale, least_share)
+        else:
+            assert problem.observed is not None
+            terms = poisson_loss(values, problem.observed)
+        cost, slope = dot(weights, terms.cost), dot(columns, weights * terms.psi)
+        curvature = gram_matrix(columns, weights * terms.curvature)
+        gram = jnp.block([[curvature, slope[:, None]], [slope, cost]])
+        if not robust:
+            return Point(params, gram, cost)
+        sums = dot(jnp.stack([terms.psi**2, terms.bend, terms.bend**2]), weights)
+        return Point(params, gram, cost, gram_matrix(columns, weights), sums)
 
     def begin(self, problem: Problem) -> State:
         start = _within(problem, problem.start)
@@ -66,13 +108,16 @@ class Search:
         count = zero.astype(jnp.int32)
         gram = jnp.full((len(start) + 1,) * 2, jnp.inf, start.dtype) + zero
         best = Point(start, gram, gram[-1, -1])
+        if self.loss in ROBUST_LOSSES:
+            sums = jnp.zeros(3, start.dtype) + zero
+            best = best._replace(information=gram[:-1, :-1], robust_sums=sums)
         return State(
             best, best.params, best.rss, zero + _FIRST_DAMPING, zero + 2, count, count + RUNNING
         )
 
     def advance(self, problem: Problem, state: State) -> State:
         """Judge the trial, and choose the next one."""
-        tried = self.evaluate(problem, state.trial)
+        tried = self.evaluate(problem, state.trial, state.damping)
         fall = state.best.gram[-1, -1] - tried.gram[-1, -1]
         accepted = (fall > 0) & jnp.isfinite(tried.gram).all()
         best = select(accepted, tried, state.best)
