@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from manyfit.analyses.bootstrap_statistic import *  # noqa: F403
+    from manyfit.analyses.curves import *  # noqa: F403
     from manyfit.analyses.dominance import *  # noqa: F403
     from manyfit.analyses.error_rates import *  # noqa: F403
     from manyfit.analyses.importance import *  # noqa: F403
@@ -28,6 +29,7 @@ __version__ = "0.1.0"
 # Loaded on first use, so that the command line can answer --help without scikit-learn.
 _MODULES = {
     "analyses.bootstrap_statistic": ("bootstrap_statistic",),
+    "analyses.curves": ("CurveFits", "fit_curves"),
     "analyses.dominance": ("Dominance", "dominance"),
     "analyses.error_rates": ("error_rates", "leave_one_out_proba"),
     "analyses.importance": ("importance",),

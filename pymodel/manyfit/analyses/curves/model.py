@@ -1,0 +1,111 @@
+"""The user's function, called for many fits at once wherever that gives the same values."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from manyfit.base.batch import Floats, Indices
+
+Function = Callable[..., ArrayLike]
+# Fastest first. With a fit in each column, NumPy's inner loops are long even for short curves.
+# A fit in each row also suits a function that reads an array with a value for each point.
+Layout = Literal["columns", "rows", "singly"]
+LAYOUTS: tuple[Layout, ...] = get_args(Layout)
+
+
+class DoesNotBroadcast(Exception):
+    """The function failed on many fits at once, or answered otherwise than for one alone."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    function: Function
+    x: Floats  # (curves, points) or (curves, predictors, points); one curve if all share it
+    layout: Layout
+
+    def values(self, params: Floats, curves: Indices, check: int = 0) -> Floats:
+        """The model at `params` (P, k) for each of `curves` (k,), as (points, k).
+
+        `check` picks the fit that is evaluated alone as well. Every call has such a check, because
+        a function may mix its fits only for some values, as `if np.any(rate < 0)` does.
+        """
+        own = self.x if len(self.x) == 1 else self.x[curves]
+        with np.errstate(all="ignore"):
+            if self.layout == "singly":
+                fits = range(len(curves))
+                return np.stack([self._alone(own[k % len(own)], params[:, k]) for k in fits], -1)
+            check %= len(curves)
+            alone = self._alone(own[check % len(own)], params[:, check])
+            try:
+                together = self._together(own, params.copy())
+            except MemoryError:
+                raise
+            except Exception as error:
+                raise DoesNotBroadcast from error
+            if not _agree(together[:, check], alone):
+                raise DoesNotBroadcast
+        return together
+
+    def probe(self, params: Floats, curves: Indices) -> None:
+        """Raise DoesNotBroadcast unless each of a few unlike fits gets its own values."""
+        x = self.x
+        if len(x) > 1:
+            # Ranges that differ expose a function that takes `x.max()` over all the curves.
+            x = (x[curves].T * (1 - np.arange(len(curves)) / 1000)).T
+        for check in range(len(curves)):
+            Model(self.function, x, self.layout).values(params, np.arange(len(curves)), check)
+
+    def _alone(self, x: Floats, params: Floats) -> Floats:
+        values = _as_reals(self.function(x.copy(), *params))
+        if values.shape not in ((), x.shape[-1:]):
+            raise ValueError(
+                f"the model returned shape {values.shape} for a curve of {x.shape[-1]} points"
+            )
+        return values if values.ndim else np.full(x.shape[-1], values)
+
+    def _together(self, x: Floats, params: Floats) -> Floats:
+        shape = (x.shape[-1], params.shape[1])
+        if self.layout == "columns":
+            values = _as_reals(self.function(np.moveaxis(x, 0, -1).copy(), *params))
+        else:
+            by_row = x[0] if len(x) == 1 else np.moveaxis(x, 0, -2)
+            values = np.atleast_2d(_as_reals(self.function(by_row.copy(), *params[..., None]))).T
+        return values if values.shape == shape else np.broadcast_to(values, shape)
+
+
+def _as_reals(values: ArrayLike) -> Floats:
+    if np.iscomplexobj(values):
+        raise TypeError("the model must return real numbers; fit both parts of a complex one")
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(values.astype(float), np.nan)
+    return np.asarray(values, np.float64)
+
+
+def _agree(some: Floats, others: Floats) -> bool:
+    """Equal but for rounding, which differs between NumPy's scalar and vector loops."""
+    if (some == others).all():
+        return True
+    size = np.max(np.abs(others), where=np.isfinite(others), initial=0)
+    return bool(np.allclose(some, others, rtol=0, atol=1e-11 * size, equal_nan=True))
+
+
+def parameter_names(function: Function, count: int) -> tuple[str, ...]:
+    """The first `count` names after x in the signature. Those of a `*params` are numbered."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # A compiled function may have none.
+        signature = inspect.signature(lambda x, *p: None)
+    declared = signature.parameters.values()
+    named = [each.name for each in declared if each.kind <= each.POSITIONAL_OR_KEYWORD][1:]
+    try:
+        signature.bind(*range(count + 1))
+    except TypeError as error:
+        raise ValueError(
+            f"start has {count} values, which do not suit the model{signature}: {error}"
+        ) from None
+    rest = next((each.name for each in declared if each.kind == each.VAR_POSITIONAL), "p")
+    return (*named, *(f"{rest}{j}" for j in range(count - len(named))))[:count]
