@@ -1,13 +1,22 @@
-"""Many five-parameter curve fits: a peak on a decaying background, each with its own data.
+"""Many small curve fits, each with its own data, by manyfit and by its peers.
 
-Each of `SOLVERS` takes a job, does its set-up, and returns a function of no arguments that runs
-the fits and returns their parameters (fits, 5). The JAX ones compile on their first call.
+    OMP_NUM_THREADS=1 python bench/curve_fits.py
+
+prints the CPU time of a fit for three models and 8 to 1,000 points, and skips absent peers.
+TinySolver and cminpack are Debian's libceres-dev and libcminpack-dev, and lmfit is on PyPI.
+
+A solver takes a job, does its set-up, and returns a function of no arguments that runs the fits and
+returns their parameters (fits, P). The JAX ones compile on their first call, and fit only the peak.
 """
 
 import ctypes
 import os
 import subprocess
+import sys
 import tempfile
+import time
+import timeit
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,21 +26,42 @@ import numpy as np
 Run = Callable[[], np.ndarray]
 
 
-class Job(NamedTuple):
-    x: np.ndarray  # (points,)
-    y: np.ndarray  # (fits, points)
-    start: np.ndarray  # (5,)
-
-
 def curve(xp: Any, p: Any, x: Any) -> Any:
     return p[0] * xp.exp(-p[1] * x) + p[2] * xp.exp(-0.5 * ((x - p[3]) / p[4]) ** 2)
 
 
-def make_job(fits: int = 10_000, points: int = 100, seed: int = 0) -> Job:
-    rng = np.random.default_rng(seed)
-    x, start = np.linspace(0, 10, points), np.array([2.0, 0.4, 1.5, 5.0, 0.8])
-    truth = start * rng.uniform([0.7, 0.7, 0.7, 0.9, 0.7], [1.3, 1.3, 1.3, 1.1, 1.3], (fits, 5))
-    return Job(x, curve(np, truth.T[:, :, None], x) + 0.05 * rng.normal(size=(fits, points)), start)
+def peak(x: Any, size: Any, rate: Any, height: Any, centre: Any, width: Any) -> Any:
+    return curve(np, (size, rate, height, centre, width), x)
+
+
+def logistic(x: Any, top: Any, bottom: Any, ec50: Any, slope: Any) -> Any:
+    return bottom + (top - bottom) / (1 + (x / ec50) ** slope)
+
+
+def decay(x: Any, size: Any, rate: Any, floor: Any) -> Any:
+    return size * np.exp(-rate * x) + floor
+
+
+class Job(NamedTuple):
+    x: np.ndarray  # (points,)
+    y: np.ndarray  # (fits, points)
+    start: np.ndarray  # (P,)
+    model: Callable[..., Any] = peak  # whose twin in curve_fit_shapes.h has the same name
+
+
+def make_job(
+    fits: int = 10_000, points: int = 100, seed: int = 0, model: Callable[..., Any] = peak
+) -> Job:
+    """Each curve's parameters lie within some share of the start."""
+    x, start, share, noise = {
+        peak: (np.linspace(0, 10, points), [2, 0.4, 1.5, 5, 0.8], [0.3, 0.3, 0.3, 0.1, 0.3], 0.05),
+        logistic: (np.geomspace(0.01, 100, points), [100, 5, 1, 1], [0.3, 0.9, 0.7, 0.3], 3),
+        decay: (np.linspace(0, 5, points), [3, 1, 0.5], [0.5, 0.5, 0.5], 0.05),
+    }[model]
+    rng, start, share = np.random.default_rng(seed), np.array(start, float), np.array(share)
+    truth = start * rng.uniform(1 - share, 1 + share, (fits, len(start)))
+    y = model(x, *truth.T[:, :, None]) + noise * rng.normal(size=(fits, points))
+    return Job(x, y, start, model)
 
 
 def manyfit_jax(job: Job) -> Run:
@@ -73,18 +103,85 @@ def _vmapped(fit: Callable[[Any], Any], job: Job) -> Run:
     return run
 
 
+def _compiled(job: Job, source: str, *options: str, libraries: tuple[str, ...] = ()) -> Any:
+    """Every compiled model gets the same flags, under which glibc's `exp` and `log` vectorise."""
+    compiler = os.environ.get("CC", "cc") if source.endswith(".c") else os.environ.get("CXX", "c++")
+    sizes = [
+        f"-DSHAPE={job.model.__name__}",
+        f"-DPARAMETERS={len(job.start)}",
+        f"-DROWS={len(job.x)}",
+    ]
+    flags = ["-O3", "-march=native", "-ffast-math", "-DNDEBUG", "-fPIC", *sizes, *options]
+    with tempfile.TemporaryDirectory() as folder:
+        # Linking is a step of its own, since there -ffast-math would change the process's rounding.
+        for arguments in (
+            [*flags, "-c", str(Path(__file__).with_name(source)), "-o", "model.o"],
+            ["-shared", "model.o", "-o", "model.so", *libraries, "-lm"],
+        ):
+            subprocess.run([compiler, *arguments], check=True, capture_output=True, cwd=folder)
+        return ctypes.CDLL(f"{folder}/model.so")
+
+
 def manyfit_c(job: Job) -> Run:
-    """On one thread, over a callback compiled from curve_fit_model.c with the scalar `exp`."""
+    """On one thread, over a compiled model of many problems."""
+    from manyfit_kernels.c import least_squares
+    from manyfit_kernels.nonlinear import Vectorized
+
+    model = Vectorized(_compiled(job, "curve_fit_model.c").many_problems)
+    return lambda: least_squares(model, job.start, (job.x,), observed=job.y).params
+
+
+def manyfit_c_one_problem(job: Job) -> Run:
     from manyfit_kernels.c import least_squares
 
-    rows, source = len(job.x), Path(__file__).with_name("curve_fit_model.c")
-    with tempfile.TemporaryDirectory() as folder:
-        built = f"{folder}/model.so"
-        options = ["-O2", "-shared", "-fPIC", f"-DROWS={rows}", "-o", built]
-        subprocess.run([os.environ.get("CC", "cc"), *options, source, "-lm"], check=True)
-        model = ctypes.CDLL(built).peak_on_decay
+    model = _compiled(job, "curve_fit_model.c").one_problem
     data, starts = np.vstack([job.x, job.y]), np.tile(job.start, (len(job.y), 1))
-    return lambda: least_squares(model, starts, (data,), rows=rows).params
+    return lambda: least_squares(model, starts, (data,), rows=len(job.x)).params
+
+
+def manyfit_numpy(job: Job) -> Run:
+    import manyfit as mf
+
+    return lambda: mf.fit_curves(job.model, job.x, job.y, job.start).params
+
+
+def tiny_solver(job: Job) -> Run:
+    options = ("-DTINY_SOLVER", "-std=c++17", "-I/usr/include/eigen3")
+    return _peer(job, _compiled(job, "curve_fit_peers.cpp", *options))
+
+
+def cminpack(job: Job) -> Run:
+    include = "-I/usr/include/cminpack-1"
+    return _peer(job, _compiled(job, "curve_fit_peers.cpp", include, libraries=("-lcminpack",)))
+
+
+def _peer(job: Job, library: Any) -> Run:
+    def run() -> np.ndarray:
+        params = np.tile(job.start, (len(job.y), 1))
+        library.fit_all(ctypes.c_int64(len(job.y)), job.x.ctypes, job.y.ctypes, params.ctypes)
+        return params
+
+    return run
+
+
+def curve_fit_loop(job: Job) -> Run:
+    from scipy.optimize import curve_fit
+
+    def fit(y: np.ndarray) -> np.ndarray:
+        try:
+            return np.asarray(curve_fit(job.model, job.x, y, job.start)[0])
+        except RuntimeError:  # It did not converge.
+            return job.start * np.nan
+
+    return lambda: np.array([fit(y) for y in job.y])
+
+
+def lmfit_loop(job: Job) -> Run:
+    import lmfit
+
+    model = lmfit.Model(job.model, nan_policy="propagate")
+    start = model.make_params(**dict(zip(model.param_names, job.start, strict=True)))
+    return lambda: np.array([[*model.fit(y, start, x=job.x).values.values()] for y in job.y])
 
 
 def scipy_loop(job: Job) -> Run:
@@ -122,3 +219,73 @@ SOLVERS = {
     "SciPy loop": scipy_loop,
     "SciPy loop, MINPACK and exact Jacobian": scipy_loop_tuned,
 }
+
+# The table's columns, each with the most fits that it is timed on.
+COLUMNS = {
+    "fit_curves": (manyfit_numpy, 5000),
+    "curve_fit": (curve_fit_loop, 300),
+    "lmfit": (lmfit_loop, 50),
+    "C, many": (manyfit_c, 20_000),
+    "C, one": (manyfit_c_one_problem, 20_000),
+    "TinySolver": (tiny_solver, 20_000),
+    "cminpack": (cminpack, 20_000),
+}
+CASES = [(logistic, 8), (logistic, 20), (logistic, 1000), (decay, 25), (peak, 100), (peak, 1000)]
+
+
+def _measure(job: Job, solver: Callable[[Job], Run], most: int) -> tuple[float, np.ndarray] | None:
+    """Microseconds a fit, as the least of three runs, and each fit's sum of squares."""
+    job = job._replace(y=job.y[:most])
+    try:
+        run = solver(job)
+    except (ImportError, OSError, subprocess.CalledProcessError):
+        return None
+    seconds = min(timeit.repeat(run, timer=time.process_time, repeat=3, number=1))
+    residuals = job.model(job.x, *run().T[:, :, None]) - job.y
+    return 1e6 * seconds / len(job.y), np.sum(residuals**2, axis=1)
+
+
+def _cold_start(solver: str) -> float:
+    """CPU seconds for 5,000 logistic curves in a new process, with the solver's own imports."""
+    code = (
+        "import time, curve_fits as c; job = c.make_job(5000, 20, model=c.logistic); "
+        f"began = time.process_time(); c.{solver}(job)(); print(time.process_time() - began)"
+    )
+    return float(subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent))
+
+
+def main() -> None:
+    print("CPU microseconds a fit. In brackets, the % of fits whose sum of squares differs from")
+    print("that of fit_curves by over 1e-4 of it. A dash is a solver that is not installed.\n")
+    ratios = {
+        "vs curve_fit": ("curve_fit", "fit_curves"),
+        "vs TinySolver": ("TinySolver", "C, many"),
+    }
+    print(f"{'model, points':16}" + "".join(f"{name:>15}" for name in [*COLUMNS, *ratios]))
+    for model, points in CASES:
+        job = make_job(min(20_000, 1_000_000 // points), points, model=model)
+        found = {name: _measure(job, *column) for name, column in COLUMNS.items()}
+        cells, ours = [], found["fit_curves"]
+        for each in found.values():
+            if each and ours:
+                pairs = zip(each[1], ours[1], strict=False)
+                differing = np.mean([not abs(a - b) <= 1e-4 * b for a, b in pairs])
+            cells.append(f"{each[0]:.2f} ({100 * differing:.1f})" if each and ours else "-")
+        for names in ratios.values():
+            theirs, own = (found[name] for name in names)
+            cells.append(f"{theirs[0] / own[0]:.1f}x" if theirs and own else "-")
+        print(
+            f"{f'{model.__name__}, {points}':16}" + "".join(f"{c:>15}" for c in cells), flush=True
+        )
+    own, theirs = (
+        min(map(_cold_start, [name] * 3)) for name in ("manyfit_numpy", "curve_fit_loop")
+    )
+    print(
+        f"\n5,000 logistic curves of 20 points in a new process, imports included: fit_curves "
+        f"{own:.3f} s, curve_fit {theirs:.3f} s, {theirs / own:.1f}x"
+    )
+
+
+if __name__ == "__main__":
+    with warnings.catch_warnings(action="ignore"):  # of a peer's steps outside the model's domain
+        main()
