@@ -4,10 +4,13 @@
 /* The step in parameter j that balances rounding against truncation and stays within bounds. */
 static vec choose_nudge(const pool *p, const group *g, int64_t j) {
     const vec at = g->trial[j];
-    /* A parameter that passes near zero is no guide to its own scale. The change that would double
-     * the model is one, up to a limit, since on a plateau that change is unbounded. */
-    const vec natural = vec_sqrt(g->best.sums->magnitude / g->best.gram[packed(j, j)]);
-    const vec least = vec_min(natural / 100, vec_max(vec_abs(g->start[j]), splat(1)));
+    /* Rounding is set by the change that would double the model, and truncation by the parameter's
+     * size. Near zero, its uncertainty stands for that size. On a plateau both are unbounded. */
+    const vec curvature = g->best.gram[packed(j, j)];
+    const vec doubling = vec_sqrt(g->best.sums->magnitude / curvature);
+    const vec uncertainty = vec_max(vec_sqrt(g->best.sums->cost / curvature), 1e-4 * doubling);
+    const vec balanced = vec_sqrt(doubling * vec_max(uncertainty, vec_abs(at)));
+    const vec least = vec_min(balanced, 1e3 * vec_max(vec_abs(g->start[j]), splat(1)));
     const vec size = vec_max(only(g->state->iterations > 0, least), vec_abs(at));
     const vec length = ROOT_EPSILON * choose(size > 0, size, splat(1));
     const vec above = upper_bound(p, j) - at, below = at - lower_bound(p, j);
