@@ -112,6 +112,29 @@ static void reflect(const double *v, int64_t from, int64_t to, double *strip, in
     }
 }
 
+/* Applies reflectors 0 .. count - 1, of which the j-th starts at row j + 1. One pass over the strip
+ * both applies a reflector and takes the products with the next. */
+static void reflect_in_turn(const double *v, int64_t ldv, int64_t count, int64_t r, double *strip,
+                            int64_t ld) {
+    vec along[STRIP_VECTORS] = {0};
+    for (int64_t i = 1; count > 0 && i < r; i++)
+        UNROLLED for (int s = 0; s < STRIP_VECTORS; s++)
+            along[s] += v[i] * ((vec *)(strip + i * ld))[s];
+    for (int64_t j = 0; j < count; j++, v += ldv) {
+        const double *following = j + 1 < count ? v + ldv : v;
+        vec next[STRIP_VECTORS] = {0};
+        for (int64_t i = j + 1; i < r; i++) {
+            const double part = v[i], next_part = i > j + 1 ? following[i] : 0;
+            UNROLLED for (int s = 0; s < STRIP_VECTORS; s++) {
+                const vec value = ((vec *)(strip + i * ld))[s] - part * along[s];
+                ((vec *)(strip + i * ld))[s] = value;
+                next[s] += next_part * value;
+            }
+        }
+        UNROLLED for (int s = 0; s < STRIP_VECTORS; s++) along[s] = next[s];
+    }
+}
+
 /* Rotates the span of the n training rows onto the first n axes. LDA's slopes lie in that span. */
 static void reduce_to_span(int64_t n, int64_t end, basis *b) {
     const int64_t p = b->rank;
@@ -151,8 +174,7 @@ static void tridiagonalise(int64_t end, basis *b) {
         }
     }
     for (int64_t start = 0; start < end; start += STRIP)
-        for (int64_t j = 0; j + 2 < r; j++)
-            reflect(b->reflectors + j * width, j + 1, r, b->z + start, b->ld);
+        reflect_in_turn(b->reflectors, width, r - 2, r, b->z + start, b->ld);
 }
 
 /* The number of the total scatter's eigenvalues above `level`, by Sturm's sequence. */

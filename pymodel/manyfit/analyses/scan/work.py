@@ -106,7 +106,9 @@ class Scanning:
 
     def _pieces(self, chunk: Chunk, numbers: range, places: Indices) -> Iterator[Piece]:
         tables = [self.places.read(place) for place in places]
-        padded = chunk.batch.size, self.block if self.labellings.are_shared else 1
+        devices = chunk.kernels.devices().number
+        most = min(chunk.batch.size, math.ceil(self.places.count / devices) * devices)
+        padded = most, self.block if self.labellings.are_shared else 1
         tested_at = np.flatnonzero(self.usable) if self.across else np.zeros(1, np.intp)
         for start in range(0, len(tested_at), self.sets_at_once):
             sets = tested_at[start : start + self.sets_at_once]
