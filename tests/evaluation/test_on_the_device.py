@@ -52,7 +52,7 @@ JOBS = {
     "networks": (mf.HybridClassifier(validation=0.2, scheme="one_vs_rest", **BRIEFLY), {}),
     "linear": (make_pipeline(PCA(2), mf.LogisticClassifier(0.1)), {}),
     "latent": (mf.PLSClassifier(2), {}),
-    "labels": (mf.LinearDiscriminant(), {"plan": mf.Permutation(1, FOLDS)}),
+    "labels": (mf.LinearDiscriminant(), {"plan": mf.Permutation(1, FOLDS, share_splits=False)}),
     "features": (mf.LinearDiscriminant(), {"plan": mf.Permutation(1, FOLDS, "features")}),
 }
 

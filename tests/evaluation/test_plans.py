@@ -162,7 +162,10 @@ def test_permutation_tests_find_signal_and_dependence():
     labels = mf.evaluate(models["lda"], X, y, mf.Permutation(99))
     assert labels.p_value == 0.01
     assert labels.error == mf.evaluate(models["lda"], X, y, mf.KFold(10, 3)).error
-    assert labels.permuted.mean() == pytest.approx(0.5, abs=0.03)
+    # Only stratified splits centre the shuffles on chance, and shared repeats are not stratified.
+    own = mf.evaluate(models["lda"], X, y, mf.Permutation(99, share_splits=False))
+    assert own.permuted.mean() == pytest.approx(0.5, abs=0.03)
+    assert (own.error, own.p_value) == (labels.error, labels.p_value)
     features = mf.compare(models, X, y, mf.Permutation(19, mf.KFold(3, 1), "features"))
     assert features["lda"].p_value == 0.05 < features["other"].p_value
 

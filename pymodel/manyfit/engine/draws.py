@@ -112,6 +112,20 @@ class AllRows(Draws):
 
 
 @dataclass(frozen=True, eq=False)
+class Numbered(Draws):
+    """Replicates that are only numbers, since the work knows the splits that they all share."""
+
+    total: int
+
+    @property
+    def count(self) -> int:
+        return self.total
+
+    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
+        return Draw(np.ones((len(numbers), 1), np.uint8))
+
+
+@dataclass(frozen=True, eq=False)
 class Resamples(Draws):
     units: Population
     replicates: int

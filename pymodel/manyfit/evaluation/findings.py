@@ -114,8 +114,9 @@ def undefined(measure: Measure) -> str:
 def _p_value(finding: Finding) -> float | None:
     if (permuted := finding.permuted) is None:
         return None
+    loss = finding.loss if finding.unshuffled is None else finding.unshuffled
     # A permutation that gave no estimate counts against the model.
-    as_good = len(permuted) - np.count_nonzero(permuted > finding.loss + _SAME)
+    as_good = len(permuted) - np.count_nonzero(permuted > loss + _SAME)
     return float((1 + as_good) / (1 + len(permuted)))
 
 

@@ -14,11 +14,21 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from manyfit.base.batch import Codes, Flags, Indices, Table, Units, Values
+from manyfit.base.arrays import to_host
+from manyfit.base.batch import Codes, Flags, Table, Units, Values
 from manyfit.engine.draws import Draws, Numbers, by_row
 from manyfit.engine.units import units_of
-from manyfit.evaluation.plans.standard import Holdout, KFold, LeaveOneOut, Plan, Splitter
+from manyfit.evaluation.plans.standard import (
+    Holdout,
+    KFold,
+    LeaveOneOut,
+    Plan,
+    Splits,
+    Splitter,
+    check_plan,
+)
 from manyfit_kernels import Backend, Purpose, get_backend
+from manyfit_kernels.shapes import Array
 
 _IGNORE_LABELS = {
     "GroupKFold",
@@ -40,6 +50,16 @@ def numbered(keys: NDArray[np.number]) -> Codes:
     return np.unique(keys, return_inverse=True)[1].astype(np.int32)
 
 
+class Order(NamedTuple):
+    ranks: Array  # (shuffles, items)
+    first_rows: Array  # of the items, block by block
+    of_row: Array | None
+
+    def sources(self) -> Array:
+        """For each shuffle, the row from which every row takes its value, (shuffles, n)."""
+        return by_row(self.first_rows.take(self.ranks), self.of_row)
+
+
 class Exchange(NamedTuple):
     """What may trade places under the null hypothesis."""
 
@@ -55,12 +75,11 @@ class Exchange(NamedTuple):
         items = Units.of(np.where(mixed, units.size + np.arange(table.rows), units.of_row))
         return cls(items, numbered(np.where(mixed, units.of_row, -1)[items.first_rows]))
 
-    def sources(self, kernels: Backend, seed: int, numbers: Numbers) -> Indices:
-        """For each shuffle, the row from which every row takes its value, (len(numbers), n)."""
+    def order(self, kernels: Backend, seed: int, numbers: Numbers) -> Order:
         size, blocks = self.items.size, self.blocks if self.blocks.any() else None
         ranks = kernels.shuffled_ranks(seed, numbers, size, blocks, Purpose.PERMUTATION)
         first_rows = self.items.first_rows[np.argsort(self.blocks, kind="stable")]
-        return np.asarray(by_row(np.take(first_rows, np.asarray(ranks)), self.items.joined))
+        return Order(ranks, first_rows, self.items.joined)
 
     def entropy(self, y: Values) -> float:
         """The log of the number of distinct labellings."""
@@ -127,7 +146,7 @@ class Labellings:
 
     def batches(self, kernels: Backend, numbers: range) -> Iterator[Labelled]:
         shuffles = np.maximum(np.arange(numbers.start, numbers.stop) - 1, 0).astype(np.uint32)
-        sources = self.exchange.sources(kernels, self.seed, shuffles)
+        sources = to_host(self.exchange.order(kernels, self.seed, shuffles)).sources()
         if numbers.start == 0:
             sources[0] = np.arange(len(self.y))
         if self.are_shared:
@@ -136,6 +155,15 @@ class Labellings:
         for number, source in zip(numbers, sources, strict=True):
             moved = SharedSplits._make(side[:, source] for side in self.splits)
             yield Labelled(range(number, number + 1), self.y[source][None], moved)
+
+
+def check_rerunnable(given: "Plan | Splits") -> Plan:
+    plan = check_plan(given)
+    if not isinstance(plan, KFold | Holdout | LeaveOneOut | Splitter):
+        raise ValueError(
+            f"plan must be a KFold, Holdout, LeaveOneOut or scikit-learn splitter, not {plan!r}"
+        )
+    return plan
 
 
 def shareable(plan: Plan, table: Table) -> Plan:

@@ -13,7 +13,8 @@ from manyfit.engine.fingerprint import fingerprint, holds
 from manyfit.engine.inner_cv import parts_of
 from manyfit.engine.process import one_blas_thread
 from manyfit.engine.units import units_of
-from manyfit.evaluation.plans.standard import MAIN
+from manyfit.evaluation.plans.permutation import SharedPermutation
+from manyfit.evaluation.plans.standard import MAIN, Plan
 from manyfit.evaluation.run import Evaluation, Refitting
 from manyfit.evaluation.statistics.totals import Totals
 from manyfit.models.grids import batches_of
@@ -49,8 +50,6 @@ def run_saving(run: Evaluation, checkpoint: Checkpoint) -> None:
 
 def _identity(run: Evaluation) -> Identity:
     scoring, plan = run.card.headline, run.plan
-    settings = {name: value for name, value in vars(plan).items() if name != plan.extent}
-    kind = next(kind for kind in type(plan).__mro__ if not kind.__name__.startswith("_"))
     measure = {"measure": scoring.measure.name, "n_classes": scoring.n_classes}
     # These are left out when they are not used, as they are from a checkpoint of release 0.1.0.
     options = {
@@ -65,11 +64,20 @@ def _identity(run: Evaluation) -> Identity:
         "seed": run.seed,
         "data": _data_print(run, units_of(run.data.table).joined),
         "models": _models_print(run),
-        "plan": fingerprint([kind, settings]),
+        "plan": _plan_print(plan),
         "measure": fingerprint(measure | {"costs": scoring.costs, "priors": scoring.priors}),
         "kept values": fingerprint([run.posteriors, run.per_replicate]),
         "functions": "by name",
     }
+
+
+def _plan_print(plan: Plan) -> str:
+    """Whether a permutation test shares its splits shows in its kind, and not in its setting."""
+    kind = next(kind for kind in type(plan).__mro__ if not kind.__name__.startswith("_"))
+    if isinstance(plan, SharedPermutation):
+        return fingerprint([kind, plan.plan])
+    idle = (plan.extent, "share_splits")
+    return fingerprint([kind, {k: value for k, value in vars(plan).items() if k not in idle}])
 
 
 def _data_print(run: Evaluation, units: object) -> str:
@@ -103,7 +111,9 @@ def _check_identity(run: Evaluation, identity: Identity, checkpoint: Checkpoint)
         alike.add("data")
     # Release 0.1.0 hashed a user's function by its code. Recomputing vouches for it instead.
     if "functions" not in stored:
-        described = {"models": dict(run.models), "plan": run.plan}
+        # Shared splits are never those of that release, whatever functions the plan holds.
+        plan = None if isinstance(run.plan, SharedPermutation) else run.plan
+        described = {"models": dict(run.models), "plan": plan}
         alike |= {name for name, value in described.items() if holds(value, _is_users_function)}
     if not (differing := [name for name in identity if name not in alike]):
         return
@@ -113,6 +123,9 @@ def _check_identity(run: Evaluation, identity: Identity, checkpoint: Checkpoint)
     if "data" in differing and table.groups is None and stored["data"] == _data_print(run, None):
         explained.add("data")
         settings.append("groups=range(len(y)), which lets splits divide the copies of a row")
+    if isinstance(run.plan, SharedPermutation) and stored["plan"] == _plan_print(run.plan.asked):
+        explained.add("plan")
+        settings.append("Permutation(..., share_splits=False)")
     reason = f"is from a run that differs in its {listed(differing)}"
     if explained >= set(differing):
         wanted = listed(dict.fromkeys(settings))

@@ -23,8 +23,10 @@ from manyfit.evaluation.data import Data
 from manyfit.evaluation.findings import cost_notes, fill_result, undefined, unlike_the_full_fit
 from manyfit.evaluation.measuring import measured
 from manyfit.evaluation.pairing import paired
+from manyfit.evaluation.plans.permutation import Permutation
 from manyfit.evaluation.plans.standard import ALL_ROWS, MAIN, MOST_REPLICATES, Plan
 from manyfit.evaluation.refit.refitters import Refitter, make_refitter
+from manyfit.evaluation.relabelled import Shuffles, relabelling
 from manyfit.evaluation.results import Result
 from manyfit.evaluation.scorecard import Scorecard
 from manyfit.evaluation.statistics.estimates import Finding
@@ -54,7 +56,7 @@ class Refitting:
         draws, scorings = self.work.draws, cycle(self.work.card.parts)
         for totals, part, scoring in zip(self.totals, parts, scorings, strict=False):
             totals.add(part)
-            if scoring.measure.pooled and draws.keeps == "totals":
+            if scoring.measure.pooled and draws.keeps == "totals" and not part.totals.size:
                 settle(totals, scoring, totals.counts.total // draws.per_round)
 
     def _is_hopeless(self) -> bool:
@@ -106,6 +108,8 @@ class Evaluation:
     _entries: dict[str, _Entry] = field(default_factory=dict, init=False)
 
     def prepare(self) -> None:
+        if isinstance(self.plan, Permutation):
+            self.plan = self.plan.for_models(list(self.models.values()), self.data, self.seed)
         shared = self._draws(self.plan)
         for place, batch in enumerate(batches_of(self.models)):
             accepted: list[Candidate] = []
@@ -164,6 +168,12 @@ class Evaluation:
         main = Tallying(refitter, draws[MAIN], self.card, keep_scores, keep_replicates)
         refittings = {}
         for name, each in draws.items():
+            if isinstance(each, Shuffles):
+                refittings[name] = Refitting(
+                    *relabelling(refitter, each, self.card, table, self.seed)
+                )
+                refittings[name].stream.fits *= each.fits
+                continue
             work = main if name == MAIN else Tallying(refitter, each, self.card)
             # The fit on all rows takes the main stream's shape, so that JAX compiles only once.
             effort = (main if name == ALL_ROWS else work).effort(table)

@@ -19,7 +19,6 @@ from manyfit.analyses.scan.places import Places, check_adjacency, check_places
 from manyfit.analyses.scan.results import Cluster, Scan
 from manyfit.analyses.scan.run import ScanRun
 from manyfit.analyses.scan.work import Scanning
-from manyfit.base.batch import Table
 from manyfit.base.decisions import Costs, Priors
 from manyfit.base.metric_functions import Metric
 from manyfit.base.text import counted, listed
@@ -32,18 +31,14 @@ from manyfit.engine.runner import Execution
 from manyfit.engine.units import units_of
 from manyfit.evaluation.api import check_model
 from manyfit.evaluation.data import Data
-from manyfit.evaluation.labellings import Labellings, shareable
+from manyfit.evaluation.labellings import Labellings, check_rerunnable, shareable
 from manyfit.evaluation.plans.standard import (
     MAIN,
     MOST_REPLICATES,
-    Holdout,
     KFold,
-    LeaveOneOut,
     Plan,
     Splits,
-    Splitter,
     check_count,
-    check_plan,
 )
 from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.refit.relabelling import Relabeller
@@ -113,7 +108,8 @@ def scan(
     graph = check_adjacency(adjacency, places, across) if correction == "cluster" else None
     table = places.table(y, groups, regression)
     card = check_scorecard(measure, table, costs, priors, positive)
-    model, plan = _check_plan(plan, table).adapt(model)
+    by_default = KFold(max(2, min(5, units_of(table).size)), 1)
+    model, plan = check_rerunnable(by_default if plan is None else plan).adapt(model)
     plan = shareable(plan, table) if permutations else plan
     splits = plan.streams(Data(table.x, table), seed)[MAIN]
     labellings = Labellings.of(plan, splits, table, seed)
@@ -143,15 +139,6 @@ def _check_size(places: Places, permutations: int, across: bool) -> None:
             f"this scan would keep {results:,} estimates, and the limit is {_MOST_RESULTS:,}; "
             "use fewer places or permutations"
         )
-
-
-def _check_plan(given: "Plan | Splits | None", table: Table) -> Plan:
-    plan = KFold(max(2, min(5, units_of(table).size)), 1) if given is None else check_plan(given)
-    if not isinstance(plan, KFold | Holdout | LeaveOneOut | Splitter):
-        raise ValueError(
-            f"plan must be a KFold, Holdout, LeaveOneOut or scikit-learn splitter, not {plan!r}"
-        )
-    return plan
 
 
 def _check_measure(card: Scorecard, labellings: Labellings, permutations: int) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from manyfit.analyses.scan.places import Places
 from manyfit.base.batch import Batch, Effort, Flags, Floats, Indices, Outcome, Values
-from manyfit.engine.draws import Draw, Draws, Numbers
+from manyfit.engine.draws import Draw, Draws, Numbered
 from manyfit.engine.jobs import Chunk
 from manyfit.engine.units import units_of
 from manyfit.evaluation.labellings import Labellings
@@ -21,7 +21,7 @@ from manyfit.evaluation.refit.relabelling import Relabeller
 from manyfit.evaluation.statistics.ledger import Ledger
 from manyfit.evaluation.statistics.tally import Tallying
 from manyfit.evaluation.statistics.totals import Totals, count_fits
-from manyfit_kernels import Backend, Status, get_backend
+from manyfit_kernels import Status, get_backend
 
 _BLOCK_BYTES = 48 << 20
 _BLOCK_FLOPS = 5e9  # A block is short enough for progress to move and for Ctrl-C to be heard.
@@ -38,20 +38,6 @@ class Piece(NamedTuple):
     intervals: Floats | None  # (2, places, sets), if the true labelling is among these
     fits: Values
     causes: dict[int, str]  # of failed fits, by place
-
-
-@dataclass(frozen=True, eq=False)
-class Numbered(Draws):
-    """Replicates that are only numbers, since the work knows the splits that they all share."""
-
-    total: int
-
-    @property
-    def count(self) -> int:
-        return self.total
-
-    def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
-        return Draw(np.ones((len(numbers), 1), np.uint8))
 
 
 @dataclass(frozen=True, eq=False)

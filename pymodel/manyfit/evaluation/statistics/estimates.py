@@ -50,6 +50,7 @@ class Finding:
     curve: tuple[tuple[float, "Finding | None"], ...] = ()  # at each number of training rows
     headline: Callable[[float], float] | None = None  # `loss`, had the held-out mean been another
     notes: tuple[str, ...] = ()
+    unshuffled: float | None = None  # on the permutations' splits, if those are not the plan's
 
     def on_cells(self, cells: Values) -> "Finding":
         """As it would be from only these cells of the first rounds, (rounds, n)."""
@@ -258,4 +259,7 @@ def combined(scoring: Scoring, parts: Sequence[Finding]) -> Finding:
         None if first.permuted is None else loss_of([part.permuted for part in parts]),
         tuple(curve),
         notes=first.notes,
+        unshuffled=None
+        if first.unshuffled is None
+        else float(loss_of([part.unshuffled for part in parts])),
     )
