@@ -3,6 +3,8 @@
 They stand for what users have stored, so they are never written again.
 """
 
+import os
+
 import numpy as np
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -25,9 +27,13 @@ RUNS = {
     ),
     "function": ({"lda": make_pipeline(FunctionTransformer(lambda x: x**3), LDA)}, X, y),
     "defaults": ({"knn": mf.NeighborsClassifier()}, np.r_[X, X], np.r_[y, y]),
+    "networks": ({"net": mf.NeuralClassifier(2), "hybrid": mf.HybridClassifier(2)}, X, y),
+    "regressor": ({"net": mf.NeuralRegressor(2)}, X[:, :1], X[:, 1]),
+    "pruned": ({"net": mf.NeuralRegressor(2, decay=0.01, elimination=0.01)}, X[:, :1], X[:, 1]),
 }
 
 if __name__ == "__main__":
     assert not hasattr(mf.NeighborsClassifier, "metric_"), "only release 0.1.0 writes these files"
     for name, run in RUNS.items():
-        mf.compare(*run, mf.Bootstrap(8), checkpoint=f"{name}.npz")
+        if not os.path.exists(f"{name}.npz"):
+            mf.compare(*run, mf.Bootstrap(8), checkpoint=f"{name}.npz")

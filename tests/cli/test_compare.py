@@ -169,3 +169,14 @@ def test_every_shared_table(manyfit, name):
         assert model["interval"][0] <= model["error"] <= model["interval"][1]
         assert model["fits"]["failed"] == 0
         assert 0 <= model[".632+"] <= 1
+
+
+def test_copied_rows_are_held_out_together_unless_they_are_said_to_be_separate(manyfit, tmp_path):
+    rows = [f"{np.sin(7 * i):.4f},{np.sin(11 * i * i):.4f},{'ab'[i % 2]}" for i in range(1, 41)]
+    (tmp_path / "t.csv").write_text("\n".join(["u,v,class", *rows * 3]))
+    line = f"compare {tmp_path / 't.csv'} --models knn:k=1 --repeats 2 --replicates 0 --json"
+    together, apart = (
+        manyfit(line + option).json["models"]["knn:k=1"] for option in ("", " --separate-rows")
+    )
+    assert apart["error"] < 0.05 < 0.3 < together["error"]
+    assert "80 of the 120 rows are copies" in together["notes"][0]

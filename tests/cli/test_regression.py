@@ -92,6 +92,6 @@ def test_fit_describes_a_linear_classifier(manyfit, plants, model, shown):
 
 def test_a_checkpoint_of_the_former_default_models_names_them(manyfit):
     line = "compare iris --repeats 1 --folds 2 --replicates 0 --checkpoint run"
-    former = "--models lda,qda,net=net:activation=tanh"
+    former = "--models lda,qda,net=net:activation=tanh:decay=mild"
     assert list(manyfit(f"{line} {former} --json").json["models"]) == ["lda", "qda", "net"]
     assert f"resume it with {former}" in manyfit(line).err

@@ -227,3 +227,30 @@ def test_where_a_default_has_changed_the_refusal_gives_the_setting_that_resumes(
         mf.compare(models, **run)
     former = {"knn": mf.NeighborsClassifier(metric="pooled")}
     assert mf.compare(former, **run, groups=range(len(labels)))["knn"].fits.total == 12
+
+
+TANH = {"activation": "tanh"}
+FORMER_NETWORKS = {
+    "networks": {
+        "net": mf.NeuralClassifier(2, decay="mild", **TANH),
+        "hybrid": mf.HybridClassifier(2, decay="mild", network=TANH),
+    },
+    "regressor": {"net": mf.NeuralRegressor(2, decay="mild")},
+}
+
+
+@pytest.mark.parametrize("name", FORMER_NETWORKS)
+def test_the_first_releases_networks_resume_under_their_own_settings(name, tmp_path):
+    models, *table = released_runs.RUNS[name]
+    run, path = (*table, mf.Bootstrap(10)), released(name, tmp_path)
+    with pytest.raises(ValueError, match=r"resume it with Neural\w+\(.*decay='mild'\)"):
+        mf.compare(models, *run, checkpoint=path)
+    resumed, fresh = (mf.compare(FORMER_NETWORKS[name], *run, checkpoint=c) for c in (path, None))
+    assert resumed.table.error.tolist() == pytest.approx(fresh.table.error.tolist(), abs=1e-6)
+
+
+def test_the_first_releases_faulty_elimination_does_not_answer_for_todays(tmp_path):
+    with pytest.raises(ValueError, match="its models"):
+        mf.compare(
+            *released_runs.RUNS["pruned"], mf.Bootstrap(8), checkpoint=released("pruned", tmp_path)
+        )

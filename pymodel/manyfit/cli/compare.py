@@ -1,5 +1,6 @@
 """`manyfit compare`: which model is better on a table, and how sure can one be?"""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -82,10 +83,15 @@ def compare(
         runs = resampling.run(built, data, decision, calling, posteriors=report is not None)
     except ValueError as error:
         former = as_in_first_release(split_models(models or FORMER_CLASSIFIERS))
-        if labels and "differs in its models;" in str(error) and former != models:
+        cause, _, remedy = str(error).partition("; it is left as it was, so ")
+        options = [f"--models {shlex.quote(former)}"] * (
+            cause.endswith("models") and former != models
+        )
+        options += ["--separate-rows"] * ("groups=range" in remedy)
+        if labels and remedy and options:
             raise ValueError(
-                f"{error}. If it is from release 0.1.0, which had other defaults, resume it with "
-                f"--models {former}"
+                f"{cause}; it is left as it was. If it is from release 0.1.0, which had other "
+                f"defaults, resume it with {' '.join(options)}"
             ) from None
         raise
     called = calling.describe(runs.folds[runs.folds.best].positive)

@@ -52,9 +52,12 @@ REGRESSORS = {
 }
 USUAL_CLASSIFIERS, USUAL_REGRESSORS = "lda,qda,logistic,net", "linear,pls,net,mean"
 FORMER_CLASSIFIERS = "lda,qda,net"
-_FORMER_SETTINGS = dict.fromkeys(["net", "pruned"], "activation=tanh") | dict.fromkeys(
-    ["knn", "kernel"], "metric=pooled"
-)
+_FORMER_SETTINGS = {
+    "net": ("activation=tanh", "decay=mild"),
+    "hybrid": ("decay=mild", "network={'activation':'tanh'}"),
+    "knn": ("metric=pooled",),
+    "kernel": ("metric=pooled",),
+}
 
 
 def model_list() -> str:
@@ -87,8 +90,10 @@ def as_in_first_release(specs: dict[str, str]) -> str:
     """The value of --models that gives these models under the defaults of release 0.1.0."""
     entries = []
     for label, spec in specs.items():
-        former = _FORMER_SETTINGS.get(spec.split(":")[0].lower(), "")
-        spec += f":{former}" * (bool(former) and f":{former.split('=')[0]}=" not in spec)
+        name, *given = _words(spec)
+        named = {setting.partition("=")[0] for setting in given}
+        former = [s for s in _FORMER_SETTINGS.get(name.lower(), ()) if s.split("=")[0] not in named]
+        spec = ":".join([spec, *former])
         entries.append(spec if label == spec else f"{label}={spec}")
     return ",".join(entries)
 
@@ -105,7 +110,7 @@ def predicts_numbers(specs: Iterable[str]) -> bool | None:
 
 def parse_model(spec: str, numbers: bool | None = None) -> tuple[Choice, dict[str, object]]:
     """`numbers` says whether the target is numeric, once that is known."""
-    name, *parts = spec.split(":")
+    name, *parts = _words(spec)
     choices = {None: CLASSIFIERS | REGRESSORS, False: CLASSIFIERS, True: REGRESSORS}[numbers]
     if (choice := choices.get(name.lower())) is None:
         if name.lower() in CLASSIFIERS:
@@ -123,6 +128,11 @@ def parse_model(spec: str, numbers: bool | None = None) -> tuple[Choice, dict[st
             raise ValueError(f"write a model's settings as {name}:SETTING=VALUE, not {spec!r}")
         settings[key] = _value(value)
     return choice, settings
+
+
+def _words(spec: str) -> list[str]:
+    """A model's name and its settings. A colon inside braces belongs to a value."""
+    return re.split(r":(?![^{]*})", spec)
 
 
 def _value(text: str) -> object:

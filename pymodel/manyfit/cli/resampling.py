@@ -49,6 +49,10 @@ class ResamplingOptions:
             "Bootstrap samples; 0 for none. 2000 by default, fewer for a large job.", "N", min=0
         ),
     ] = None
+    separate_rows: Annotated[
+        bool,
+        option("Take equal rows for separate observations, not copies.", None, "--separate-rows"),
+    ] = False
     seed: Seed = 0
     backend: BackendName = "auto"
     jobs: Jobs = -1
@@ -81,7 +85,8 @@ class ResamplingOptions:
         from manyfit.engine.units import units_of
         from manyfit.evaluation.data import check_data
 
-        table = check_data(data.X, data.y, data.groups, regression=not data.audit.classes).table
+        groups = range(len(data.y)) if self.separate_rows and data.groups is None else data.groups
+        table = check_data(data.X, data.y, groups, regression=not data.audit.classes).table
         plan = mf.KFold(self.folds or max(2, min(10, units_of(table).size)), self.repeats)
         with _cluster(self.scheduler) as client:
             run = partial(
@@ -92,7 +97,7 @@ class ResamplingOptions:
                 backend=self.backend,
                 n_jobs=self.jobs,
                 executor=client,
-                groups=data.groups,
+                groups=groups,
                 measure=measure_names(self.measure) or None,
                 positive=calling.positive_among(list(data.audit.classes)),
                 threshold=calling.threshold,

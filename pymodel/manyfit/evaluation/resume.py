@@ -4,7 +4,7 @@ from copy import deepcopy
 from inspect import isroutine
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.text import listed
@@ -13,17 +13,15 @@ from manyfit.engine.fingerprint import fingerprint, holds
 from manyfit.engine.inner_cv import parts_of
 from manyfit.engine.process import one_blas_thread
 from manyfit.engine.units import units_of
+from manyfit.evaluation.former_settings import as_recorded
 from manyfit.evaluation.plans.permutation import SharedPermutation
 from manyfit.evaluation.plans.standard import MAIN, Plan
 from manyfit.evaluation.run import Evaluation, Refitting
 from manyfit.evaluation.statistics.totals import Totals
 from manyfit.models.grids import batches_of
-from manyfit.models.nonparametric.base import NonparametricClassifier
 
 _LEAST_RECOMPUTED, _MOST_RECOMPUTED = 20, 200
 _LIBRARIES = ("manyfit", "sklearn", "numpy", "scipy", "builtins")
-# The defaults that release 0.1.0 had otherwise. A refusal names the one that would resume a run.
-_FORMER_DEFAULTS = [(NonparametricClassifier, "metric", "auto", "pooled")]
 
 
 def run_saving(run: Evaluation, checkpoint: Checkpoint) -> None:
@@ -89,25 +87,16 @@ def _data_print(run: Evaluation, units: object) -> str:
 
 def _models_print(run: Evaluation, former: list[str] | None = None) -> str:
     """With `former`, as under the former defaults, each of which is added to that list."""
-    described = []
-    for candidate in (each for batch in batches_of(run.models) for each in batch):
-        model = candidate.model if former is None else clone(candidate.model)
-        for part in () if former is None else parts_of(model):
-            for kind, name, now, before in _FORMER_DEFAULTS:
-                if former is not None and isinstance(part, kind) and getattr(part, name) == now:
-                    setattr(part, name, before)
-                    former.append(f"{type(part).__name__}({name}={before!r})")
-        described.append((candidate.name, model, candidate.batched))
-    return fingerprint(described)
+    candidates = [each for batch in batches_of(run.models) for each in batch]
+    return fingerprint([(c.name, as_recorded(c.model, former), c.batched) for c in candidates])
 
 
 def _check_identity(run: Evaluation, identity: Identity, checkpoint: Checkpoint) -> None:
     stored, table = checkpoint.identity, run.data.table
     alike = {name for name in identity if identity[name] == stored.get(name, identity[name])}
     # Splits that were given, and a group for each row, leave the copies no part in the draws.
-    if (run.plan.is_given or table.groups is not None) and stored["data"] == _data_print(
-        run, table.groups
-    ):
+    copies_are_idle = run.plan.is_given or table.groups is not None
+    if copies_are_idle and stored["data"] == _data_print(run, table.groups):
         alike.add("data")
     # Release 0.1.0 hashed a user's function by its code. Recomputing vouches for it instead.
     if "functions" not in stored:
