@@ -29,7 +29,7 @@ def as_recorded(model: BaseEstimator, former: list[str] | None = None) -> BaseEs
         if former is not None:
             former.extend(_give_former_defaults(part))
         if isinstance(part, _NETWORKS):
-            vars(part).update(_reworded(part.get_params(deep=False)))
+            part.set_params(**_reworded(part.get_params(deep=False)))
     return model
 
 
