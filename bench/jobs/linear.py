@@ -75,7 +75,7 @@ def _path_side(sample: Sample, backend: str) -> Side:
         found = mf.compare(grid, sample.x, sample.y, plan, 0, backend, 1, progress=False)
         return min(result.estimates["out_of_bag"] for result in found.values())
 
-    return Side(run, 1000)
+    return Side(run, 400)
 
 
 def _lasso(sample: Sample) -> Job:

@@ -45,11 +45,21 @@ def fit_firth(kernels: Backend, batch: Batch) -> LinearFits:
         leverage = kernels.compile(_leverage)(curvature, plain.count, distances)
         augmented = information(weights + leverage)[1]
         state = kernels.compile(_step)(state, x, y, weights, leverage, augmented)
-        if not (np.asarray(state.change) > _TOLERANCE).any():
+        if not kernels.compile(_is_moving)(state.change):
             break
-    status = plain.status | xp.where(plain.used.all(axis=1), 0, int(Status.REGULARISED))
-    status |= xp.where(state.change > _TOLERANCE, int(Status.UNCONVERGED), 0)
-    return LinearFits(state.coef, state.intercept, xp.zeros(size), status.astype(xp.int32))
+    return kernels.compile(_finished)(state, plain)
+
+
+def _is_moving(change: Array) -> Array:
+    return (change > _TOLERANCE).any()
+
+
+def _finished(state: _State, information: Gaussians) -> LinearFits:
+    xp = namespace(state.change)
+    flags = xp.where(information.used.all(axis=1), 0, int(Status.REGULARISED))
+    flags += xp.where(state.change > _TOLERANCE, int(Status.UNCONVERGED), 0)
+    status = information.status | flags.astype(xp.int32)
+    return LinearFits(state.coef, state.intercept, xp.zeros_like(state.change), status)
 
 
 def _curvature(eta: Array, weights: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manyfit.base.batch import Batch, Floats, Table, take_replicates
-from manyfit.models.discriminant.span import reduce_to_span
+from manyfit.models.discriminant.span import Span, reduce_to_span
 from manyfit_kernels import Backend
 from manyfit_kernels.linear import TOLERANCE, LinearPath
 from manyfit_kernels.shapes import Array
@@ -38,7 +38,12 @@ def fit_path(
         return kernels.fit_linear(table.x, *problem, tolerance=tolerance, start=start)
     span, inside, _ = reduce_to_span(batch, ddof=0, standardize=True, keep_basis=True)
     path = kernels.fit_linear(inside.table.x, *problem, standardize=False, tolerance=tolerance)
-    slopes = span.lift(path.coef.reshape(batch.size, -1, path.coef.shape[-1]))
+    return kernels.compile(_lifted)(path, span)
+
+
+def _lifted(path: LinearPath, span: Span) -> LinearPath:
+    """A path in the span's coordinates as one on the table's columns."""
+    slopes = span.lift(path.coef.reshape(len(path.coef), -1, path.coef.shape[-1]))
     shift = (slopes @ span.centre[..., None]).reshape(path.intercept.shape)
     return path._replace(coef=slopes.reshape(*shift.shape, -1), intercept=path.intercept - shift)
 
