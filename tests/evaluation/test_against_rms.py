@@ -13,7 +13,8 @@ X = scale(X[:, [1, 4, 8, 9, 11, 14, 18]])
 GLM = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
 
 
-def test_the_optimism_correction_equals_that_of_rms_validate():
+@pytest.mark.parametrize("model", [GLM, mf.LogisticClassifier(penalty=0)], ids=["sklearn", "ours"])
+def test_the_optimism_correction_equals_that_of_rms_validate(model):
     """R ran validate(lrm(y ~ .), B = 40), with `sample` replaced so that it drew these rows."""
     samples = np.random.RandomState(0).randint(300, size=(40, 300))
     plan = mf.Counts([np.bincount(rows, minlength=300) for rows in samples])
@@ -22,10 +23,11 @@ def test_the_optimism_correction_equals_that_of_rms_validate():
         "calibration_slope": (1.0, 0.9147215640),
         "brier": (0.1174154893, 0.1264785990),
     }
-    found = mf.evaluate(GLM, X[:300], y[:300], plan, measure=list(in_r), n_jobs=1).by_measure
+    found = mf.evaluate(model, X[:300], y[:300], plan, measure=list(in_r), n_jobs=1).by_measure
     for name, values in in_r.items():
         own = found[name]["apparent"], found[name]["optimism_corrected"]
         assert own == pytest.approx(values, abs=1e-7)
+    assert found["calibration_slope"]["estimate"] == pytest.approx(0.9147215640, abs=1e-7)
 
 
 def test_new_rows_give_the_values_of_val_prob_and_glm():

@@ -154,6 +154,12 @@ def pooled_finding(found: Finding, totals: Totals) -> Finding:
     scoring, rounds = first.scoring, slice(_SCORED_ROUNDS)
     among = totals.sample_scored[rounds] * first.table.row_weights
     by_round = scoring.losses(first.table.y, _held_out(totals, scoring, rounds), among)[:, 0]
+    if totals.in_sample.size and "optimism_corrected" in found.estimates:
+        corrected = found.estimates["optimism_corrected"] if totals.in_sample[1].any() else np.nan
+        found = replace(found, estimates=found.estimates | {"optimism_corrected": corrected})
+        # The refits' noise flattens out-of-bag calibration, so Harrell's estimate is the headline.
+        if not scoring.measure.ranks_models:
+            found = replace(found, loss=corrected, headline=None)
     if np.isnan(found.loss) and not np.isnan(first.mean):
         note = f"The {scoring.measure.title} on all rows is undefined, so it is out-of-bag."
         found = replace(found, loss=first.mean, headline=None, notes=(*found.notes, note))
