@@ -1,225 +1,162 @@
-"""How often do the 95% intervals hold the truth?
+"""How often do the 95% intervals hold the truth, and how much do they say?
 
-    python bench/coverage_study.py [--tables 250] [--jobs 2]
+    python bench/coverage_study.py [--tables 300] [--jobs 2] [--tuning]
 
-Each simulated table goes through `compare`. The truth is the measure, on fresh rows, of the model
-fitted to the whole table. A setting is one population with one model, or with one pair of models.
+Each table goes through `compare` and `validate`. The truth is the measure, on fresh rows, of the
+model fitted to the whole table. A setting is one population with one model, or with all pairs.
 """
 
 import argparse
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from itertools import product
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from coverage_populations import POPULATIONS, Population, Sample
-from scipy.special import ndtr
-from scipy.stats import rankdata
+from coverage_populations import CHECKING, TUNING
+from coverage_trials import (
+    BOOTSTRAP,
+    CORRECTED_T,
+    FOLDS,
+    NESTED,
+    Trial,
+    marker_trials,
+    simulation_trials,
+    table_trials,
+)
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-import manyfit as mf
-
-FRESH_ROWS = 4000
-PLANS = {
-    "KFold(10, 10)": mf.KFold(10, 10),
-    "Bootstrap(100)": mf.Bootstrap(100),
-    "LeaveOneOut()": mf.LeaveOneOut(),
-    "Holdout(0.15, 100)": mf.Holdout(0.15, 100),
-    "Holdout(0.3, 1)": mf.Holdout(0.3, 1),
-    "NestedKFold(5, 10)": mf.NestedKFold(5, 10),
-    "LearningCurve": mf.LearningCurve([0.5], 50),
-}
-MAIN_PLANS = ("KFold(10, 10)", "Bootstrap(100)")  # run on every population, with every model
-OTHER_MEASURES = ("balanced_error", "cost", "auc", "brier", "log_loss")
+KEYS = ["kind", "plan", "measure", "population", "model"]
 
 
-class Trial(NamedTuple):
-    kind: str  # "value" or "difference"
-    plan: str
-    measure: str
-    population: str
-    model: str
-    low: float
-    high: float
-    truth: float
+def one_seed(populations: Any, seed: int) -> pd.DataFrame:
+    def sources() -> Iterator[tuple[str, Iterator[Trial]]]:
+        for place, population in enumerate(populations):
+            rng = np.random.default_rng([place, seed])
+            yield population.name, table_trials(population, rng, seed)
+        yield "marker", marker_trials(np.random.default_rng(seed), seed)
+        for rows, distance in ((5, 1.0), (20, 4.0)):
+            yield f"{rows} + {rows} rows", simulation_trials(rows, distance, seed)
 
-
-def models_for(population: Population) -> dict[str, Any]:
-    if not population.shares:
-        return {"network": mf.NeuralRegressor(2, max_epochs=30, random_state=0)}
-    models = {
-        "LDA": mf.LinearDiscriminant(),
-        "QDA": mf.QuadraticDiscriminant(),
-        "1-NN": mf.NeighborsClassifier(1, metric="identity", n_jobs=1),
-        "7-NN": mf.NeighborsClassifier(7, metric="identity", n_jobs=1),
-    }
-    if population.network:
-        models["network"] = mf.NeuralClassifier(3, max_epochs=30, random_state=0)
-    return models
-
-
-def costs_for(population: Population) -> Any:
-    """Missing the last class costs 4."""
-    classes = len(population.shares)
-    return (1 - np.eye(classes)) * np.append(np.ones(classes - 1), 4)[:, None]
-
-
-def true_values(model: Any, population: Population, fresh: Sample) -> dict[str, float]:
-    """Worked out here from the definitions, so that nothing is shared with what is tested."""
-    if not population.shares:
-        return {"squared_error": float(np.mean((model.predict(fresh.x) - fresh.y) ** 2))}
-    log_posterior, y = model.predict_log_proba(fresh.x), fresh.y
-    answer, truth = log_posterior.argmax(axis=1), np.eye(len(population.shares), dtype=bool)[y]
-    sizes = truth.sum(axis=0)
-    rank_sums = (rankdata(log_posterior, axis=0) * truth).sum(axis=0)
-    squares = ((np.exp(log_posterior) - truth) ** 2).sum(axis=1).mean()
-    return {
-        "error": np.mean(answer != y),
-        "balanced_error": np.mean(np.bincount(y, answer != y) / sizes),
-        "cost": costs_for(population)[y, answer].mean(),
-        "auc": np.mean((rank_sums / sizes - (sizes + 1) / 2) / (len(y) - sizes)),
-        "brier": squares / 2 if len(sizes) == 2 else squares,
-        "log_loss": -np.maximum(log_posterior[truth], np.log(np.finfo(float).eps)).mean(),
-    }
-
-
-def error_on_subsets(model: Any, table: Sample, fresh: Sample, seed: int) -> float:
-    """A learning curve's truth: the mean true error of fits to half of this table."""
-    rng, x, y = np.random.default_rng(seed), table.x, table.y
-    errors = []
-    for part in np.array_split(np.arange(len(fresh.y)), 10):
-        order = rng.permutation(len(y))
-        rows = order[np.argsort(y[order], kind="stable")][rng.integers(2) :: 2]
-        errors.append(np.mean(model.fit(x[rows], y[rows]).predict(fresh.x[part]) != fresh.y[part]))
-    return float(np.mean(errors))
-
-
-def runs_for(population: Population) -> list[tuple[str, str]]:
-    if not population.shares:
-        return [(plan, "squared_error") for plan in MAIN_PLANS]
-    if not population.everything:
-        return [(plan, "error") for plan in MAIN_PLANS]
-    plans = [plan for plan in PLANS if plan != "LearningCurve" or not population.groups]
-    return [*product(plans, ["error"]), *product(MAIN_PLANS, OTHER_MEASURES)]
-
-
-def names_for(plan: str, measure: str, names: list[str]) -> list[str]:
-    if plan in MAIN_PLANS and measure in ("error", "squared_error"):
-        return names
-    if plan == "LearningCurve" or measure in ("auc", "brier", "log_loss"):
-        return ["LDA", "QDA"]
-    return ["LDA", "QDA", "1-NN"]
-
-
-def one_table(place: int, seed: int) -> Iterator[Trial]:
-    population, rng = POPULATIONS[place], np.random.default_rng([place, seed])
-    table, fresh = population.table(rng), population.fresh(rng, FRESH_ROWS)
-    models = models_for(population)
-    truths = {
-        name: true_values(model.fit(table.x, table.y), population, fresh)
-        for name, model in models.items()
-    }
-    for plan, measure in runs_for(population):
-        chosen = {name: models[name] for name in names_for(plan, measure, list(models))}
-        truth = {name: truths[name][measure] for name in chosen}
-        if plan == "LearningCurve":
-            truth = {name: error_on_subsets(chosen[name], table, fresh, seed) for name in chosen}
-        costs = costs_for(population) if measure == "cost" else None
-        options = {"groups": table.groups, "measure": measure, "costs": costs, "n_jobs": 1}
-        comparison = mf.compare(chosen, table.x, table.y, PLANS[plan], seed, **options)
-        yield from trials_of(comparison, truth, (plan, measure, population.name))
-
-
-def trials_of(comparison: Any, truth: dict[str, float], run: tuple[str, ...]) -> Iterator[Trial]:
-    """All pairs' intervals must hold at once, so they make one trial: that of the worst pair."""
-    for name, result in comparison.items():
-        yield Trial("value", *run, name, *result.interval, truth[name])
-    pairs = [
-        Trial("difference", *run, "all pairs", p.low, p.high, truth[p.first] - truth[p.second])
-        for p in comparison.differences
-    ]
-    if pairs:
-        yield max(
-            pairs,
-            key=lambda pair: abs(2 * pair.truth - pair.low - pair.high) / (pair.high - pair.low),
-        )
-
-
-def simulation_trials(seed: int) -> Iterator[Trial]:
-    """In one dimension LDA's true error has a closed form, here averaged over many tables."""
-    for rows, distance in ((5, 1.0), (20, 4.0)):
-        rng = np.random.default_rng(0)
-        means = rng.normal([0, distance], rows**-0.5, (200_000, 2))
-        cut, side = means.mean(axis=1), np.sign(means[:, 1] - means[:, 0])
-        error = np.mean(ndtr(-side * cut) + ndtr(side * (cut - distance))) / 2
-        plan = mf.Simulation(mf.Normal([[0], [distance]]), (rows, rows), 200, 100)
-        models = {"LDA": mf.LinearDiscriminant(), "always 0": mf.LinearDiscriminant([1, 0])}
-        comparison = mf.compare(models, plan=plan, random_state=seed, n_jobs=1)
-        run = ("Simulation", "error", f"{rows} + {rows} rows")
-        trials = trials_of(comparison, {"LDA": error, "always 0": 0.5}, run)
-        yield from (trial for trial in trials if trial.model != "always 0")
-
-
-def one_seed(seed: int) -> list[Trial]:
     with (
         threadpool_limits(1),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
-        trials = [trial for place in range(len(POPULATIONS)) for trial in one_table(place, seed)]
-        return [*trials, *simulation_trials(seed)]
+        rows = [(name, *trial) for name, trials in sources() for trial in trials]
+    return pd.DataFrame(rows, columns=["population", *Trial._fields]).astype({"value": float})
 
 
-def by_setting(trials: list[Trial]) -> pd.DataFrame:
-    frame = pd.DataFrame(trials)
-    frame["coverage"] = 100 * frame.truth.between(frame.low, frame.high)
-    frame["width"] = frame.high - frame.low
-    keys = ["kind", "plan", "measure", "population", "model"]
-    return frame.groupby(keys, sort=False)[["coverage", "width"]].mean().reset_index()
+def markdown(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    header = list(header)
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
-def report(settings: pd.DataFrame) -> str:
+def only(settings: pd.DataFrame, **wanted: str) -> pd.DataFrame:
+    return settings[(settings[list(wanted)] == pd.Series(wanted)).all(axis=1)]
+
+
+def ratio(settings: pd.DataFrame) -> float:
+    return float(settings["value"].sum() / settings["size"].sum())
+
+
+def coverage(settings: pd.DataFrame) -> list[str]:
+    """The mean over the settings, the worst, and the mean width."""
+    if settings.empty:
+        return ["-"] * 3
+    held = 100 * settings["value"]
+    return [f"{held.mean():.1f}", f"{held.min():.1f}", f"{settings['size'].mean():.3f}"]
+
+
+def coverage_table(settings: pd.DataFrame) -> str:
+    rows, ours = [], settings[settings["plan"] != CORRECTED_T]
+    for plan in ours["plan"].unique():
+        for measure, values in only(ours, kind="value", plan=plan).groupby("measure", sort=False):
+            pairs = only(ours, kind="pairs", plan=plan, measure=str(measure))
+            rows.append([plan, measure, len(values), *coverage(values), *coverage(pairs)[:2]])
+    header = ["plan", "measure", "settings", "mean", "worst", "width", "all pairs: mean", "worst"]
+    return markdown(header, rows)
+
+
+def rivals_table(settings: pd.DataFrame) -> str:
+    """Error of six models, on the populations that every plan was run on."""
+    shared = settings[settings["population"].isin(only(settings, plan=NESTED)["population"])]
+    rows = []
+    for plan in (FOLDS, CORRECTED_T, NESTED, BOOTSTRAP):
+        run = partial(only, shared, plan=plan, measure="error")
+        power = f"{100 * ratio(run(kind='power')):.1f}"
+        rows.append([plan, *coverage(run(kind="value")), *coverage(run(kind="pairs")), power])
+    pairs = ["all pairs: coverage", "worst", "width", "power"]
+    return markdown(["method", "coverage", "worst", "width", *pairs], rows)
+
+
+def verdicts_table(settings: pd.DataFrame) -> str:
+    kinds = ["keeps the best", "rules out", "winner's bias", "corrected bias", "over DeLong"]
+    populations = only(settings, kind=kinds[0])["population"]
+    rows = []
+    for name, own in [*((p, only(settings, population=p)) for p in populations), ("all", settings)]:
+        cells = [only(own, kind=kind) for kind in kinds]
+        figures = [ratio(each) if each["size"].sum() else np.nan for each in cells]
+        texts = [*(f"{100 * figure:z.1f}" for figure in figures[:-1]), f"{figures[-1]:.2f}"]
+        rows.append([name, *(text.replace("nan", "-") for text in texts)])
+    return markdown(["population", *kinds], rows)
+
+
+def other_figures(settings: pd.DataFrame) -> str:
     lines = [
-        "| plan | measure | settings | mean | worst | worst setting | mean width "
-        "| all pairs: mean | worst |",
-        "|" + " --- |" * 9,
+        f"{kind}, {plan}, {measure}: {ratio(own):.3f}"
+        for (kind, plan, measure), own in settings.groupby(KEYS[:3])
+        if kind in ("marker", "over t")
     ]
-    for (plan, measure), run in settings.groupby(["plan", "measure"], sort=False):
-        values, pairs = run[run.kind == "value"], run[run.kind == "difference"].coverage
-        worst = values.loc[values.coverage.idxmin()]
-        paired = f"{pairs.mean():.1f} | {pairs.min():.1f}" if len(pairs) else "- | -"
-        lines.append(
-            f"| {plan} | {measure} | {len(values)} | {values.coverage.mean():.1f} "
-            f"| {worst.coverage:.1f} | {worst.model}, {worst.population} "
-            f"| {values.width.mean():.2f} | {paired} |"
-        )
-    default = settings[(settings.plan == MAIN_PLANS[0]) & (settings.measure == "error")]
-    names = list(dict.fromkeys(sorted(default.model, key=lambda name: name == "all pairs")))
-    lines += ["", f"| population | {' | '.join(names)} |", "|" + " --- |" * (1 + len(names))]
-    for population, run in default.groupby("population", sort=False):
-        cells = {
-            model: f"{value:.1f}" for model, value in zip(run.model, run.coverage, strict=True)
-        }
-        lines.append(f"| {population} | {' | '.join(cells.get(name, '-') for name in names)} |")
     return "\n".join(lines)
+
+
+def shortfalls(settings: pd.DataFrame) -> Iterator[str]:
+    """All that misses its target."""
+    ours = settings[settings["kind"].isin(["value", "pairs"]) & (settings["plan"] != CORRECTED_T)]
+    for key, held in (100 * ours.groupby(KEYS[:3])["value"].mean()).items():
+        if not 94 <= held <= 98:
+            yield f"{', '.join(key)}: covers {held:.1f}% on average"
+    for setting in ours[ours["value"] < 0.9].to_dict("records"):
+        yield f"{', '.join(setting[key] for key in KEYS)}: covers {100 * setting['value']:.1f}%"
+    kept = only(settings, kind="keeps the best")["value"]
+    targets = {
+        "the contenders hold the best": kept.mean() >= 0.95 and kept.min() >= 0.9,
+        "the corrected bias": abs(ratio(only(settings, kind="corrected bias"))) < 0.005,
+        "the width over DeLong's": ratio(only(settings, kind="over DeLong")) <= 1.25,
+        "the width over t's": ratio(only(settings, kind="over t")) <= 1.5,
+        "the marker": ratio(only(settings, kind="marker", plan=FOLDS)) >= 0.65,
+    }
+    yield from (f"{name}: misses its target" for name, is_met in targets.items() if not is_met)
+
+
+def report(trials: pd.DataFrame) -> list[str]:
+    settings = trials.groupby(KEYS, sort=False).mean().reset_index()
+    for part in (coverage_table, rivals_table, verdicts_table, other_figures):
+        print(part(settings), end="\n\n")
+    return list(shortfalls(settings))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tables", type=int, default=250, help="for each population")
+    parser.add_argument("--tables", type=int, default=300, help="for each population")
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=None, help="processes; by default every core")
+    parser.add_argument("--tuning", action="store_true", help="the populations that set constants")
+    parser.add_argument("--csv", help="a file for every trial")
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.tables)
     with ProcessPoolExecutor(arguments.jobs) as pool:
-        settings = by_setting([trial for trials in pool.map(one_seed, seeds) for trial in trials])
-    print(report(settings))
-    means = settings.groupby(["kind", "plan", "measure"]).coverage.mean()
-    if means.min() < 94 or settings.coverage.min() < 90:
-        raise SystemExit("short of a mean of 94% for every interval and 90% in every setting")
+        trials = pd.concat(
+            pool.map(partial(one_seed, TUNING if arguments.tuning else CHECKING), seeds)
+        )
+    if arguments.csv:
+        trials.to_csv(arguments.csv, index=False)
+    if missed := report(trials):
+        raise SystemExit("\n".join(missed))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from scipy.stats import norm
+from scipy.stats import t
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LinearRegression
@@ -54,13 +54,13 @@ def test_differences_are_paired_and_adjusted_for_their_number():
     each_row = [(np.delete(np.arange(60), row), [row]) for row in range(60)]
     comparison = mf.compare(models, X, y, 2 * each_row)
     gaps = comparison["lda"].row_losses - comparison["qda"].row_losses
-    error = np.sqrt(gaps.var() / 60 + 1 / 60**2)
+    error = np.sqrt(1.4 * gaps.var() / 60 + 1 / 60**2)
 
     pairs = comparison.pairs.set_index(["first", "second"])
 
     gap, low, high = pairs.loc[("lda", "qda")].iloc[:3]
     assert [gap, (low + high) / 2] == pytest.approx([gaps.mean()] * 2)
-    assert norm.isf(0.025 / 2) < (high - gap) / error < norm.isf(0.025 / 3)
+    assert t.isf(0.025 / 2, 59) < (high - gap) / error < t.isf(0.025 / 3, 59)
     assert pairs["verdict"].tolist() == ["lda is better", "qda is better", "cannot tell"]
     assert comparison.table.index[-1] == "majority"
     assert comparison.table["difference"].iloc[0] == 0

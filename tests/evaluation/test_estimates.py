@@ -197,13 +197,13 @@ def test_roc_is_that_of_the_held_out_posteriors():
         mf.evaluate(mf.LinearDiscriminant(), X, y).roc()
 
 
-def test_interval_is_wilsons_on_seven_tenths_of_the_rows():
+def test_interval_is_wilsons_if_no_refit_changes_an_answer():
     y = np.repeat([0, 1], 50)
     X = 100.0 * y[:, None] + np.random.default_rng(0).normal(size=(100, 1))
     X[::10] = 100 - X[::10]
     result = mf.evaluate(mf.LinearDiscriminant(), X, y)
     assert result.error == pytest.approx(0.1)
-    assert_allclose(result.interval, binomtest(7, 70).proportion_ci(method="wilson"))
+    assert_allclose(result.interval, binomtest(10, 100).proportion_ci(method="wilson"))
 
 
 def test_votes_among_many_classes_are_tallied_alike_on_a_device():

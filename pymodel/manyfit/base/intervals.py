@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaincinv, ndtri
+from scipy.optimize import brentq
+from scipy.special import betaincinv, expit, gammaincinv, logit, ndtri
 
 from manyfit.base.batch import Floats, ratio_or_zero
 
 TAIL = 0.025
-# Measures of posteriors and of values vary more between fits than a count of errors does, so their
-# effective sample size takes this further factor. The coverage study set it.
-SMOOTH_WORTH = 0.6
+_NORMAL = float(ndtri(1 - TAIL))
+_FEW_EVENTS = 3
 
 
 class Spread(NamedTuple):
@@ -22,47 +22,85 @@ class Spread(NamedTuple):
     share: Floats  # of the estimate
     rows: Floats  # the number of equally weighted rows that would be as precise
     worst: Floats  # the largest loss that a row can have, or 1 if there is no bound
-    worth: float  # the effective sample size over `rows`, since refits share their rows
+    worth: float  # the effective sample size over `rows`, which refits and groups reduce
+    low_worth: float  # the same for the lower end
     z: float  # the quantile, which is Student's if there are few groups
     between: float  # the variance that comes from estimating the strata's shares
-    instability: float  # the share of the losses' variance that lies between fits
     one_more: float  # what one further bad row would add to the mean
     variances: Callable[[], Floats]  # of a single loss in each stratum
     largest: float  # that the mean can be
+    is_fixed: bool  # One model scored every row, so the textbook's interval applies.
+    balanced_rows: Callable[[], float]  # in a table of equal classes that would be as precise
+
+    def variance(self) -> float:
+        """Of the mean, if the rows were independent."""
+        return float(self.share**2 @ (self.variances() / self.rows))
 
 
 def wilson(spread: Spread) -> tuple[float, float]:
-    """Wilson's interval in each stratum, combined as by Zou and Donner (2008)."""
+    """Wilson's interval in each stratum, combined as by Zou and Donner (2008).
+
+    A fixed model's single proportion gets Clopper and Pearson's exact interval.
+    """
     rate, scale = ratio_or_zero(spread.means, spread.worst), spread.share * spread.worst
-    rows, z = spread.worth * spread.rows, spread.z
-    # An unstable rule suffers most from the rows held out, so the truth may lie further below.
-    low = _wilson_ends(rate, rows / (1 + 2 * spread.instability), z)[0]
-    high = _wilson_ends(rate, rows, z)[1]
-    shares_vary = z * z * spread.between / spread.worth
+    is_exact = spread.is_fixed and len(rate) == 1
+    low, high = (_exact_ends if is_exact else _wilson_ends)(rate, spread.rows, spread)
+    shares_vary = spread.z**2 * spread.between / spread.worth
     below = np.sqrt(((scale * (rate - low)) ** 2).sum() + shares_vary)
     above = np.sqrt(((scale * (high - rate)) ** 2).sum() + shares_vary)
     return float(spread.mean - below), float(spread.mean + above)
 
 
-def _wilson_ends(rate: Floats, rows: Floats, z: float) -> tuple[Floats, Floats]:
+def _wilson_ends(rate: Floats, rows: Floats, spread: Spread) -> tuple[Floats, Floats]:
     """With Poisson's lower end for under three events (Brown, Cai and DasGupta 2001)."""
+    rows, z = rows * [[spread.low_worth], [spread.worth]], spread.z
     centre = (rate * rows + z * z / 2) / (rows + z * z)
     half = z * np.sqrt(np.maximum(rate * (1 - rate), 0) * rows + z * z / 4) / (rows + z * z)
-    events, low = rate * rows, centre - half
-    poisson = gammaincinv(np.maximum(events, 1e-9), TAIL) / rows
-    return np.where(events < 3, np.minimum(low, poisson), low), centre + half
+    events, low = rate * rows[0], centre[0] - half[0]
+    poisson = gammaincinv(np.maximum(events, 1e-9), TAIL) / rows[0]
+    return np.where(events < _FEW_EVENTS, np.minimum(low, poisson), low), centre[1] + half[1]
+
+
+def _exact_ends(rate: Floats, rows: Floats, spread: Spread) -> tuple[Floats, Floats]:
+    """Groups and weights reduce the number of rows, as in Korn and Graubard (1998)."""
+    rows, rate = rows * spread.worth * (_NORMAL / spread.z) ** 2, rate.clip(0, 1)
+    events, others = np.maximum([rate * rows, (1 - rate) * rows], 1e-300)
+    low, high = betaincinv(events, others + 1, TAIL), betaincinv(events + 1, others, 1 - TAIL)
+    return np.where(rate > 0, low, 0.0), np.where(rate < 1, high, 1.0)
 
 
 def newcombe(spread: Spread) -> tuple[float, float]:
-    """Every AUC that is within z of its own standard errors of the estimate (Newcombe 2006)."""
-    grid = np.linspace(0, 1, 2001)[:, None]
-    own, others = spread.rows, spread.rows.sum() - spread.rows
-    shape = (1 - grid) / (2 - grid) + grid / (1 + grid)
-    variance = grid * (1 - grid) * (1 + ((own + others) / 2 - 1) * shape) / (own * others)
+    """Every AUC that is within z of its own standard errors of the estimate (Newcombe 2006).
+
+    The variance is scaled to DeLong's at the estimate, as far as there are misranked rows to tell
+    it by. A fixed model gets DeLong's interval on the logit scale, unless it has no variance.
+    """
+    mean, own = min(max(spread.mean, 0.0), 1.0), spread.rows
+    delong = 4 * float(spread.share**2 @ (spread.variances() / np.maximum(own - 1, 1)))
+    if spread.is_fixed and delong > 1e-24 and 0 < mean < 1:
+        half = spread.z * (delong / spread.worth) ** 0.5 / (mean * (1 - mean))
+        return float(expit(logit(mean) - half)), float(expit(logit(mean) + half))
     # The classes' curves use the same rows, so their errors are taken to add up.
-    error = np.sqrt(variance / (spread.worth * SMOOTH_WORTH)) @ spread.share
-    inside = grid[np.abs(grid[:, 0] - spread.mean) <= spread.z * error + 5e-4, 0]
-    return float(inside[0]), float(inside[-1])
+    total = float(own.sum())
+    per_pair = float(spread.share @ (own * (total - own)) ** -0.5) ** 2
+
+    def variance(at: float) -> float:
+        shape = (1 - at) / (2 - at) + at / (1 + at)
+        return at * (1 - at) * (1 + (total / 2 - 1) * shape) * per_pair
+
+    events = min(mean, 1 - mean) * float(own[spread.share > 0].min())
+    seen = float(ratio_or_zero(delong, variance(mean)))
+    scale = spread.z**2 * (seen * events + 1) / (events + 1)
+
+    def end(limit: float, worth: float) -> float:
+        if abs(limit - mean) < 1e-9:
+            return limit
+        start = min(max(mean, 1e-12), 1 - 1e-12)
+        return float(
+            brentq(lambda at: (at - mean) ** 2 - scale * variance(at) / worth, start, limit)
+        )
+
+    return end(0.0, spread.low_worth), end(1.0, spread.worth)
 
 
 def gamma(spread: Spread) -> tuple[float, float]:
@@ -70,36 +108,52 @@ def gamma(spread: Spread) -> tuple[float, float]:
 
     A small table may lack the rare rows of very high loss, so the upper end adds one such row.
     """
-    variance = float(spread.share**2 @ (spread.variances() / spread.rows)) / spread.worth
-    variance *= (spread.z / ndtri(1 - TAIL)) ** 2
-    low = _gamma_quantile(spread.mean, variance / SMOOTH_WORTH, TAIL)
-    more = spread.one_more
-    return low, _gamma_quantile(spread.mean + more, variance + more**2, 1 - TAIL)
-
-
-def delta(spread: Spread) -> tuple[float, float]:
-    """For a statistic of several means, whose variance comes from the delta method.
-
-    A bounded one gets Wilson's interval for the proportion that has its variance.
-    """
-    if spread.largest == np.inf:
-        return gamma(spread)
-    variance = float(spread.share**2 @ (spread.variances() / spread.rows)) / spread.largest**2
-    rate = np.clip([spread.mean / spread.largest], 0, 1)
-    rows = rate * (1 - rate) / variance if 0 < rate < 1 and variance else spread.rows.min()[None]
-    low, high = _wilson_ends(rate, rows * spread.worth, spread.z)
-    return float(low[0] * spread.largest), float(high[0] * spread.largest)
-
-
-CITATIONS: dict[object, str] = {
-    wilson: "Wilson's (1927) score interval",
-    newcombe: "Newcombe's (2006) score interval",
-    gamma: "a gamma interval (Fay and Feuer 1997)",
-    delta: "the delta method",
-}
+    variance, more = spread.variance() * (spread.z / _NORMAL) ** 2, spread.one_more
+    low = _gamma_quantile(spread.mean, variance / spread.low_worth, TAIL)
+    return low, _gamma_quantile(spread.mean + more, variance / spread.worth + more**2, 1 - TAIL)
 
 
 def _gamma_quantile(mean: float, variance: float, level: float) -> float:
     if mean <= 0 or variance <= 0:
         return mean
     return float(gammaincinv(mean**2 / variance, level) * variance / mean)
+
+
+def delta(spread: Spread) -> tuple[float, float]:
+    """For a statistic of several means, whose variance comes from the delta method.
+
+    A bounded one gets Wilson's interval for the proportion that has its variance. That variance
+    vanishes if a class is hardly ever the answer, so the table's size limits the precision.
+    """
+    if spread.largest == np.inf:
+        return gamma(spread)
+    variance = spread.variance() / spread.largest**2
+    rate, rows = np.clip([spread.mean / spread.largest], 0, 1), np.array([spread.balanced_rows()])
+    if 1e-9 < rate < 1 - 1e-9 and variance > 0:
+        rows = np.minimum(rows, rate * (1 - rate) / variance)
+    low, high = _wilson_ends(rate, rows, spread)
+    return float(low[0] * spread.largest), float(high[0] * spread.largest)
+
+
+def citation(
+    formula: Callable[[Spread], tuple[float, float]], is_fixed: bool, by_class: bool
+) -> str:
+    """The method that a formula applies, in words."""
+    if formula is wilson and by_class:
+        return "Wilson's (1927) score interval in each class, combined as by Zou and Donner (2008)"
+    if formula is wilson and is_fixed:
+        return "Clopper and Pearson's (1934) exact interval"
+    if formula is wilson:
+        return "Wilson's (1927) score interval"
+    if formula is newcombe and is_fixed:
+        return (
+            "the interval of DeLong, DeLong and Clarke-Pearson (1988) on the logit scale, or "
+            "Newcombe's (2006) where their variance is 0"
+        )
+    if formula is newcombe:
+        return (
+            "Newcombe's (2006) score interval, scaled to the variance of DeLong and others (1988)"
+        )
+    if formula is gamma:
+        return "a gamma interval (Fay and Feuer 1997)"
+    return "from the delta method"

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from manyfit.base.batch import Floats
+from manyfit.base.measures import Scoring
 from manyfit.evaluation.comparison import Comparison, Difference, Selected
 from manyfit.evaluation.plans.standard import Plan
 from manyfit.evaluation.results import Result
@@ -62,15 +63,15 @@ def paired(results: dict[str, Result], findings: dict[str, Finding], plan: Plan)
     return replace(
         ranked,
         shortfalls=shortfalls,
-        selected=_selected(ranked.best, found[best], optimism, plan),
+        selected=_selected(results[ranked.best], optimism, scoring),
         method=" ".join([plan.difference_method(found[best]), _MULTIPLICITY, _SELECTION]),
     )
 
 
-def _selected(name: str, winner: Finding, optimism: float, plan: Plan) -> Selected:
-    scoring = winner.evidence[0].scoring
-    loss, low, high = (
-        min(value + optimism, scoring.largest) for value in (winner.loss, *plan.interval(winner))
-    )
+def _selected(winner: Result, optimism: float, scoring: Scoring) -> Selected:
+    """The correction is itself uncertain, so the interval's better end moves only half as far."""
     measure = scoring.measure
-    return Selected(name, float(measure.shown(loss)), measure.shown_interval(low, high))
+    low, high = measure.shown_interval(*winner.interval)
+    moved = np.array([measure.shown(winner.error), low, high]) + optimism * np.array([1, 0.5, 1])
+    loss, low, high = np.minimum(moved, scoring.largest).tolist()
+    return Selected(winner.name, float(measure.shown(loss)), measure.shown_interval(low, high))

@@ -24,7 +24,15 @@ class Scale:
         self.value = partial(self.measure.format, beside=comparison[comparison.best].interval[1])
 
     def span(self, low: float, high: float, sign: str = "") -> str:
-        return f"{self.value(low, sign)} to {self.value(high, sign)}"
+        write = self._off_zero if sign and (low > 0 or high < 0) else self.value
+        return f"{write(low, sign)} to {write(high, sign)}"
+
+    def _off_zero(self, end: float, sign: str) -> str:
+        """An interval that leaves out 0 must not be rounded so that it seems to reach it."""
+        if (text := self.value(end, sign)) != self.value(0.0, sign):
+            return text
+        shown = end * (100 if self.is_percent else 1)
+        return f"{shown:{sign}.{-math.floor(math.log10(abs(shown)))}f}" + "%" * self.is_percent
 
 
 def judgement(comparison: "Comparison", pair: "Difference") -> str:

@@ -9,7 +9,7 @@ from manyfit.base.measures import Scoring
 from manyfit.engine.draws import Draw, Draws, Folds, Numbers
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.plans.standard import MAIN, KFold, check_count
-from manyfit.evaluation.statistics.estimates import Finding, strata_of
+from manyfit.evaluation.statistics.estimates import Evidence, Finding, strata_of
 from manyfit.evaluation.statistics.totals import Totals
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
@@ -57,6 +57,9 @@ class NestedKFold(KFold):
         return replace(
             found, loss=centre, estimates=estimates, evidence=(plain, plain.scaled_to(centre))
         )
+
+    def _for_refits(self, evidence: Evidence) -> str:
+        return ", widened by nested cross-validation (Bates, Hastie and Tibshirani 2023)"
 
     def __str__(self) -> str:
         return f"{self.repeats:,} x nested {self.folds}-fold cross-validation"

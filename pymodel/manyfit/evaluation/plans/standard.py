@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, clone
 
 from manyfit.base.batch import Floats, Table, Units, Values
 from manyfit.base.estimators import BatchedModel
-from manyfit.base.intervals import CITATIONS
+from manyfit.base.intervals import citation
 from manyfit.base.measures import Scoring
 from manyfit.base.text import counted
 from manyfit.base.validation import check_number, check_option
@@ -23,7 +23,12 @@ from manyfit.engine.units import units_of
 from manyfit.evaluation.data import Data, check_data
 from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.statistics.contrasts import Contrasts
-from manyfit.evaluation.statistics.estimates import Finding, bootstrap_finding, held_out_finding
+from manyfit.evaluation.statistics.estimates import (
+    Evidence,
+    Finding,
+    bootstrap_finding,
+    held_out_finding,
+)
 from manyfit.evaluation.statistics.intervals import loss_contrasts, loss_interval, unit_influences
 from manyfit.evaluation.statistics.totals import Totals
 
@@ -72,19 +77,35 @@ class Plan(ABC):
         return model, self
 
     def interval(self, finding: Finding) -> tuple[float, float]:
-        lows, highs = zip(*map(loss_interval, finding.evidence), strict=True)
-        return min(*lows, finding.loss), max(*highs, finding.loss)
+        low, high = loss_interval(finding.evidence)
+        return min(low, finding.loss), max(high, finding.loss)
 
     def method(self, finding: Finding) -> str:
         """A sentence that names the method of `interval`, so that it can be cited."""
-        formula = CITATIONS.get(
-            finding.evidence[0].scoring.measure.interval, "the measure's formula"
-        )
-        return f"The 95% interval is by {formula}, widened since the refits share their rows."
+        evidence = finding.evidence[0]
+        scoring = evidence.scoring
+        by_class = scoring.shares is not None or scoring.measure.uses_costs
+        formula = citation(scoring.measure.interval, evidence.is_fixed, by_class)
+        return f"The 95% interval is {formula}{self._allowances(evidence)}."
 
     def difference_method(self, finding: Finding) -> str:
         """A sentence that names the method of `contrasts`."""
-        return "Differences have standard errors from the paired held-out losses."
+        evidence = finding.evidence[0]
+        basis = "paired t intervals on each row's mean held-out loss (Bayle and others 2020)"
+        if evidence.scoring.measure.ranks_rows:
+            basis = "the paired variance of DeLong, DeLong and Clarke-Pearson (1988)"
+        return f"Differences use {basis}{self._allowances(evidence)}."
+
+    def _allowances(self, evidence: Evidence) -> str:
+        words = ", for the one fitted model" if evidence.is_fixed else self._for_refits(evidence)
+        if (units := units_of(evidence.table)).joined is not None:
+            words += f", with the design effect (Kish 1965) of {units.size:,} {units.noun}"
+        return words + ", under the survey weights" * (evidence.table.sample_weight is not None)
+
+    def _for_refits(self, evidence: Evidence) -> str:
+        if evidence.odds:
+            return ", widened by the measured disagreement between refits"
+        return ", widened by a fixed factor since the refits share their rows"
 
     def contrasts(self, findings: list[Finding], lossy: list[bool]) -> Contrasts:
         """Each loss minus each other. A model is `lossy` if some of its fits failed.
@@ -115,13 +136,20 @@ class Plan(ABC):
 
     def _paired(self, findings: list[Finding]) -> Contrasts:
         loss = np.array([finding.loss for finding in findings])
+        found = loss_contrasts([each.evidence[0] for each in findings])
         # A finding with only its plain evidence sets that against each kind of the others'.
-        plain, *others = (
-            loss_contrasts([each.evidence[min(kind, len(each.evidence) - 1)] for each in findings])
-            for kind in range(max(len(finding.evidence) for finding in findings))
+        kinds = range(max(len(finding.evidence) for finding in findings))
+        means = np.array(
+            [
+                [each.evidence[min(k, len(each.evidence) - 1)].mean for each in findings]
+                for k in kinds
+            ]
         )
-        least = np.min([plain.least, *(each.least for each in others)], axis=0)
-        return plain._replace(gap=np.subtract.outer(loss, loss), least=least)
+        gap = np.subtract.outer(loss, loss)
+        if findings[0].evidence[0].by_row and findings[0].evidence[0].scoring.matrix is not None:
+            means = means[:1]  # The .632 error of a rule that memorises is too low to tell by.
+        least = np.minimum(gap, (means[:, :, None] - means[:, None]).min(axis=0))
+        return found._replace(gap=gap, least=found.least - found.gap + least)
 
 
 def check_count(name: str, value: object, least: int = 1) -> None:
@@ -132,13 +160,8 @@ class _AnyBootstrap(Plan):
     def conclude(self, totals: dict[str, Totals], table: Table, scoring: Scoring) -> Finding:
         return bootstrap_finding(totals[MAIN], totals[ALL_ROWS], table, scoring)
 
-    def _paired(self, findings: list[Finding]) -> Contrasts:
-        # A sample lacks a third of the rows, which hurts some models far more than others.
-        widened = [
-            replace(each, evidence=tuple(replace(e, inflation=1.7) for e in each.evidence))
-            for each in findings
-        ]
-        return super()._paired(widened)
+    def _for_refits(self, evidence: Evidence) -> str:
+        return ", spanning the .632 and out-of-bag estimates (Efron and Tibshirani 1997)"
 
 
 @dataclass(frozen=True)

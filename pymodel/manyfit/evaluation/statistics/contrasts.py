@@ -10,7 +10,7 @@ from manyfit.base.batch import Floats, ratio_or_zero
 from manyfit.base.intervals import TAIL
 
 # A draw costs one step for every pair, so many models get fewer draws. Their maximum varies less.
-_DRAWN_PAIRS, _LEAST_DRAWS, _MOST_DRAWS = 200_000, 1000, 10_000
+_DRAWN_VALUES, _LEAST_DRAWS, _MOST_DRAWS = 60_000, 1000, 10_000
 
 
 class Contrasts(NamedTuple):
@@ -50,9 +50,10 @@ def simultaneous_tails(apart: Floats) -> tuple[float, Floats]:
     """The tail that each single interval may leave out, from the variances of all differences.
 
     The first makes the intervals of all pairs hold at once (Tukey's method, for any correlation).
-    The second, one for each model, makes those of that model against all others hold at once
-    (Hsu 1996). Both come from simulating the largest standardised difference of normal estimates
-    (Edwards and Berry 1987). They lie between a single test's tail and Bonferroni's.
+    The second, one for each model, makes its lower ends against all the others hold at once, which
+    is Hsu's (1996) test of whether it is the best. Both come from simulating the largest
+    standardised difference of normal estimates (Edwards and Berry 1987). Neither is ever laxer
+    than the two-sided test of a single pair.
     """
     models = len(apart)
     if models == 2:
@@ -60,7 +61,7 @@ def simultaneous_tails(apart: Floats) -> tuple[float, Floats]:
     root = _root_covariance(apart)
     error = np.sqrt(pair_squares(root))
     scale = ratio_or_zero(error > 1e-6 * error.max(), error)
-    count = int(np.clip(_DRAWN_PAIRS // models, _LEAST_DRAWS, _MOST_DRAWS))
+    count = int(np.clip(_DRAWN_VALUES // models, _LEAST_DRAWS, _MOST_DRAWS))
     # The quantiles depend on the covariance alone, so the draws need not follow the run's seed.
     normal = np.random.default_rng(0).standard_normal((models, count), np.float32)
     unit = error.max() or 1.0
@@ -72,9 +73,9 @@ def simultaneous_tails(apart: Floats) -> tuple[float, Floats]:
         gaps.max(axis=0, out=worst[model])
     of_all = ndtr(-float(np.quantile(worst.max(axis=0), 1 - 2 * TAIL)))
     of_all = float(np.clip(of_all, 2 * TAIL / (models * (models - 1)), TAIL))
-    of_each = ndtr(-np.quantile(worst, 1 - TAIL, axis=1).astype(np.float64))
+    of_each = ndtr(-np.quantile(worst, 1 - 2 * TAIL, axis=1).astype(np.float64))
     # A model that some pair shows to be worse must also be ruled out as the best.
-    return of_all, np.clip(of_each, max(of_all, TAIL / (models - 1)), TAIL)
+    return of_all, np.clip(of_each, max(of_all, 2 * TAIL / (models - 1)), TAIL)
 
 
 def pair_squares(vectors: Floats) -> Floats:

@@ -7,7 +7,11 @@ import numpy as np
 
 from manyfit.base.batch import Floats, Table, Values, ratio_or_zero, row_blocks
 from manyfit.base.measures import Scoring
+from manyfit.engine.units import units_of
 from manyfit.evaluation.statistics.totals import Totals
+
+# The instability that is assumed if no row was scored by two different fits, as in leave-one-out.
+UNMEASURED = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +27,11 @@ class Evidence:
     loss: Values  # (rounds, n) the first rounds, cell by cell; 0 where a row was not scored
     scored: Values  # (rounds, n) uint8
     inflation: float = 1.0  # the factor by which to inflate the variance, if the plan measured it
-    instability: float = 0.0  # the share of the losses' variance that lies between fits
+    tested: float = 0.0  # the share of the rows that one fit scores
+    # The rows that a fit lacks over those that it has; 0 if no two different fits scored a row.
+    odds: float = 0.0
+    # The share of the answers' variance that another table of training rows would change.
+    instability: float = UNMEASURED
     unlike: float = 0.0  # the share of fits that were regularised, if that on all rows is not
     is_fixed: bool = False  # One model, which is the subject of the interval, scored every row.
 
@@ -106,10 +114,7 @@ def gather(totals: Totals, table: Table, scoring: Scoring, by_row: bool) -> Evid
 def held_out_finding(
     name: str, totals: Totals, table: Table, scoring: Scoring, *, by_row: bool = False
 ) -> Finding:
-    evidence = gather(totals, table, scoring, by_row)
-    if not by_row:  # A bootstrap allows for its missing rows through the .632 estimate instead.
-        is_fixed = totals.counts.total == 1
-        evidence = replace(evidence, instability=_instability(evidence), is_fixed=is_fixed)
+    evidence = _with_instability(gather(totals, table, scoring, by_row), totals)
     values, noise = _by_round(evidence)
     replicates = round_means(totals.totals, scoring) if totals.totals.size else None
     if replicates is not None and totals.closed_form.size:
@@ -117,13 +122,38 @@ def held_out_finding(
     return Finding(evidence.mean, {name: evidence.mean}, noise, (evidence,), values, replicates)
 
 
-def _instability(evidence: Evidence) -> float:
-    """0 if all fits get the same rows wrong, and 1 if no row is harder than another."""
-    if (matrix := evidence.scoring.matrix) is None:
-        return 0.0
-    rate = ratio_or_zero(evidence.row_loss, matrix[evidence.table.y, -1])
-    mean = evidence.weight @ rate
-    return float(ratio_or_zero(evidence.weight @ (rate * (1 - rate)), mean * (1 - mean)))
+def _with_instability(evidence: Evidence, totals: Totals) -> Evidence:
+    """Measure how far the fits disagree, and scale that from the rows they lack to a new table."""
+    counts, table, weight = totals.counts, evidence.table, evidence.weight
+    if counts.total == 1 and not evidence.by_row:
+        return replace(evidence, tested=1.0, instability=0.0, is_fixed=True)
+    times = totals.votes.sum(axis=0, dtype=np.float64) if table.n_classes else evidence.times
+    tested = float(times.mean()) / max(counts.total - counts.failed, 1)
+    # Repeats that hold out about one unit at a time only make the same fits again.
+    if weight @ (times > 1) < 0.5 or tested * units_of(table).size < 1.5 or tested >= 1:
+        return replace(evidence, tested=tested)
+    odds = 1.0 if evidence.by_row else tested / (1 - tested)
+    weight = weight * (times > 1) / (weight @ (times > 1))
+    if table.n_classes:
+        between, total = _disagreement(totals.votes, times, weight)
+        if total < 1e-9:  # One answer for all rows says nothing of how the scores vary.
+            instability = UNMEASURED * (evidence.scoring.matrix is None)
+        else:  # Answers change with the distance that the boundary moves, so with the odds' root.
+            instability = between / total / odds**0.5
+    else:
+        deviations = (evidence.loss - evidence.row_loss) * evidence.scored
+        sampled = np.maximum(evidence.scored.sum(axis=0, dtype=np.float64) - 1, 1)
+        between = weight @ (np.einsum("rn,rn->n", deviations, deviations) / sampled)
+        total = float(weight @ (evidence.row_loss - evidence.mean) ** 2)
+        instability = float(ratio_or_zero(between, total)) / odds
+    return replace(evidence, tested=tested, odds=odds, instability=min(max(instability, 0), 1))
+
+
+def _disagreement(votes: Values, times: Floats, weight: Floats) -> tuple[float, float]:
+    """The chance that two answers differ, for one row and for any two, as in Fleiss's kappa."""
+    answers = votes @ (weight / np.maximum(times, 1))
+    alike = (np.einsum("kn,kn->n", votes, votes) - times) / np.maximum(times * (times - 1), 1)
+    return float(1 - weight @ alike), float(1 - answers @ answers)
 
 
 def _by_round(evidence: Evidence) -> tuple[Floats, float | None]:

@@ -1,28 +1,44 @@
 """Intervals for a model's true loss, and for the differences between models'.
 
-They treat the rows as the sample: more replicates never narrow them. Their constants are set by
-the coverage study, bench/coverage_study.py.
+They treat the rows as the sample: more replicates never narrow them. The variance of the rows' mean
+losses is that of a fixed model. Refits add to it, since a row that is tested also trains the fits
+that test the others (Bengio and Grandvalet 2004). That part is large only if the fits disagree,
+and the refits measure how much they do. The coverage study, bench/coverage_study.py, set the
+constants.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
-from manyfit.base.batch import Floats, Indices, Values, ratio_or_zero, row_blocks
-from manyfit.base.intervals import SMOOTH_WORTH, TAIL, Spread
+from manyfit.base.batch import Floats, Indices, ratio_or_zero, row_blocks
+from manyfit.base.intervals import TAIL, Spread
+from manyfit.base.measures import Output, Scoring
 from manyfit.engine.units import units_of
 from manyfit.evaluation.statistics.contrasts import Contrasts, pair_squares
-from manyfit.evaluation.statistics.estimates import Evidence
+from manyfit.evaluation.statistics.estimates import UNMEASURED, Evidence
 
-# Cross-validated losses are correlated, since the fits share their rows, so the intervals use an
-# effective sample size of 0.7 n.
-_WORTH = 0.7
-_ONE_ROUND = 1.25  # The variance of a single round is this many times that of a mean over rounds.
+# An unstable rule suffers most from the rows held out, so the truth may lie further below. The
+# lower end's variance grows by this multiple of the instability.
+_SHORT_OF_ROWS = 0.5
+# The variance of an AUC is the first number, plus the second times the instability, times DeLong's.
+_RANKS = 1.15, 0.35
+# A loss without a bound magnifies what an unstable fit gets wrong, by this factor.
+_UNBOUNDED = 1.5
+# A difference's variance grows by this multiple of the models' mean instability, and of its own
+# variance between fits if it is one of counts.
+_OF_PAIRS = 0.3
 # The variance grows by this multiple of itself if every fit was regularised, and the fit on all
 # rows is not.
 _UNLIKE = 5.0
+# Out-of-bag losses are too high, most of all if they have no bound, which already protects the
+# upper end of a bootstrap's interval. Its other allowances shrink to these shares.
+_OUT_OF_BAG, _OUT_OF_BAG_UNBOUNDED = 0.5, 0.25
+_MADE_UP = 0.25  # of one wrong row: the weight of the guess that the rows of a group all agree
+
+Squares = Callable[[Floats], Floats]
 
 
 class _Strata(NamedTuple):
@@ -33,10 +49,11 @@ class _Strata(NamedTuple):
     rows: Floats
     worst: Floats
 
-    def means(self, weighted: Floats) -> Floats:
-        """From m models' weighted values, (m, n), their mean in each stratum, (m, strata)."""
-        sums = [np.bincount(self.of_row, values, len(self.share)) for values in weighted]
-        return ratio_or_zero(np.array(sums), self.share)
+    def sums(self, values: Floats) -> Floats:
+        return np.asarray(np.bincount(self.of_row, values, len(self.share)), np.float64)
+
+    def means(self, evidence: Evidence) -> Floats:
+        return ratio_or_zero(self.sums(evidence.weight * evidence.row_loss), self.share)
 
 
 def _strata(evidence: Evidence) -> _Strata:
@@ -51,156 +68,234 @@ def _strata(evidence: Evidence) -> _Strata:
     return _Strata(of_row, share, np.maximum(rows, 1), worst)
 
 
-def _own_squares(vectors: Floats) -> Floats:
-    """The squared length of each model's vector, (m,)."""
-    return np.asarray(np.vecdot(vectors, vectors))
+def loss_interval(members: Sequence[Evidence]) -> tuple[float, float]:
+    """Spans the intervals around all the members. The first gives the variance."""
+    plain = members[0]
+    if np.isnan(plain.mean):  # A bootstrap may have an estimate though its held-out rows give none.
+        return 0.0, plain.scoring.largest
+    strata, measure = _strata(plain), plain.scoring.measure
+    spread = _spread(plain, strata)
+    ends = []
+    for each in members:
+        own = spread
+        if each is not plain:
+            own = own._replace(mean=each.mean, means=strata.means(each))
+        elif plain.by_row and len(members) > 1:
+            # Near chance, where fits disagree most, more rows would not have helped them.
+            needed = _OUT_OF_BAG + (1 - _OUT_OF_BAG) * plain.instability
+            own = own._replace(worth=own.worth / needed)
+        ends += [*measure.interval(own), own.mean]
+    high = max(ends) + _unlike(plain) * measure.overconfidence
+    return max(0.0, min(ends)), min(high, plain.scoring.largest)
 
 
-def loss_interval(evidence: Evidence) -> tuple[float, float]:
-    strata, scoring, weight = _strata(evidence), evidence.scoring, evidence.weight
-    means = strata.means(weight * evidence.row_loss[None])
+def _spread(evidence: Evidence, strata: _Strata) -> Spread:
+    scoring, weight, means = evidence.scoring, evidence.weight, strata.means(evidence)
+    residual = weight * (evidence.row_loss - means[strata.of_row])
     extent = 2 * evidence.mean if scoring.largest == np.inf else strata.share @ strata.worst
-    effect, freedom = _clustering([evidence], strata, means, extent, _own_squares)
-    worth = _WORTH / float(np.max(_inflation([evidence], effect)))
+    effects, freedom = _clustering(evidence, residual[None], extent, _own_squares)
+    effect, unlike = float(effects[0]), 1 + _UNLIKE * _unlike(evidence)
+    if scoring.measure.ranks_rows and not evidence.is_fixed:
+        sizes = strata.rows[strata.share > 0]
+        freedom = min(freedom, max(3, (len(sizes) - 1) * (sizes.min() - 1)))
+    # The variance between fits counts as far as ten folds would show it.
+    shown = min(1, 1 / (3 * evidence.odds**0.5)) if evidence.odds else 0.0
+    upper, lower = (
+        max(evidence.inflation, each * effect * unlike) for each in _growth(evidence, shown)
+    )
 
     def variances() -> Floats:
-        squares = [each[0] for each in _cell_squares([evidence], strata, _own_squares)]
-        return np.asarray(np.maximum(squares - means[0] ** 2, 0))
+        squares = residual**2
+        if shown and not scoring.measure.ranks_rows:
+            squares = squares + shown * _between_fits([evidence], _column_squares)
+        return ratio_or_zero(strata.sums(squares) * strata.rows, strata.share**2)
 
-    between = float(_between_classes(evidence, strata, means, _own_squares)[0])
-    one_more = _bad_row(evidence) * float(weight @ weight) / worth
-    spread = Spread(
+    one_more = _bad_row(evidence) * float(weight @ weight) * effect**0.5 * unlike
+    return Spread(
         evidence.mean,
-        means[0],
+        means,
         *strata[1:],
-        worth,
-        float(stdtrit(freedom, 1 - TAIL)),
-        between,
-        evidence.instability,
-        one_more,
-        variances,
-        scoring.largest,
+        worth=1 / upper,
+        low_worth=1 / lower,
+        z=float(stdtrit(freedom, 1 - TAIL)),
+        between=float(strata.share @ (means - evidence.mean) ** 2 / strata.rows.sum())
+        * (scoring.shares is None),
+        one_more=one_more * _still_needed(evidence),
+        variances=variances,
+        largest=scoring.largest,
+        is_fixed=evidence.is_fixed,
+        balanced_rows=lambda: _balanced_rows(evidence),
     )
-    low, high = scoring.measure.interval(spread)
-    high = min(high + evidence.unlike * scoring.measure.overconfidence, scoring.largest)
-    return max(0.0, min(low, evidence.mean)), max(high, evidence.mean)
+
+
+def _still_needed(evidence: Evidence) -> float:
+    if not evidence.by_row:
+        return 1.0
+    return _OUT_OF_BAG_UNBOUNDED if evidence.scoring.measure.overconfidence else _OUT_OF_BAG
+
+
+def _balanced_rows(evidence: Evidence) -> float:
+    weight, rows = evidence.weight, 1 / float(evidence.weight @ evidence.weight)
+    if not (classes := evidence.scoring.n_classes):
+        return rows
+    shares = np.bincount(evidence.table.y, weight)
+    return max(1.0, rows * float(1 - shares @ shares) / (1 - 1 / classes))
+
+
+def _growth(evidence: Evidence, shown: float) -> tuple[float, float]:
+    """The factors by which refitting inflates the variance, for the upper and the lower end."""
+    if evidence.is_fixed:
+        return 1.0, 1.0
+    scoring = evidence.scoring
+    is_magnified = scoring.measure.overconfidence and not evidence.by_row
+    instability = evidence.instability * (_UNBOUNDED if is_magnified else 1)
+    base, slope = _RANKS if scoring.measure.ranks_rows else (1.0, 1.0)
+    # A bootstrap allows for its refits by spanning two estimates instead.
+    upper = base if evidence.by_row else base + slope * instability
+    if 0 < shown < 1 and not evidence.by_row and (matrix := scoring.matrix) is not None:
+        # A binomial variance holds all of the variance between fits already.
+        rate = ratio_or_zero(evidence.row_loss, matrix[evidence.table.y, -1])
+        mean = evidence.weight @ rate
+        between = float(ratio_or_zero(evidence.weight @ (rate * (1 - rate)), mean * (1 - mean)))
+        upper = max(1.0, upper * (1 - (1 - shown) * between))
+    return upper, upper + _SHORT_OF_ROWS * instability
 
 
 def loss_contrasts(models: Sequence[Evidence]) -> Contrasts:
     """Of models that were all scored on the same cells."""
     first, strata = models[0], _strata(models[0])
-    scoring, row_loss = first.scoring, np.array([each.row_loss for each in models])
-    means, variance = strata.means(first.weight * row_loss), np.zeros((len(models), len(models)))
-    squares: Iterator[Floats]
-    if scoring.measure.ranks_rows:  # A row counts once as a positive and once as a negative.
-        scaled = row_loss * np.sqrt(ratio_or_zero(first.weight, strata.share[strata.of_row]))
-        members = (scaled[:, strata.of_row == s] for s in range(len(strata.share)))
-        squares, factor = map(pair_squares, members), 4
-    else:
-        squares, factor = _cell_squares(models, strata, pair_squares), 1
-    for square, mean, precision in zip(
-        squares, means.T, strata.share**2 / strata.rows, strict=True
-    ):
-        variance += factor * precision * np.maximum(square - np.subtract.outer(mean, mean) ** 2, 0)
-    apart = variance.copy()
-    # One row on which the models disagree by all that they can is added, for when none does.
-    bad = np.array([_bad_row(each) if scoring.largest == np.inf else 1.0 for each in models])
+    scoring, influence = first.scoring, np.array([_influence(each, strata) for each in models])
+    is_delongs = first.is_fixed and scoring.measure.ranks_rows
+    if is_delongs:
+        influence *= np.sqrt(strata.rows / np.maximum(strata.rows - 1, 1))[strata.of_row]
+    apart = pair_squares(influence)
+    # A row on which the models disagree by all that they can is added, for when none does.
+    bad = np.array([_bad_row(each) for each in models])
     worst = np.maximum.outer(bad, bad)
-    variance += worst**2 * (strata.share**2 @ (strata.worst / strata.rows) ** 2)
-    variance += _between_classes(first, strata, means, pair_squares)
-    if scoring.matrix is None:
-        variance /= _WORTH * SMOOTH_WORTH
-    effect, freedom = _clustering(models, strata, means, worst * strata.worst.max(), pair_squares)
-    inflation = _inflation(models, effect)
-    error = np.sqrt(variance * np.maximum(inflation, inflation.T))
-    loss = np.array([each.mean for each in models])
+    floor = worst**2 * (strata.share**2 @ (strata.worst / strata.rows) ** 2)
+    floor *= 1 if _counts_answers(scoring) and not first.is_fixed else 0.5
+    variance = np.maximum(apart, floor) if is_delongs else apart + _refitted(models, apart) + floor
+    effect, freedom = _clustering(first, influence, worst * strata.worst.max(), pair_squares)
+    if not is_delongs:
+        freedom = min(freedom, max(1, 1 / float(first.weight @ first.weight) - 1))
+    measured, unlike, loss = np.array([[e.inflation, _unlike(e), e.mean] for e in models]).T
+    # What a plan has measured includes the effect of refits and of groups.
+    variance = np.maximum(
+        variance * effect * (1 + _UNLIKE * unlike), apart * measured + floor * (measured > 1)
+    )
+    error = np.sqrt(np.maximum(variance, variance.T))
+    # The fit on all rows may be certain and wrong on half the rows, if it is unlike the others.
+    extra = unlike * scoring.measure.overconfidence
+    if scoring.largest < np.inf:
+        extra = unlike**2 * np.maximum(scoring.largest / 2 - loss, 0)
     gap = np.subtract.outer(loss, loss)
-    extra = np.array([each.unlike for each in models]) * scoring.measure.overconfidence
     return Contrasts(gap, gap - extra, error, apart, np.full_like(gap, freedom), np.zeros_like(gap))
+
+
+def _refitted(models: Sequence[Evidence], apart: Floats) -> Floats:
+    """What refitting adds to the variance `apart` of each difference: at most about as much."""
+    first, measure = models[0], models[0].scoring.measure
+    if not first.odds:
+        return apart * (0 if first.is_fixed else UNMEASURED)
+    between = _between_fits(models, lambda cells: pair_squares(cells.reshape(len(models), -1)))
+    instability = np.array([each.instability for each in models])
+    added = _OF_PAIRS * np.add.outer(instability, instability) / 2 * apart
+    if _counts_answers(first.scoring):
+        return np.asarray(np.minimum(apart, added + _OF_PAIRS * between))
+    # A smooth loss is scaled from the rows that a fit lacks to a whole new table, as in the
+    # delete-d jackknife. Most of a rank's variance between folds is that of its few rivals.
+    added += between * (3 if measure.ranks_rows else 1 / first.odds)
+    most = _UNBOUNDED if measure.overconfidence and not first.by_row else _still_needed(first)
+    return np.asarray(np.minimum(apart * most, added))
 
 
 def unit_influences(models: Sequence[Evidence]) -> tuple[Floats, Floats]:
     """What each unit adds to each model's loss, and its part in that loss. Both are (m, units)."""
-    unit, found = units_of(models[0].table).of_row, []
-    for each in models:
-        level = each.mean
-        if each.scoring.shares is not None:
-            strata = _strata(each)
-            level = strata.means(each.weight * each.row_loss[None])[0, strata.of_row]
-        counted = 2 if each.scoring.measure.ranks_rows else 1
-        influence = counted * each.weight * (each.row_loss - level)
-        found.append([np.bincount(unit, influence), np.bincount(unit, each.weight)])
-    influence, weight = np.swapaxes(found, 0, 1)
-    return influence, weight
+    unit = units_of(models[0].table).of_row
+    scale = _across_units(models[0])
+    influence = [scale * np.bincount(unit, _influence(each, _strata(each))) for each in models]
+    return np.array(influence), np.array([np.bincount(unit, each.weight) for each in models])
 
 
-Squares = Callable[[Floats], Floats]
+def _influence(evidence: Evidence, strata: _Strata) -> Floats:
+    """What each row adds to the loss. In an AUC it counts twice: as a positive and a rival."""
+    scoring = evidence.scoring
+    level = evidence.mean if scoring.shares is None else strata.means(evidence)[strata.of_row]
+    return (2 if scoring.measure.ranks_rows else 1) * evidence.weight * (evidence.row_loss - level)
 
 
-def _cell_squares(
-    models: Sequence[Evidence], strata: _Strata, squares: Squares
-) -> Iterator[Floats]:
-    """For each stratum, the mean over its scored cells of the squared losses or differences."""
-    first, rounds = models[0], min(len(each.loss) for each in models)
-    weight = first.table.sample_weight
-    # Sums of zeros and ones are exact in float32, which halves the work.
-    kind = np.float32 if first.loss.dtype == np.uint8 and weight is None else np.float64
-    scored = first.scored[:rounds].sum(axis=0, dtype=np.uint32) * first.table.row_weights**2
-    for stratum in range(len(strata.share)):
-        rows = slice(None) if len(strata.share) == 1 else np.flatnonzero(strata.of_row == stratum)
-        total = np.zeros(1)
-        for block in row_blocks(rounds, len(models) * len(scored)):
-            cells: Values = np.array(
-                [each.loss[block.start : block.stop, rows] for each in models], kind
-            )
-            cells = cells if weight is None else cells * weight[rows]
-            total = total + squares(cells.reshape(len(models), -1))
-        yield ratio_or_zero(total, scored[rows].sum())
+def _across_units(evidence: Evidence) -> float:
+    """The factor on a unit's summed influence, since a pair of its own rows counts only once."""
+    table, unit = evidence.table, units_of(evidence.table).joined
+    if unit is None or evidence.is_fixed or not evidence.scoring.measure.ranks_rows:
+        return 1.0
+    cell = np.unique(unit.astype(np.int64) * table.n_classes + table.y, return_inverse=True)[1]
+    in_unit, in_cell, in_class = (np.bincount(k, evidence.weight) for k in (unit, cell, table.y))
+    own = float(ratio_or_zero(in_unit @ in_unit - in_cell @ in_cell, 1 - in_class @ in_class))
+    beside = max(evidence.tested * len(in_unit) - 1, 0) / max(len(in_unit) - 1, 1)
+    return 1 - own / (own + (1 - own) * beside) / 2 if own > 1e-12 else 1.0
 
 
-def _inflation(models: Sequence[Evidence], clustering: Floats) -> Floats:
-    """The factor by which to inflate each model's variance, on the first axis.
+def _between_fits(models: Sequence[Evidence], squares: Squares) -> Floats:
+    """The sum of `squares` over blocks (m, rounds, n) of the cells' deviations from their rows.
 
-    A fit with barely enough rows to go unregularised is the least stable. What a plan has measured
-    includes the effect of any groups.
+    They are scaled so that a row's squares sum to its variance between fits, times its weight
+    squared.
     """
-    rounds = _ONE_ROUND if len(models[0].loss) == 1 else 1.0
-    measured, unlike = np.array([[each.inflation, each.unlike] for each in models]).T[..., None]
-    return np.asarray(np.maximum(measured, clustering * rounds * (1 + _UNLIKE * unlike)))
+    first, rounds = models[0], min(len(each.loss) for each in models)
+    times = first.scored[:rounds].sum(axis=0, dtype=np.uint32)
+    scale = first.weight / np.sqrt(np.maximum(times, 2) - 1)
+    means, total = np.array([each.row_loss for each in models])[:, None], np.zeros(1)
+    for block in row_blocks(rounds, len(models) * len(times)):
+        some = slice(block.start, block.stop)
+        cells = np.array([each.loss[some] for each in models], np.float64)
+        cells -= means
+        cells *= first.scored[some] * scale
+        total = total + squares(cells)
+    return total
+
+
+def _own_squares(vectors: Floats) -> Floats:
+    """The squared length of each model's vector, (m,)."""
+    return np.asarray(np.vecdot(vectors, vectors))
+
+
+def _column_squares(cells: Floats) -> Floats:
+    return np.asarray(np.einsum("mrn,mrn->n", cells, cells))
+
+
+def _counts_answers(scoring: Scoring) -> bool:
+    return scoring.n_classes > 0 and scoring.measure.output == Output.ANSWERS
+
+
+def _unlike(evidence: Evidence) -> float:
+    return 0.0 if evidence.is_fixed else evidence.unlike
 
 
 def _bad_row(evidence: Evidence) -> float:
-    least = evidence.scoring.measure.bad_row(evidence.table.rows)
-    return max(float(evidence.row_loss.max()), least)
-
-
-def _between_classes(first: Evidence, strata: _Strata, means: Floats, squares: Squares) -> Floats:
-    """The variance that comes from estimating the class shares, if they are not given."""
-    apart = (means - (means @ strata.share)[:, None]) * np.sqrt(strata.share)
-    return np.asarray(squares(apart) * (first.scoring.shares is None) / strata.rows.sum())
+    """The loss of a very bad row, as a multiple of its stratum's `worst`."""
+    if evidence.scoring.matrix is not None:
+        return 1.0
+    span = evidence.row_loss.max() - min(evidence.row_loss.min(), 0)
+    return max(float(span), evidence.scoring.measure.bad_row(evidence.table.rows))
 
 
 def _clustering(
-    models: Sequence[Evidence],
-    strata: _Strata,
-    means: Floats,
-    extent: Floats | float,
-    squares: Squares,
+    first: Evidence, influence: Floats, extent: Floats | float, squares: Squares
 ) -> tuple[Floats, float]:
-    """The design effect of groups or copies, and the degrees of freedom that they leave.
+    """The design effect of groups or copies (Kish 1965), and their degrees of freedom.
 
-    With few errors there is little to judge by, so one made-up group is added whose rows all
-    agree, at half the `extent` of the losses from the mean.
+    With few errors there is little to judge by, so it leans toward that of groups whose rows all
+    agree. `extent` is the loss of an error.
     """
-    unit, weight = units_of(models[0].table).joined, models[0].weight
+    unit, weight = units_of(first.table).joined, first.weight
     if unit is None:
         return np.ones(1), np.inf
-    residual = weight * ([each.row_loss for each in models] - means[:, strata.of_row])
     unit_weight = np.bincount(unit, weight)
-    count = 1 / float(unit_weight @ unit_weight)
-    made_up = (extent / 2) ** 2 / count
-    together = squares(np.array([np.bincount(unit, each) for each in residual]))
-    apart = squares(residual) + made_up * (weight @ weight)
-    effect = ratio_or_zero(together * count / max(count - 1, 1) + made_up / count, apart)
-    most = 1 / (count * float(weight @ weight))
-    return np.maximum(1.0, np.minimum(effect, most)), max(count - 1, 1)
+    count, rows = 1 / float(unit_weight @ unit_weight), 1 / float(weight @ weight)
+    freedom, size, made_up = max(count - 1, 1), rows / count, _MADE_UP * (extent / rows) ** 2
+    together = squares(_across_units(first) * np.array([np.bincount(unit, u) for u in influence]))
+    effect = ratio_or_zero(
+        together * count / freedom + made_up * size, squares(influence) + made_up
+    )
+    return np.maximum(1.0, np.minimum(effect, size)), freedom
