@@ -28,7 +28,7 @@ from manyfit.evaluation.scorecard import Measures, check_scorecard
 from manyfit.evaluation.statistics.estimates import Finding, held_out_finding
 from manyfit.evaluation.statistics.totals import Fits, Totals
 from manyfit.models.grids import Candidate
-from manyfit.models.real_fits import _predict, _scores
+from manyfit.models.real_fits import real_answers, real_scores
 from manyfit_kernels import Backend
 
 
@@ -130,9 +130,9 @@ class _AsFitted(Refitter):
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> list[Refitted]:
         model, table, rows = self.candidates[0].model, batch.table, np.arange(batch.table.rows)
-        answers = _predict(model, self.given, rows, table)[None]
+        answers = real_answers(model, self.given, rows, table)[None]
         answers = answers if table.classes is None else answers.astype(np.int16)
-        scores = _scores(model, self.given, rows, table)[None] if posteriors else None
+        scores = real_scores(model, self.given, rows, table)[None] if posteriors else None
         return [Refitted(Outcome(answers, np.zeros(1, np.int32), scores))]
 
 

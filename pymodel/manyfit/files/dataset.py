@@ -25,7 +25,7 @@ from manyfit.files.options import Layout
 from manyfit.files.subjects import find_subjects
 
 BUILT_IN = ("wine", "iris", "breast_cancer", "digits")
-_USUAL_TARGETS = ("class", "target", "label")
+USUAL_TARGETS = ("class", "target", "label")
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +120,7 @@ def _built_in(name: str) -> CellGrid:
 
 
 def _find_target(grid: CellGrid, target: str | None) -> int:
-    usual = [p for p, name in enumerate(grid.names) if name_key(name) in _USUAL_TARGETS]
+    usual = [p for p, name in enumerate(grid.names) if name_key(name) in USUAL_TARGETS]
     places = usual if target is None else [grid.find(target, "--target")]
     places = places or [p for p, cells in enumerate(grid.cells[:200].T) if _like_labels(cells)]
     if len(places) != 1:

@@ -13,7 +13,7 @@ from manyfit.base.batch import Values
 from manyfit.base.text import counted, listed
 from manyfit.files.categories import as_labels, settle_spellings
 from manyfit.files.columns import check_no_stray, read_numeric
-from manyfit.files.dataset import _USUAL_TARGETS
+from manyfit.files.dataset import USUAL_TARGETS
 from manyfit.files.encoder import TableEncoder, category_key
 from manyfit.files.grid import CellGrid, blaming, marks_in, name_key
 from manyfit.files.identifiers import IDENTIFIER, numeric_identifier, text_identifier
@@ -99,7 +99,7 @@ def _find_target(grid: CellGrid, classes: Values | None, unused: set[int]) -> in
     others = [place for place in range(len(grid.names)) if place not in unused]
     if not others:
         raise ValueError("the file has only the model's inputs, and no column of true values")
-    places = [place for place in others if name_key(grid.names[place]) in _USUAL_TARGETS]
+    places = [place for place in others if name_key(grid.names[place]) in USUAL_TARGETS]
     if not places and classes is not None:
         keys = set(map(category_key, classes.tolist()))
         shares = {place: _share_among(grid.cells[:, place], keys) for place in others}

@@ -109,9 +109,9 @@ def refit_one_by_one(
                 with fitting_on(train, rows, units, has_classes) if followed else nullcontext():
                     model.fit(train, targets, **weight_arguments(model, weights))
                 if asked.size:
-                    outcome.predicted[replicate, asked] = _predict(model, x, asked, table)
+                    outcome.predicted[replicate, asked] = real_answers(model, x, asked, table)
                 if asked.size and outcome.log_posterior is not None:
-                    outcome.log_posterior[replicate, asked] = _scores(model, x, asked, table)
+                    outcome.log_posterior[replicate, asked] = real_scores(model, x, asked, table)
                 status = int(status_of(getattr(last_estimator(model), "fits_", None), 1)[0])
             except Exception as error:
                 if not is_models_own(error):
@@ -168,7 +168,7 @@ def _framed(x: Floats, given: Any) -> object:
     return type(given)(x, columns=given.columns) if hasattr(given, "iloc") else x
 
 
-def _predict(model: BaseEstimator, x: object, rows: Indices, table: Table) -> Values:
+def real_answers(model: BaseEstimator, x: object, rows: Indices, table: Table) -> Values:
     predicted = np.asarray(model.predict(_safe_indexing(x, rows))).ravel()
     if len(predicted) != len(rows):
         raise ValueError(f"the model gave {len(predicted)} answers for {len(rows)} rows")
@@ -185,7 +185,7 @@ def _places(labels: NDArray[np.generic], classes: NDArray[np.generic]) -> Indice
     return np.array([place_of.get(label, -1) for label in labels.tolist()], np.intp)
 
 
-def _scores(model: BaseEstimator, x: object, rows: Indices, table: Table) -> Floats:
+def real_scores(model: BaseEstimator, x: object, rows: Indices, table: Table) -> Floats:
     """Log posteriors, or decision values scaled like them, with a column for every class."""
     assert table.classes is not None
     x, last = _safe_indexing(x, rows), last_estimator(model)
