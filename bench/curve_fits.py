@@ -245,13 +245,14 @@ def _measure(job: Job, solver: Callable[[Job], Run], most: int) -> tuple[float, 
     return 1e6 * seconds / len(job.y), np.sum(residuals**2, axis=1)
 
 
-def _cold_start(solver: str) -> float:
-    """CPU seconds for 5,000 logistic curves in a new process, with the solver's own imports."""
+def _cold_start(solver: str, imports: str) -> float:
+    """CPU seconds for 5,000 logistic curves in a new process that has run `imports`."""
     code = (
-        "import time, curve_fits as c; job = c.make_job(5000, 20, model=c.logistic); "
+        f"import time, curve_fits as c, {imports}; job = c.make_job(5000, 20, model=c.logistic); "
         f"began = time.process_time(); c.{solver}(job)(); print(time.process_time() - began)"
     )
-    return float(subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent))
+    command = [sys.executable, "-W", "ignore", "-c", code]
+    return float(subprocess.check_output(command, cwd=Path(__file__).parent))
 
 
 def main() -> None:
@@ -277,13 +278,16 @@ def main() -> None:
         print(
             f"{f'{model.__name__}, {points}':16}" + "".join(f"{c:>15}" for c in cells), flush=True
         )
-    own, theirs = (
-        min(map(_cold_start, [name] * 3)) for name in ("manyfit_numpy", "curve_fit_loop")
-    )
-    print(
-        f"\n5,000 logistic curves of 20 points in a new process, imports included: fit_curves "
-        f"{own:.3f} s, curve_fit {theirs:.3f} s, {theirs / own:.1f}x"
-    )
+    print("\nThe first call of a process, on 5,000 logistic curves of 20 points:")
+    for label, imports in (
+        ("imports included", "numpy"),
+        ("after importing", "scipy.optimize, manyfit.analyses.curves, manyfit_kernels.c"),
+    ):
+        own, theirs = (
+            min(_cold_start(solver, imports) for _ in range(3))
+            for solver in ("manyfit_numpy", "curve_fit_loop")
+        )
+        print(f"{label:18}fit_curves {own:.3f} s, curve_fit {theirs:.3f} s, {theirs / own:.1f}x")
 
 
 if __name__ == "__main__":

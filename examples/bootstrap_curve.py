@@ -1,4 +1,8 @@
-"""Bootstrap a curve fit: 2,000 refits of Michaelis-Menten kinetics, each a row of weights."""
+"""Bootstrap a curve fit: 2,000 refits of Michaelis-Menten kinetics, each a row of weights.
+
+This shows the kernels inside a JAX program. Resampling the rows suits many points that were sampled
+at random. For a designed experiment use `manyfit.fit_curves`, whose bootstrap keeps x fixed.
+"""
 
 import jax
 import numpy as np
