@@ -49,6 +49,7 @@ static mf_error take_pool(mf_context *context, const mf_problems *problems, pool
     p->tried = point_at(p, tried);
     /* Idle lanes compute too, and stray subnormal numbers would slow their neighbours. */
     memset(p->groups, 0, (size_t)(padded(width) / LANES * p->group_size) * sizeof(vec));
+    memset(p->factor, 0, (size_t)packed(n, 0) * sizeof(vec));
     return MF_OK;
 }
 

@@ -2,7 +2,11 @@
 #include <float.h>
 
 #include "core/damping.h"
+#include "dense/dense.h"
 #include "least_squares/pool.h"
+
+/* Past this order, a blocked factorisation of each lane in turn is the quicker. */
+enum { LARGE_ORDER = 48 };
 
 static const double CAUTION = 1e4, MOST_CAUTION = 0x1p39; /* DBL_EPSILON to the power -0.75 */
 
@@ -25,9 +29,32 @@ static void set_units(const pool *p, const point *at, const vec *matrix) {
     }
 }
 
+static void factor_lane(const pool *p, const vec *matrix, int64_t lane) {
+    const int64_t n = p->n, ld = padded(n + 1);
+    double *upper = p->products;
+    memset(upper, 0, (size_t)(n * ld) * sizeof *upper);
+    for (int64_t j = 0; j < n; j++) {
+        for (int64_t k = 0; k < j; k++)
+            upper[k * ld + j] = matrix[packed(j, k)][lane] * p->units[j][lane] * p->units[k][lane];
+        upper[j * ld + j] = 1 + p->extra[j][lane];
+    }
+    const bool positive = cholesky(n, n, upper, ld, 0) == n;
+    for (int64_t j = 0; j < n; j++) {
+        const double per_root = upper[j * ld + j] = positive ? 1 / upper[j * ld + j] : NAN;
+        for (int64_t k = 0; k < j; k++)
+            p->factor[packed(j, k)][lane] = upper[k * ld + j] * upper[k * ld + k];
+        p->factor[packed(j, j)][lane] = per_root * per_root;
+    }
+}
+
 /* Factor the scaled matrix plus diag(extra) as L D L', with 1 / D on the diagonal. That is NaN in
  * a lane whose matrix is not positive definite. */
 static void factor_scaled(const pool *p, const vec *matrix) {
+    if (p->n > LARGE_ORDER) {
+        for (int64_t lane = 0; lane < smaller(LANES, p->width); lane++)
+            factor_lane(p, matrix, lane);
+        return;
+    }
     for (int64_t j = 0; j < p->n; j++) {
         vec *row = p->factor + packed(j, 0), pivot = 1 + p->extra[j];
         for (int64_t k = 0; k < j; k++) {
@@ -173,27 +200,24 @@ mask conclude_search(const pool *p, const group *g) {
         p->extra[j] = splat(0);
     }
     factor_scaled(p, information);
-    /* Invert L, and then form L'^-1 D^-1 L^-1. */
-    for (int64_t j = 0; j < n; j++) {
-        p->step[j] = p->factor[packed(j, j)];
-        inverse[packed(j, j)] = splat(1);
-        for (int64_t k = 0; k < j; k++) {
-            vec entry = {0};
-            for (int64_t i = k; i < j; i++)
-                entry -= p->factor[packed(j, i)] * inverse[packed(i, k)];
-            inverse[packed(j, k)] = entry;
+    /* Invert L a row at a time. Each row then adds its term to L'^-1 D^-1 L^-1, in the rows of
+     * `factor` that have been used. */
+    for (int64_t i = 0; i < n; i++) {
+        vec *row = inverse + packed(i, 0), *spent = p->factor + packed(i, 0);
+        const vec per_pivot = spent[i];
+        for (int64_t j = 0; j < i; j++) {
+            row[j] = -spent[j];
+            for (int64_t k = 0; k < j; k++) row[k] -= spent[j] * inverse[packed(j, k)];
+        }
+        row[i] = splat(1);
+        for (int64_t j = 0; j < i; j++) {
+            const vec scaled = row[j] * per_pivot;
+            for (int64_t k = 0; k <= j; k++) p->factor[packed(j, k)] += scaled * row[k];
+            spent[j] = scaled;
         }
     }
-    for (int64_t j = 0; j < n; j++) {
-        for (int64_t k = 0; k <= j; k++) {
-            vec entry = {0};
-            for (int64_t i = j; i < n; i++)
-                entry += inverse[packed(i, j)] * p->step[i] * inverse[packed(i, k)];
-            p->factor[packed(j, k)] = entry;
-        }
-        /* Past this inflation of a variance, rounding would dominate it. */
-        determined &= p->factor[packed(j, j)] * (64 * DBL_EPSILON) < 1;
-    }
+    /* Past this inflation of a variance, rounding would dominate it. */
+    for (int64_t j = 0; j < n; j++) determined &= p->factor[packed(j, j)] * (64 * DBL_EPSILON) < 1;
     const vec variance = choose(determined, dispersion(p, g, free), splat(NAN));
     for (int64_t j = 0; j < n; j++)
         for (int64_t k = 0; k <= j; k++)

@@ -82,3 +82,16 @@ def test_each_problem_has_its_own_mask():
         assert_allclose(
             c.least_squares(model, [1, 1], batched_args=[masked]).params, expected.params
         )
+
+
+def test_a_batch_with_enough_parameters_for_the_blocked_factorisation():
+    rng = np.random.default_rng(3)
+    design, ys = rng.normal(size=(130, 60)), rng.normal(size=(11, 130))
+    found = c.least_squares(
+        lambda p: design @ p, np.zeros(60), jacobian=lambda p: design, observed=ys
+    )
+    exact, rss, *_ = np.linalg.lstsq(design, ys.T)
+    # The default tolerance, 5e-14 of a cost with 70 degrees of freedom, is 2e-6 standard errors.
+    assert np.all(np.abs(found.params - exact.T) < 3e-6 * found.standard_errors)
+    covariance = np.multiply.outer(rss / 70, np.linalg.inv(design.T @ design))
+    assert_allclose(found.covariance, covariance, atol=1e-14)
