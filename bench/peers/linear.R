@@ -10,7 +10,8 @@ regress <- function(rows) {
     return(with_ones %*% fit$coefficients > 0)
   }
   fit <- glmnet::glmnet(x[rows, ], targets[rows], if (is_binary) "binomial" else "gaussian",
-                        alpha = as.numeric(tool == "glmnet"), lambda = if (tool == "ridge") 1 else path)
+                        alpha = as.numeric(tool == "glmnet"),
+                        lambda = if (tool == "ridge") 1 else path)
   eta <- with_ones %*% rbind(fit$a0, as.matrix(fit$beta))
   if (is_binary) eta > 0 else eta
 }
