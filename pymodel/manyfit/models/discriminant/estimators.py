@@ -203,7 +203,7 @@ class RegularizedDiscriminant(GaussianClassifier):
         if any(len(values) > 1 for values in grid.values()):
             losses = inner_losses(self._blend(), kernels, batch, grid, self.folds)
             chosen = kernels.compile(_least_brier)(losses.brier, grid)
-        return replace(batch, settings={**batch.settings, **chosen})
+        return replace(batch, settings={**batch.settings, **chosen}).knowing(batch.least_weight)
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> Any:
         tuned = self._tuned(kernels, batch)

@@ -100,10 +100,10 @@ def _in_span(
     # Differences from a training row keep a constant column's mean exact.
     origin = x[xp.arange(len(weights)), weights.argmax(axis=1)]
     scaled = x - origin[:, None]
-    offset = ratio_or_zero(weights, rows)[:, None] @ scaled
-    scaled -= offset
-    centre = origin + offset[:, 0]
-    variance = ratio_or_zero(xp.einsum("bn,bnp,bnp->bp", weights, scaled, scaled), divisor)
+    offset = _over_rows(ratio_or_zero(weights, rows), scaled)
+    scaled -= offset[:, None]
+    centre = origin + offset
+    variance = ratio_or_zero(_over_rows(weights, scaled, squared=True), divisor)
     varies = variance > (ROUNDING_ULPS * np.finfo(np.float64).eps * centre) ** 2
     if not standardize:
         variance = variance.mean(axis=1, keepdims=True)
@@ -125,6 +125,13 @@ def _in_span(
     basis = mix @ training if keep_basis else xp.empty((len(weights), 0, p))
     lengths = xp.einsum("bnn->bn", gram) if training is scaled else xp.vecdot(scaled, scaled)
     return Span(centre, scale, basis), inside, _outside(lengths, inside)
+
+
+def _over_rows(weights: Array, x: Array, squared: bool = False) -> Array:
+    """Weighted sums (B, p) of x (B, n, p), in the form that makes no further copy of it."""
+    if namespace(x) is not np:
+        return (weights[..., None] * (x * x if squared else x)).sum(axis=1)
+    return np.einsum("bn,bnp,bnp->bp", weights, x, x) if squared else (weights[:, None] @ x)[:, 0]
 
 
 def _outside(squared_length: Array, inside: Array) -> Array:
