@@ -10,6 +10,10 @@ from functools import partial
 from pathlib import Path
 
 import jax
+from sklearn.feature_selection import SelectKBest
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import manyfit as mf
 from manyfit.benchmark.hardware import device
@@ -17,9 +21,18 @@ from manyfit.benchmark.tables import simulated, wine
 
 import report
 from ceilings import device_ceilings
-from harness import Job, run_job
-from jobs.bootstraps import JAX, OPTIMISTIX, bootstrap, discriminant, marquardt_job, ten_epochs
-from peers import batched_torch, marquardt
+from harness import Job, Side, run_job
+from jobs.bootstraps import (
+    JAX,
+    LOOP,
+    OPTIMISTIX,
+    TheirQDA,
+    bootstrap,
+    discriminant,
+    marquardt_job,
+    ten_epochs,
+)
+from peers import batched_torch, loops, marquardt
 
 TORCH = "batched PyTorch"
 
@@ -41,6 +54,27 @@ def jobs(shrink: int) -> Iterator[Job]:
         }
         network.wanted = {(JAX, OPTIMISTIX): 10, (JAX, TORCH): 2}
         yield network
+    yield tuned_pipeline(wine(), 50_000 // shrink)
+
+
+def tuned_pipeline(sample, count: int) -> Job:
+    """The layer above the kernels: steps, inner folds and a choice in every replicate."""
+    steps, grid = partial(make_pipeline, StandardScaler(), SelectKBest(k=8)), [0.01, 0.1, 0.5]
+    ours = steps(mf.Tuned(mf.QuadraticDiscriminant(), {"shrinkage": grid}))
+    theirs = steps(GridSearchCV(TheirQDA(), {"reg_param": grid}))
+
+    def compiled() -> Side:
+        # The harness would not repeat a first call that compiles so many programs.
+        side = _exactly(ours, sample, count)
+        side.run(count)
+        return side
+
+    return Job(
+        f"scaler, top 8, tuned QDA, {sample.name}",
+        {JAX: compiled},
+        {LOOP: partial(loops.scikit_learn, theirs, sample, least=8)},
+        tolerance=0.03,  # the inner folds differ, and so does the target of the shrinkage
+    )
 
 
 def _exactly(model, sample, count: int):
@@ -48,7 +82,7 @@ def _exactly(model, sample, count: int):
 
 
 def trace(path: Path, shrink: int) -> None:
-    """A profile of the two headline jobs, warm, for Perfetto."""
+    """A profile of the jobs on wine, warm, for Perfetto."""
     runs = [(job.ours[JAX](), job.name) for job in jobs(shrink) if "wine" in job.name]
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
