@@ -267,7 +267,11 @@ def _best_columns(score: Array, k: int) -> Array:
         return xp.argsort(~chosen, axis=1, stable=True)[:, :k]
     taken, score = [], score[:, ::-1].copy()
     for _ in range(k):
-        taken.append(score.argmax(axis=1))
+        if xp is np:
+            taken.append(score.argmax(axis=1))
+        else:  # XLA vectorises these two reductions, and not its argmax.
+            is_top, last = score == score.max(axis=1, keepdims=True), score.shape[1] - 1
+            taken.append(xp.where(is_top, xp.arange(last + 1, dtype=np.int32), last).min(axis=1))
         score = assigned(score, (xp.arange(len(score)), taken[-1]), -np.inf)
     return xp.sort(score.shape[1] - 1 - xp.stack(taken, axis=1), axis=1)
 
