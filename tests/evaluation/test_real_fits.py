@@ -225,3 +225,8 @@ def test_scores_of_pairs_are_not_read_as_classes(wrap):
         for shape in ("ovo", "ovr")
     )
     assert pairs == classes > 0.98
+
+
+def test_a_seeded_approximation_of_pca_is_not_replaced_by_the_exact_one():
+    model = make_pipeline(decomposition.PCA(3, random_state=0), LDA())
+    assert_real_fits(model, *two_classes(60, 600, 0.1))

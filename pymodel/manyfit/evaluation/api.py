@@ -24,11 +24,11 @@ from manyfit.evaluation.data import Data, check_data
 from manyfit.evaluation.plans.nested import NestedKFold
 from manyfit.evaluation.plans.permutation import Permutation
 from manyfit.evaluation.plans.standard import KFold, LeaveOneOut, Plan, Splits, check_plan
-from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.results import Result
 from manyfit.evaluation.resume import run_saving
 from manyfit.evaluation.run import Evaluation
 from manyfit.evaluation.scorecard import Measures, Scorecard, check_scorecard
+from manyfit.models.pipelines import flatten
 from manyfit_kernels.cancellation import interruptibly
 
 T = TypeVar("T")

@@ -170,7 +170,7 @@ def _posterior_measures(scores: Scores, table: Table, scoring: Scoring) -> dict[
 def _fit_notes(fits: Fits, causes: list[str]) -> list[str]:
     endings = {
         "failed": f"failed and are left out: {'; '.join(causes).rstrip('.')}",
-        "regularised": "had a singular covariance, which was regularised",
+        "regularised": "had a singular covariance or separated classes, and had to be regularised",
         "class_absent": "lacked a class, and so never predicted it",
         "unconverged": "stopped at the limit on iterations",
     }

@@ -20,7 +20,6 @@ from manyfit.engine.units import units_of
 from manyfit.evaluation.api import check_model
 from manyfit.evaluation.data import Data, check_data
 from manyfit.evaluation.plans.standard import MAIN, Plan
-from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.refit.refitters import Refitter
 from manyfit.evaluation.results import Result
 from manyfit.evaluation.run import Evaluation
@@ -28,6 +27,7 @@ from manyfit.evaluation.scorecard import Measures, check_scorecard
 from manyfit.evaluation.statistics.estimates import Finding, held_out_finding
 from manyfit.evaluation.statistics.totals import Fits, Totals
 from manyfit.models.grids import Candidate
+from manyfit.models.pipelines import flatten
 from manyfit.models.real_fits import real_answers, real_scores
 from manyfit_kernels import Backend
 

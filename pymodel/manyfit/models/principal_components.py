@@ -33,6 +33,7 @@ class Projection(NamedTuple):
     wanted: float | None  # a number of components, a share of the variance, or None for all
     whiten: bool
     standardise: bool = False
+    may_approximate: bool = False
 
     @classmethod
     def of(cls, pca: BaseEstimator) -> "Projection | None":
@@ -44,7 +45,11 @@ class Projection(NamedTuple):
             pca.svd_solver in ("auto", "full", "covariance_eigh") and type(pca.whiten) is bool
         )
         return (
-            cls(wanted, pca.whiten)
+            cls(
+                wanted,
+                pca.whiten,
+                may_approximate=pca.svd_solver == "auto" and pca.random_state is not None,
+            )
             if is_exact and (wanted is None or is_count or is_share)
             else None
         )
@@ -57,7 +62,11 @@ class Projection(NamedTuple):
         """All rows' scores (B, n, k), and how many of them each replicate keeps (B,)."""
         table, order = batch.table, min(batch.table.rows, batch.table.columns)
         count = order if self.wanted is None or self.is_ragged else int(self.wanted)
-        if count > order:
+        # On a large table scikit-learn's default is a random approximation. If the user has seeded
+        # it, the real fit has one answer, which only a real fit gives.
+        is_tall = table.columns <= min(1000, (batch.least_weight or table.rows / 2) / 10)
+        is_large = max(table.rows, table.columns) > 500 and not is_tall
+        if count > order or (self.may_approximate and is_large and count < 0.8 * order):
             return None
         x = table.derived(shifted_columns)
         if table.columns > table.rows:

@@ -40,10 +40,10 @@ from manyfit.evaluation.plans.standard import (
     Splits,
     check_count,
 )
-from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.refit.relabelling import Relabeller
 from manyfit.evaluation.scorecard import Scorecard, check_scorecard
 from manyfit.evaluation.statistics.totals import Fits
+from manyfit.models.pipelines import flatten
 
 _MOST_RESULTS = 1 << 30  # estimates over all the places and labellings, at 8 bytes each
 

@@ -23,11 +23,11 @@ from manyfit.evaluation.labellings import (
     shareable,
 )
 from manyfit.evaluation.plans.standard import MAIN, MOST_REPLICATES, KFold, Plan, check_count
-from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.refit.relabelling import takes_the_kernel
 from manyfit.evaluation.relabelled import Shuffles
 from manyfit.evaluation.statistics.estimates import Finding, round_means
 from manyfit.evaluation.statistics.totals import Totals
+from manyfit.models.pipelines import flatten
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 

@@ -21,7 +21,6 @@ from manyfit.engine import draws
 from manyfit.engine.draws import Draws, population
 from manyfit.engine.units import units_of
 from manyfit.evaluation.data import Data, check_data
-from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.statistics.contrasts import Contrasts
 from manyfit.evaluation.statistics.estimates import (
     Evidence,
@@ -31,6 +30,7 @@ from manyfit.evaluation.statistics.estimates import (
 )
 from manyfit.evaluation.statistics.intervals import loss_contrasts, loss_interval, unit_influences
 from manyfit.evaluation.statistics.totals import Totals
+from manyfit.models.pipelines import flatten
 
 if TYPE_CHECKING:
     from sklearn.model_selection import BaseCrossValidator

@@ -7,10 +7,7 @@ from manyfit.base.batch import Table
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.validation import check_finite
 from manyfit.evaluation.data import Data
-from manyfit.models.pipelines import Steps as Steps
-from manyfit.models.pipelines import flatten as flatten
-from manyfit.models.pipelines import with_x as with_x
-from manyfit.models.pipelines import without_idle_scalers
+from manyfit.models.pipelines import Steps, without_idle_scalers
 from manyfit.models.real_fits import batch_equals_fit
 from manyfit.models.steps import is_imputer
 from manyfit.models.tuning import Tuned

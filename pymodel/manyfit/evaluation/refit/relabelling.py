@@ -23,12 +23,12 @@ from manyfit.engine.runner import Execution
 from manyfit.engine.units import units_of
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.labellings import Labelled
-from manyfit.evaluation.refit.pipelines import flatten
 from manyfit.evaluation.refit.refitters import Refitter, make_refitter
 from manyfit.evaluation.scorecard import Scorecard
 from manyfit.evaluation.statistics.ledger import Ledger
 from manyfit.models.discriminant import LinearDiscriminant
 from manyfit.models.grids import Candidate
+from manyfit.models.pipelines import flatten
 from manyfit.models.real_fits import batch_equals_fit
 from manyfit.models.steps import batched_form, is_scaler
 from manyfit_kernels import Backend, Status

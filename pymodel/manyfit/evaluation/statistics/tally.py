@@ -203,7 +203,10 @@ def _only(values: Array, usable: Array) -> Array:
 
 
 def _masked(values: Array, keep: Array) -> Array:
-    if values.dtype.kind == "f":  # may be NaN where it is not kept
+    if isinstance(values, np.ndarray) and values.dtype == np.float64:
+        # A value may be NaN where it is not kept. Clearing its bits is quicker than `where`.
+        return (values.view(np.int64) * np.asarray(keep)).view(np.float64)
+    if values.dtype.kind == "f":
         return values.__array_namespace__().where(keep, values, 0.0)
     return values * keep.view(values.dtype)
 
