@@ -110,9 +110,9 @@ class Scanning:
     def _intervals(self, ledger: Ledger, losses: Floats) -> Floats:
         """Those that `evaluate` would give at each place, (2, places, sets)."""
         card, ends = self.relabeller.card, np.full((2, *losses.shape), np.nan)
-        # For a proportion or an AUC of rows that stand alone and are tested once, the estimate
-        # fixes the interval, and places often have the same one.
-        is_plain = card.headline.measure.name in ("error", "auc")
+        # For a proportion of rows that stand alone and are tested once, the estimate fixes the
+        # interval, and places often have the same one.
+        is_plain = card.headline.measure.name == "error"
         is_plain &= units_of(self.relabeller.table).joined is None
         is_plain &= bool(self.labellings.splits.tested.sum(axis=0).max() == 1)
         known: dict[object, tuple[float, float]] = {}
@@ -136,4 +136,6 @@ class Scanning:
             if table.n_classes:
                 totals.votes = np.zeros((table.n_classes + 1, table.rows), np.int64)
             totals.add(parts[place])
+            if card.parts[place].measure.pooled:  # It tallies no votes, which show disagreement.
+                totals.add(Totals(votes=parts[0].votes, ballots=parts[0].ballots))
         return measured(self.plan, streams, table, card.headline).point(self.plan)[1:]
