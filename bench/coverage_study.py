@@ -1,6 +1,6 @@
 """How often do the 95% intervals hold the truth, and how much do they say?
 
-    python bench/coverage_study.py [--tables 300] [--jobs 2] [--tuning]
+    python bench/coverage_study.py [--tables 200] [--jobs 2] [--tuning]
 
 Each table goes through `compare` and `validate`. The truth is the measure, on fresh rows, of the
 model fitted to the whole table. A setting is one population with one model, or with all pairs.
@@ -142,7 +142,7 @@ def report(trials: pd.DataFrame) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tables", type=int, default=300, help="for each population")
+    parser.add_argument("--tables", type=int, default=200, help="for each population")
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=None, help="processes; by default every core")
     parser.add_argument("--tuning", action="store_true", help="the populations that set constants")
