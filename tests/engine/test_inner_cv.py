@@ -96,7 +96,11 @@ def test_no_inner_split_divides_a_unit(name, joined_by):
     plan = mf.Bootstrap(3) if joined_by == "the bootstrap" else mf.KFold(3, 1)
     SEEN.clear()
     groups = groups if joined_by == "groups" else None
-    result = mf.evaluate(WRAPPED[name](), X, y, plan, groups=groups, n_jobs=1)
+    model = WRAPPED[name]()
+    if (name, joined_by) == ("search", "the bootstrap"):
+        # The fit on all rows has no units to follow, so it would send the spy to other processes.
+        model.set_params(gridsearchcv__n_jobs=1)
+    result = mf.evaluate(model, X, y, plan, groups=groups, n_jobs=1)
     assert result.fits.failed == 0
     assert len(SEEN) >= 6
     assert not any(SEEN)

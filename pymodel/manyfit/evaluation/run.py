@@ -229,7 +229,10 @@ class Evaluation:
             return replace(blank, failure="; ".join([str(error), *causes])), None
         if np.isnan(found[0].finding.loss):
             return replace(blank, failure=f"its {undefined(scoring.measure)}"), None
-        if counts.regularised and self.plan.is_about_all_rows and not _is_regularised(entry):
+        is_about_all_rows = (
+            self.plan.is_about_all_rows and not found[0].finding.evidence[0].is_fixed
+        )
+        if counts.regularised and is_about_all_rows and not _is_regularised(entry):
             widened = partial(unlike_the_full_fit, share=counts.regularised / counts.total)
             found = [each.changed(widened) for each in found]
         notes = cost_notes(self.models[name], scoring) if self.card.threshold is None else ()

@@ -42,19 +42,19 @@ def batch_equals_fit(estimator: BaseEstimator) -> bool:
     They are not for a subclass that replaces a method of a finished model, or a public method of
     the base class: the short cuts that it inherits would pass its own code by.
     """
-    if isinstance(inner := vars(estimator).get("model"), BatchedModel) and not batch_equals_fit(
-        inner
-    ):
+    inner = vars(estimator).get("model")
+    if isinstance(inner, BatchedModel) and not batch_equals_fit(inner):
         return False
     kinds = type(estimator).__mro__
     last_of_ours = max((place for place, kind in enumerate(kinds) if is_ours(kind)), default=-1)
     for place, kind in enumerate(kinds[: last_of_ours + 1]):
+        is_mixin = kind.__module__.startswith("sklearn.") and kind.__name__.endswith("Mixin")
+        if is_ours(kind) or is_mixin:
+            continue
         methods = {name for name, value in vars(kind).items() if hasattr(value, "__get__")}
         finished = [base for base in kinds[place + 1 :] if _is_finished(base)]
         replaced = {name for name in methods if any(hasattr(base, name) for base in finished)}
-        replaced = {name for name in replaced if not name.startswith(("__", "set_"))}
-        is_mixin = kind.__module__.startswith("sklearn.") and kind.__name__.endswith("Mixin")
-        if not (is_ours(kind) or is_mixin) and (replaced or methods & _PUBLIC_METHODS):
+        if methods & _PUBLIC_METHODS or any(not n.startswith(("__", "set_")) for n in replaced):
             return False
     return last_of_ours >= 0 and not _PUBLIC_METHODS & vars(estimator).keys()
 
