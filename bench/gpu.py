@@ -22,16 +22,9 @@ from manyfit.benchmark.tables import simulated, wine
 import report
 from ceilings import device_ceilings
 from harness import Job, Side, run_job
-from jobs.bootstraps import (
-    JAX,
-    LOOP,
-    OPTIMISTIX,
-    TheirQDA,
-    bootstrap,
-    discriminant,
-    marquardt_job,
-    ten_epochs,
-)
+from jobs.bootstraps import TheirQDA, discriminant
+from jobs.networks import OPTIMISTIX, marquardt_job, ten_epochs
+from jobs.sides import JAX, LOOP, bootstrap
 from peers import batched_torch, loops, marquardt
 
 TORCH = "batched PyTorch"

@@ -1,8 +1,9 @@
 """The benchmark's jobs. Each group is a function of the seed."""
 
-from jobs.bootstraps import headline, rules, shapes, sizes, trainers
+from jobs.bootstraps import headline, rules, shapes, sizes
 from jobs.interfaces import commands, curves, fits, kernels
 from jobs.linear import linear_models
+from jobs.networks import trainers
 from jobs.plans import plans
 from jobs.scaling import scaling
 

@@ -1,7 +1,6 @@
 """Bootstrap refits through `evaluate`: each is a fit, and a prediction of every row."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -13,55 +12,17 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KernelDensity, KNeighborsClassifier
-from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import manyfit as mf
 from manyfit.benchmark import workloads
 from manyfit.benchmark.tables import Sample, simulated, wine
-from manyfit_kernels import get_backend
 
-from harness import Job, Side
-from peers import batched_torch, has_classes, loops, marquardt, r
-from report import FASTEST_LIBRARY
-
-C, JAX, LOOP, NUMPY = "manyfit, C", "manyfit, JAX", "scikit-learn loop", "expert NumPy"
-MIXED, OPTIMISTIX = f"{C}, mixed precision", "optimistix under vmap"
-
-
-def bootstrap(model, sample: Sample, backend: str, isa=None, least=1, n_jobs=1) -> Side:
-    kernels = get_backend(backend)
-    if isa and isa not in kernels.supported_isas()[:-1]:
-        raise ImportError(f"{isa} is the default here, or is not supported")
-
-    def run(count: int) -> float:
-        with kernels.use_isa(isa) if isa else nullcontext():
-            plan = mf.Bootstrap(count, stratify=has_classes(sample))
-            found = mf.evaluate(model, sample.x, sample.y, plan, 0, backend, n_jobs, progress=False)
-        return found.estimates["out_of_bag"]
-
-    return Side(run, least)
-
-
-def on_both(model, sample: Sample, least: int = 1) -> dict:
-    return {
-        name: partial(bootstrap, model, sample, backend, least=least)
-        for name, backend in ((C, "c"), (JAX, "jax"))
-    }
-
-
-def ten_epochs(**changes) -> mf.NeuralClassifier:
-    settings = {
-        "activation": "tanh",
-        "decay": 0.0,
-        "tolerance": 0.0,
-        "damping": (1e-3, 0.1, 10.0),
-        "precision": "float64",
-    }
-    return mf.NeuralClassifier(
-        workloads.HIDDEN, loss="squared", max_epochs=workloads.EPOCHS, **settings | changes
-    )
+from harness import Job
+from jobs.networks import OPTIMISTIX, marquardt_job
+from jobs.sides import JAX, LOOP, NUMPY, C, against_loop, on_both
+from peers import batched_torch, loops, r
 
 
 def discriminant(
@@ -76,23 +37,6 @@ def discriminant(
         tolerance=1e-3,  # only we regularise the rare resample with a singular class
         flops=(workloads.Linear if pooled else workloads.Quadratic).flops(sample),
         wanted={(C, LOOP): wanted} if wanted else {},
-    )
-
-
-def marquardt_job(sample: Sample, wanted: float, least: int = 100) -> Job:
-    return Job(
-        f"ten LM epochs, {sample.name}",
-        on_both(ten_epochs(), sample, least)
-        | {MIXED: on_both(ten_epochs(precision="mixed"), sample, least)[C]},
-        {
-            "torch-levenberg-marquardt": partial(marquardt.torch_lm, sample),
-            OPTIMISTIX: partial(marquardt.optimistix_vmap, sample),
-            "SciPy loop": partial(marquardt.scipy_loop, sample),
-            NUMPY: partial(marquardt.expert_numpy, sample),
-        },
-        tolerance=5e-3,
-        flops=workloads.Marquardt.flops(sample),
-        wanted={(C, FASTEST_LIBRARY): wanted, (MIXED, FASTEST_LIBRARY): wanted},
     )
 
 
@@ -154,16 +98,6 @@ class KernelDensityRule(ClassifierMixin, BaseEstimator):
         return self.classes_[(scores.T + np.log(self.counts_)).argmax(axis=1)]
 
 
-def against_loop(name, ours, theirs, sample, tolerance, wanted=None, least=256) -> Job:
-    return Job(
-        f"{name}, {sample.name}",
-        on_both(ours, sample, least),
-        {LOOP: partial(loops.scikit_learn, theirs, sample, least=2)},
-        tolerance=tolerance,
-        wanted={(C, LOOP): wanted} if wanted else {},
-    )
-
-
 def rules(seed: int) -> Iterator[Job]:
     """Where scikit-learn lacks the rule, its nearest estimator: then only the time compares."""
     sample, same, near, other = simulated(300, 10, 3, seed), 1e-9, 0.05, 1.0
@@ -210,37 +144,3 @@ def rules(seed: int) -> Iterator[Job]:
     yield against_loop("5 neighbours", *nearest, sample, near, 5)
     yield against_loop("normal kernel", *kernel, sample, near, 5)
     yield against_loop("5 neighbours", *nearest, simulated(10_000, 10, 3, seed), near, least=2)
-
-
-def mlp(solver="lbfgs", hidden=(10,), **settings):
-    model = MLPClassifier(hidden, "tanh", solver=solver, alpha=1, random_state=0, **settings)
-    return make_pipeline(StandardScaler(), model)
-
-
-def trainers(seed: int) -> Iterator[Job]:
-    """Each trainer to its own convergence, beside the nearest solver of MLPClassifier."""
-    sample = wine()
-    descent = mlp("sgd", batch_size=10**6, learning_rate_init=0.1, max_iter=1000)
-    pairs = {
-        "default network": (mf.NeuralClassifier(), mlp()),
-        "scaled conjugate gradient": (mf.NeuralClassifier(solver="scg"), mlp()),
-        "momentum": (mf.NeuralClassifier(solver="momentum"), descent),
-        "Bayesian regularisation": (mf.NeuralClassifier(solver="bayes"), mlp()),
-        "two hidden layers": (mf.NeuralClassifier((10, 5)), mlp(hidden=(10, 5))),
-        "weight elimination": (mf.NeuralClassifier(elimination=1e-3), mlp()),
-        "hybrid": (mf.HybridClassifier(), mlp()),
-    }
-    for name, (ours, theirs) in pairs.items():
-        job = against_loop(name, ours, theirs, sample, 0.06, least=32)
-        if name == "default network":
-            job.peers["R, nnet"] = partial(r.refit, "nnet", sample, 20, 0.06)
-        if name == "Bayesian regularisation":
-            job.peers["torch-levenberg-marquardt, ten epochs"] = partial(marquardt.torch_lm, sample)
-        yield job
-    for shape in ((1000, 20, 4), (20_000, 10, 2), (2000, 64, 10), (72, 7000, 2)):
-        table, tolerance = simulated(*shape, seed), 0.08 if shape[0] > 100 else 0.3
-        yield against_loop(
-            "default network", mf.NeuralClassifier(), mlp(), table, tolerance, least=4
-        )
-    exact, table = mf.NeuralClassifier(step="exact"), simulated(2000, 64, 10, seed)
-    yield against_loop('network with step="exact"', exact, mlp(), table, 0.08, least=2)

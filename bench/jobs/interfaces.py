@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -22,12 +21,9 @@ from manyfit_kernels import get_backend
 
 import curve_fits
 from harness import Job, SelfTimed, Side, once, running_on, two_cores
-from jobs.bootstraps import JAX, C, TheirLDA, TheirQDA, mlp
-
-
-def _fit_and_predict(model, sample: Sample, **settings) -> Side:
-    model = clone(model).set_params(**settings)
-    return once(lambda: np.mean(model.fit(sample.x, sample.y).predict(sample.x) != sample.y))
+from jobs.bootstraps import TheirLDA, TheirQDA
+from jobs.networks import network_fits
+from jobs.sides import JAX, C, one_fit
 
 
 def fits(seed: int) -> Iterator[Job]:
@@ -49,42 +45,18 @@ def fits(seed: int) -> Iterator[Job]:
         sample = simulated(*shape, seed)
         for name, pair in models.items():
             if "neighbour" not in name or shape[0] <= 10_000:
-                yield _one_fit(name, *pair, sample)
-    yield _one_fit("diagonal", *models["diagonal"], simulated(72, 7000, 2, seed))
+                yield one_fit(name, *pair, sample)
+    yield one_fit("diagonal", *models["diagonal"], simulated(72, 7000, 2, seed))
     sample = simulated(3000, 20, 3, seed)
     for k in (20, 200):
         pair = mf.NeighborsClassifier(k, metric="identity"), KNeighborsClassifier(k)
-        yield replace(_one_fit(f"{k} neighbour", *pair, sample), tolerance=0.05)  # tied votes
-    for hidden, shape in (
-        *((10, shape) for shape in ((200, 13, 3), (3000, 20, 3), (10_000, 50, 2), (10_000, 50, 4))),
-        (100, (3000, 20, 3)),
-    ):
-        pair = mf.NeuralClassifier(hidden, random_state=0), mlp(hidden=(hidden,))
-        # The errors are on the training rows, which the two overfit by different amounts.
-        job = _one_fit(f"{hidden}-unit network", *pair, simulated(*shape, seed))
-        yield replace(job, tolerance=0.25)
+        yield replace(one_fit(f"{k} neighbour", *pair, sample), tolerance=0.05)  # tied votes
+    yield from network_fits(seed)
     frame, labels = (
         pd.DataFrame(sample.x).add_prefix("x"),
         pd.Series(sample.y).map("class {}".format),
     )
-    yield _one_fit("LDA", *models["LDA"], Sample(f"{sample.name}, in pandas", frame, labels))
-
-
-def _one_fit(name: str, ours, theirs, sample: Sample) -> Job:
-    job = Job(
-        f"one {name} fit, {sample.name}",
-        {
-            C: partial(_fit_and_predict, ours, sample, backend="c"),
-            JAX: partial(_fit_and_predict, ours, sample, backend="jax"),
-        },
-        {"scikit-learn": partial(_fit_and_predict, theirs, sample)},
-        "fit and prediction",
-    )
-    if name == "LDA":
-        job.peers["scikit-learn, lsqr"] = partial(_fit_and_predict, theirs, sample, solver="lsqr")
-    if len(sample.x) <= 10_000 and sample.x.shape[1] <= 50:
-        job.wanted = {(C, "scikit-learn"): 2}
-    return job
+    yield one_fit("LDA", *models["LDA"], Sample(f"{sample.name}, in pandas", frame, labels))
 
 
 def _kernel(name: str, backend: str, sample: Sample, batch: int) -> Side:

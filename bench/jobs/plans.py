@@ -15,7 +15,8 @@ import manyfit as mf
 from manyfit.benchmark.tables import simulated
 
 from harness import Job, once
-from jobs.bootstraps import JAX, C, TheirLDA, TheirQDA
+from jobs.bootstraps import TheirLDA, TheirQDA
+from jobs.sides import JAX, C
 
 
 def whole_call(name: str, ours, theirs, tolerance: float = 0.05, peer: str = "scikit-learn") -> Job:

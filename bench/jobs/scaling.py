@@ -7,7 +7,8 @@ import manyfit as mf
 from manyfit.benchmark.tables import Sample, simulated, wine
 
 from harness import Job, Side, running_on, two_cores
-from jobs.bootstraps import C, bootstrap, ten_epochs
+from jobs.networks import ten_epochs
+from jobs.sides import C, bootstrap
 
 
 def _on_two_cores(model, sample: Sample, least: int) -> Side:
