@@ -36,16 +36,14 @@ def jobs(shrink: int) -> Iterator[Job]:
         qda = mf.QuadraticDiscriminant(ddof=0)
         quadratic.ours = {JAX: partial(_exactly, qda, sample, count)}
         quadratic.peers = {TORCH: partial(batched_torch.discriminant, sample, False, count // 64)}
-        quadratic.wanted = {(JAX, TORCH): 2}
         yield quadratic
 
-        network, count = marquardt_job(sample, 0), max(10_000 // share, 16)
+        network, count = marquardt_job(sample), max(10_000 // share, 16)
         network.ours = {JAX: partial(_exactly, ten_epochs(), sample, count)}
         network.peers = {
             OPTIMISTIX: partial(marquardt.optimistix_vmap, sample, max(count // 10, 16)),
             TORCH: partial(batched_torch.levenberg_marquardt, sample, max(count // 5, 16)),
         }
-        network.wanted = {(JAX, OPTIMISTIX): 10, (JAX, TORCH): 2}
         yield network
     yield tuned_pipeline(wine(), 50_000 // shrink)
 

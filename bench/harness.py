@@ -2,9 +2,10 @@
 
 import os
 import re
+import time
 from collections.abc import Callable
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 from manyfit.benchmark.timing import time_once
 
 _MOST_UNITS = 100_000
-_REPEATS, _TURNS = 3, 2
+_TURNS = 5
 
 
 class SelfTimed(NamedTuple):
@@ -28,11 +29,26 @@ class Side(NamedTuple):
     least: int = 1
     most: int = _MOST_UNITS
     tolerance: float | None = None  # if this side's convention differs from the job's
+    error: Callable[[], float] | None = None  # for a side that checks itself against a reference
 
 
 def once(run: Callable[[], Any], units: int = 1) -> Side:
     """A side that always does the same number of units."""
     return Side(lambda _: run(), units, units)
+
+
+def timed_only(build: Callable[[], Side]) -> Callable[[], Side]:
+    """For a library that lacks the rule, so that its nearest estimator gives another answer."""
+
+    def without_answer() -> Side:
+        side = build()
+
+        def run(units: int) -> None:
+            side.run(units)
+
+        return side._replace(run=run)
+
+    return without_answer
 
 
 @dataclass
@@ -45,16 +61,17 @@ class Job:
     unit: str = "refit"
     tolerance: float = 1e-9
     flops: float | None = None  # for each unit
-    # The ratio that is wanted of one of ours, against a peer or the "fastest library".
-    wanted: dict[tuple[str, str], float] = field(default_factory=dict)
 
 
-class Figure(NamedTuple):
+@dataclass
+class Figure:
     seconds: float  # for each unit, warm
     first_call: float  # of the least number of units, cold
     units: int
     peak_megabytes: float | None  # growth of resident memory in the first call at full size
-    difference: float | None = None  # from our first side's answer
+    spent: float = 0.0  # seconds, on the calls that count
+    difference: float | None = None  # from our first side's answer; None if it is not checked
+    tolerance: float | None = None
     agrees: bool = True
 
 
@@ -78,53 +95,61 @@ def _reset_peak() -> float | None:
     return None
 
 
-def measure(side: Side, budget: float) -> tuple[Figure, Any]:
-    """Grow the job to a third of the budget, then the best of three calls (fewer if long)."""
+def _warmed_up(side: Side, turn: float) -> tuple[Figure, Any]:
+    """Make the cold call, and grow the number of units until one call nearly fills a turn."""
     units, before = side.least, _reset_peak()
-    first, answer = _timed(side, units)
-    seconds = _timed(side, units)[0] if first < 30 * budget else first
-    while seconds < budget / (2 * _REPEATS) and units < side.most:
-        units = min(side.most, int(units * min(30, max(2, budget / _REPEATS / max(seconds, 1e-4)))))
-        _timed(side, units)
-        seconds, answer = _timed(side, units)
+    first = _timed(side, units)[0]
+    spent, (seconds, answer) = time_once(lambda: _timed(side, units))
+    while seconds < turn / 2 and units < side.most:
+        units = min(side.most, int(units * min(30, max(2, turn / max(seconds, 1e-4)))))
+        spent, (seconds, answer) = time_once(lambda units=units: _timed(side, units))
     peak = None if before is None else _resident("VmHWM") - before
-    spent, repeats = seconds, 1
-    while spent < budget or (repeats < _REPEATS and spent < 3 * budget):
-        again = _timed(side, units)[0]
-        seconds, spent, repeats = min(seconds, again), spent + max(again, 1e-3), repeats + 1
-    return Figure(seconds / units, first, units, peak), answer
+    return Figure(seconds / units, first, units, peak, spent), answer
+
+
+def _take_turn(side: Side, figure: Figure, turn: float) -> None:
+    began = time.perf_counter()
+    while time.perf_counter() - began < turn / 2:
+        figure.seconds = min(figure.seconds, _timed(side, figure.units)[0] / figure.units)
+    figure.spent += time.perf_counter() - began
 
 
 def run_job(job: Job, budget: float) -> dict[str, Any]:
+    """Each side gets about `budget` seconds of warm calls, and its best call counts."""
     sides, figures, skipped, standard = {}, {}, {}, None
     for name, build in (job.ours | job.peers).items():
         try:
             side = build()
-            figure, answer = measure(side, budget)
+            figure, answer = _warmed_up(side, budget / _TURNS)
         except (ImportError, FileNotFoundError) as error:
             skipped[name] = str(error)
             continue
-        if standard is None:
-            standard = side
-        elif answer is not None:
-            difference = float(np.abs(np.subtract(answer, _timed(standard, figure.units)[1])).max())
-            agrees = difference <= (side.tolerance or job.tolerance)
-            figure = figure._replace(difference=difference, agrees=agrees)
-        sides[name], figures[name] = side, figure._asdict()
-    # A busy spell on the machine must not fall on one side alone, so they also take turns.
-    for name in _TURNS * list(sides):
-        units, seconds = figures[name]["units"], figures[name]["seconds"]
-        if units * seconds < 3 * budget:
-            figures[name]["seconds"] = min(seconds, _timed(sides[name], units)[0] / units)
+        if side.error:
+            figure.difference = side.error()
+        elif standard and answer is not None:
+            figure.difference = float(np.abs(np.subtract(answer, standard(figure.units))).max())
+        if figure.difference is not None:
+            figure.tolerance = side.tolerance or job.tolerance
+            figure.agrees = figure.difference <= figure.tolerance
+        standard = standard or _answers_of(side, figure.units, answer)
+        sides[name], figures[name] = side, figure
+    # The sides take turns, so that a busy spell on the machine does not fall on one alone.
+    for name in (_TURNS - 1) * list(sides):
+        if figures[name].spent < 2 * budget:
+            _take_turn(sides[name], figures[name], budget / _TURNS)
     return {
         "name": job.name,
         "unit": job.unit,
         "flops": job.flops,
-        "ours": {name: figures[name] for name in job.ours if name in figures},
-        "peers": {name: figures[name] for name in job.peers if name in figures},
-        "wanted": [[*pair, ratio] for pair, ratio in job.wanted.items()],
+        "ours": {name: asdict(figures[name]) for name in job.ours if name in figures},
+        "peers": {name: asdict(figures[name]) for name in job.peers if name in figures},
         "skipped": skipped,
     }
+
+
+def _answers_of(side: Side, units: int, answer: Any) -> Callable[[int], Any]:
+    """The side's answer for any number of units, without repeating the call that was made."""
+    return lambda wanted: answer if wanted == units else _timed(side, wanted)[1]
 
 
 def two_cores() -> set[int]:

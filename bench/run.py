@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -20,6 +21,9 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="the headline jobs, briefly")
     parser.add_argument("--only", default="", help="jobs whose name matches this pattern")
     parser.add_argument("--without", default="^$", help="leave out the sides that match this")
+    parser.add_argument(
+        "--jax", default="headline", help="the groups, as a pattern, in which JAX is timed too"
+    )
     parser.add_argument("--seed", type=int, default=0, help="of the tables and their shapes")
     parser.add_argument("--seconds", type=float, help="to spend on each side of each job")
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results"))
@@ -61,21 +65,23 @@ def main() -> int:
         for job in jobs.BY_NAME[group](chosen.seed):
             if not re.search(chosen.only, job.name):
                 continue
+            left_out = chosen.without if re.search(chosen.jax, group) else f"{chosen.without}|JAX"
             for sides in (job.ours, job.peers):
-                for name in [name for name in sides if re.search(chosen.without, name)]:
+                for name in [name for name in sides if re.search(left_out, name)]:
                     del sides[name]
-            results.append(harness.run_job(job, chosen.seconds or (0.15 if chosen.quick else 0.6)))
-            report.print_job(results[-1], peak)
+            if not job.ours:
+                continue
+            began = time.perf_counter()
+            found = harness.run_job(job, chosen.seconds or (0.15 if chosen.quick else 0.3))
+            results.append(found | {"group": group, "took": time.perf_counter() - began})
+            report.print_job(found, peak)
             sys.stdout.flush()
             (chosen.out / "bench.json").write_text(json.dumps(record, indent=1))
+            (chosen.out / "bench.md").write_text(report.markdown(results, peak))
 
-    print("\nThe smallest leads over the fastest peer")
-    for times, name in report.ranking(results)[:10]:
-        print(f"  {times:8.1f}x  {name}")
-    (chosen.out / "bench.md").write_text(report.markdown(results, peak))
+    report.print_summary(results)
     report.plot(results, hardware[0], chosen.out / "bench.png")
-    sides = [side for job in results for side in (job["ours"] | job["peers"]).values()]
-    return 0 if all(side["agrees"] for side in sides) else 1
+    return 1 if report.disagreeing(results) else 0
 
 
 if __name__ == "__main__":

@@ -20,14 +20,12 @@ from manyfit.benchmark import workloads
 from manyfit.benchmark.tables import Sample, simulated, wine
 
 from harness import Job
-from jobs.networks import OPTIMISTIX, marquardt_job
+from jobs.networks import marquardt_job
 from jobs.sides import JAX, LOOP, NUMPY, C, against_loop, on_both
 from peers import batched_torch, loops, r
 
 
-def discriminant(
-    sample: Sample, pooled: bool, wanted: float | None = None, least: int = 2048
-) -> Job:
+def discriminant(sample: Sample, pooled: bool, least: int = 2048) -> Job:
     ours = (mf.LinearDiscriminant if pooled else mf.QuadraticDiscriminant)(ddof=0)
     theirs = TheirLDA() if pooled else TheirQDA(tol=0)
     return Job(
@@ -36,14 +34,13 @@ def discriminant(
         {LOOP: partial(loops.scikit_learn, theirs, sample)},
         tolerance=1e-3,  # only we regularise the rare resample with a singular class
         flops=(workloads.Linear if pooled else workloads.Quadratic).flops(sample),
-        wanted={(C, LOOP): wanted} if wanted else {},
     )
 
 
 def headline(seed: int) -> Iterator[Job]:
     sample = wine()
-    for pooled, name, wanted in ((True, "lda", 400), (False, "qda", 250)):
-        job = discriminant(sample, pooled, wanted)
+    for pooled, name in ((True, "lda"), (False, "qda")):
+        job = discriminant(sample, pooled)
         job.ours[f"{C}, AVX2"] = partial(job.ours[C], isa="avx2")
         job.peers |= {
             "R, MASS": partial(r.refit, name, sample, 200, 1e-9),
@@ -53,12 +50,10 @@ def headline(seed: int) -> Iterator[Job]:
             "batched PyTorch": partial(batched_torch.discriminant, sample, pooled),
         }
         job.ours[JAX] = partial(job.ours[JAX], least=16384)
-        job.wanted |= {(C, NUMPY): 5} | ({} if pooled else {(JAX, LOOP): 40})
         yield job
-    job = marquardt_job(sample, 25, least=600)
+    job = marquardt_job(sample, least=200)
     job.ours[f"{C}, AVX2"] = partial(job.ours[C], isa="avx2")
     job.peers["batched PyTorch"] = partial(batched_torch.levenberg_marquardt, sample)
-    job.wanted |= {(C, NUMPY): 5, (JAX, OPTIMISTIX): 8}
     yield job
 
 
@@ -68,8 +63,8 @@ def shapes(seed: int) -> Iterator[Job]:
     drawn = [(rng.integers(p * 12, 1000), p, rng.integers(2, 5)) for p in rng.integers(2, 21, 3)]
     for shape in [*drawn, (1000, 20, 2), (1000, 20, 4)]:
         sample = simulated(*map(int, shape), seed)
-        yield from (discriminant(sample, True, 100), discriminant(sample, False, 40))
-        yield marquardt_job(sample, 20)
+        yield from (discriminant(sample, True), discriminant(sample, False))
+        yield marquardt_job(sample)
 
 
 def sizes(seed: int) -> Iterator[Job]:
@@ -134,13 +129,13 @@ def rules(seed: int) -> Iterator[Job]:
         ),
     }
     for name, (ours, theirs, tolerance) in gaussian.items():
-        yield against_loop(name, ours, theirs, sample, tolerance, 20)
+        yield against_loop(name, ours, theirs, sample, tolerance)
     wide = simulated(72, 7000, 2, seed)
     yield against_loop("diagonal", *gaussian["diagonal"][:2], wide, same, least=64)
     screened = (make_pipeline(SelectKBest(k=10), model) for model in (lda(), TheirLDA()))
     yield against_loop("top 10, LDA", *screened, wide, same, least=64)
     nearest = mf.NeighborsClassifier(5, metric="standardized"), scaled(KNeighborsClassifier(5))
     kernel = mf.KernelDiscriminant(radius=1.0, metric="standardized"), scaled(KernelDensityRule())
-    yield against_loop("5 neighbours", *nearest, sample, near, 5)
-    yield against_loop("normal kernel", *kernel, sample, near, 5)
+    yield against_loop("5 neighbours", *nearest, sample, near)
+    yield against_loop("normal kernel", *kernel, sample, near)
     yield against_loop("5 neighbours", *nearest, simulated(10_000, 10, 3, seed), near, least=2)

@@ -118,7 +118,6 @@ def curves(seed: int) -> Iterator[Job]:
         {name: build for name, build in sides.items() if "manyfit" not in name},
         "fit",
         tolerance=1e-3,
-        wanted={(JAX, "SciPy loop"): 30, (JAX, "optimistix under vmap"): 2},
     )
 
 

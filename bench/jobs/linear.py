@@ -17,9 +17,8 @@ import manyfit as mf
 from manyfit.benchmark.tables import Sample, simulated
 
 from harness import Job, Side
-from jobs.bootstraps import LOOP, NUMPY, C, on_both
+from jobs.sides import LOOP, NUMPY, C, on_both
 from peers import has_classes, linear, loops, r
-from report import FASTEST_LIBRARY
 
 GOLUB = Path(__file__).resolve().parents[3] / "shared/data/golub.csv.gz"
 COMPONENTS, RIDGE = 5, 1.0
@@ -44,7 +43,7 @@ def _golub(seed: int) -> Sample:
     return Sample("Golub", np.ascontiguousarray(frame, np.float64), y)
 
 
-def _logistic(sample: Sample, wanted: float, in_r: int) -> Job:
+def _logistic(sample: Sample, in_r: int) -> Job:
     solvers = {
         f"scikit-learn, {solver}": partial(
             loops.scikit_learn, LogisticRegression(C=1e12, solver=solver), sample
@@ -61,7 +60,6 @@ def _logistic(sample: Sample, wanted: float, in_r: int) -> Job:
             NUMPY: partial(linear.numpy_logistic, sample),
         },
         tolerance=3e-3,  # the peers' solvers stop at about four digits
-        wanted={(C, FASTEST_LIBRARY): wanted, (C, NUMPY): 2},
     )
 
 
@@ -83,11 +81,10 @@ def _lasso(sample: Sample) -> Job:
         f"lasso path of {len(PATH)} penalties, {sample.name}",
         {C: partial(_path_side, sample, "c")},
         {"R, glmnet": partial(r.refit, "glmnet", sample, 100, 3e-3)},
-        wanted={(C, "R, glmnet"): 2},
     )
 
 
-def _pls(sample: Sample, wanted: float, least: int) -> Job:
+def _pls(sample: Sample, least: int) -> Job:
     return Job(
         f"PLS, {COMPONENTS} components, {sample.name}",
         on_both(mf.PLSRegressor(COMPONENTS), sample, least),
@@ -97,7 +94,6 @@ def _pls(sample: Sample, wanted: float, least: int) -> Job:
             NUMPY: partial(linear.numpy_pls, sample, COMPONENTS),
         },
         tolerance=1e-6,
-        wanted={(C, LOOP): wanted},
     )
 
 
@@ -119,13 +115,12 @@ def _pca(sample: Sample, least: int) -> Job:
             for solver in solvers
         },
         tolerance=1e-3,
-        wanted={(C, FASTEST_LIBRARY): 8},
     )
 
 
 def linear_models(seed: int) -> Iterator[Job]:
-    for rows, columns, wanted, in_r in ((768, 8, 100, 100), (1000, 30, 30, 40), (5000, 50, 6, 10)):
-        yield _logistic(simulated(rows, columns, 2, seed), wanted, in_r)
+    for rows, columns, in_r in ((768, 8, 100), (1000, 30, 40), (5000, 50, 10)):
+        yield _logistic(simulated(rows, columns, 2, seed), in_r)
     yield _lasso(simulated(500, 50, 2, seed))
     yield _lasso(_numeric(simulated(500, 50, 2, seed)))
     diabetes = Sample("442 x 10", *load_diabetes(return_X_y=True))
@@ -139,10 +134,9 @@ def linear_models(seed: int) -> Iterator[Job]:
             NUMPY: partial(linear.numpy_ridge, diabetes, RIDGE),
         },
         tolerance=1e-6,
-        wanted={(C, FASTEST_LIBRARY): 150},
     )
     narrow, wide = simulated(200, 60, 2, seed), _golub(seed)
-    yield _pls(_numeric(narrow), 40, 2000)
-    yield _pls(_numeric(wide), 10, 100)
+    yield _pls(_numeric(narrow), 2000)
+    yield _pls(_numeric(wide), 100)
     yield _pca(narrow, 500)
     yield _pca(wide, 50)

@@ -15,7 +15,6 @@ from manyfit.benchmark.tables import Sample, simulated, wine
 from harness import Job
 from jobs.sides import NUMPY, C, against_loop, on_both, one_fit
 from peers import marquardt, r
-from report import FASTEST_LIBRARY
 
 MIXED, OPTIMISTIX = f"{C}, mixed precision", "optimistix under vmap"
 
@@ -33,7 +32,7 @@ def ten_epochs(**changes) -> mf.NeuralClassifier:
     )
 
 
-def marquardt_job(sample: Sample, wanted: float, least: int = 100) -> Job:
+def marquardt_job(sample: Sample, least: int = 100) -> Job:
     return Job(
         f"ten LM epochs, {sample.name}",
         on_both(ten_epochs(), sample, least)
@@ -46,7 +45,6 @@ def marquardt_job(sample: Sample, wanted: float, least: int = 100) -> Job:
         },
         tolerance=5e-3,
         flops=workloads.Marquardt.flops(sample),
-        wanted={(C, FASTEST_LIBRARY): wanted, (MIXED, FASTEST_LIBRARY): wanted},
     )
 
 

@@ -29,7 +29,6 @@ def scaling(seed: int) -> Iterator[Job]:
             f"{name} on two cores, wine",
             {"two cores": partial(_on_two_cores, model, wine(), least)},
             {"one core": partial(bootstrap, model, wine(), "c", least=least)},
-            wanted={("two cores", "one core"): 1.8},
         )
     sizes = [(wine(), 10**power) for power in (3, 4, 5, 6)]
     sizes += [(simulated(178 * 10**power, 13, 3, seed), 2000) for power in (1, 2)]

@@ -37,13 +37,12 @@ def on_both(model, sample: Sample, least: int = 1) -> dict:
     }
 
 
-def against_loop(name, ours, theirs, sample, tolerance, wanted=None, least=256) -> Job:
+def against_loop(name, ours, theirs, sample, tolerance, least=256) -> Job:
     return Job(
         f"{name}, {sample.name}",
         on_both(ours, sample, least),
         {LOOP: partial(loops.scikit_learn, theirs, sample, least=2)},
         tolerance=tolerance,
-        wanted={(C, LOOP): wanted} if wanted else {},
     )
 
 
@@ -64,6 +63,4 @@ def one_fit(name: str, ours, theirs, sample: Sample) -> Job:
     )
     if name == "LDA":
         job.peers["scikit-learn, lsqr"] = partial(fit_and_predict, theirs, sample, solver="lsqr")
-    if len(sample.x) <= 10_000 and sample.x.shape[1] <= 50:
-        job.wanted = {(C, "scikit-learn"): 2}
     return job
