@@ -3,7 +3,7 @@ BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml $(shell find csrc -type f)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint docs bench clean
 
 demo: .venv/built
 	manyfit compare wine
@@ -18,11 +18,17 @@ lint: .venv/with-dev
 	mypy
 	lint-imports --no-cache
 
+# Any warning, such as a broken link or anchor, fails the build.
+docs: .venv/with-dev
+	rm -rf docs/api build/site
+	sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+	@echo "Open build/site/docs/index.html"
+
 bench: .venv/with-bench
 	python bench/run.py $(ARGS)
 
 clean:
-	rm -rf .venv build dist
+	rm -rf .venv build dist docs/api
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

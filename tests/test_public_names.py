@@ -5,9 +5,10 @@ from manyfit_kernels import available_backends
 
 
 def test_the_top_level_offers_what_the_packages_export():
-    modules = [importlib.import_module(f"manyfit.{name}") for name in mf._MODULES]
-    assert {name for each in modules for name in getattr(each, "__all__", ())} <= set(mf.__all__)
-    assert all(getattr(mf, name) is not None for name in mf.__all__)
+    packages = {getattr(getattr(mf, name), "__module__", "manyfit") for name in mf.__all__}
+    packages |= {name.rpartition(".")[0] for name in packages} - {"", "manyfit"}
+    exported = [getattr(importlib.import_module(name), "__all__", ()) for name in packages]
+    assert set().union(*exported) == set(mf.__all__)
 
 
 def test_the_backends_have_the_same_kernels():

@@ -13,8 +13,8 @@ from manyfit.base.batch import Batch, Flags, Floats, Indices, Values, class_tota
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.validation import as_frequencies
 from manyfit.engine.batches import refit_by_kind
-from manyfit.models.discriminant import LinearDiscriminant
 from manyfit.models.discriminant.canonical import centred_means
+from manyfit.models.discriminant.estimators import LinearDiscriminant
 from manyfit.models.pipelines import Steps, narrowed, with_x
 from manyfit.models.real_fits import last_estimator
 from manyfit.models.steps import Ragged

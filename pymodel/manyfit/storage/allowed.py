@@ -5,17 +5,14 @@ from typing import Any
 
 _MODULES: dict[str, dict[str, str]] = {
     "estimator": {
-        "manyfit.models.discriminant": (
-            "AbsoluteDiscriminant CommonMeanDiscriminant LinearDiscriminant "
-            "LinearRegressionClassifier QuadraticDiscriminant RegularizedDiscriminant "
-            "StepwiseSelector UniformCovarianceDiscriminant"
+        "manyfit": (
+            "AbsoluteDiscriminant CommonMeanDiscriminant HybridClassifier KernelDiscriminant "
+            "LinearDiscriminant LinearRegressionClassifier LinearRegressor LogisticClassifier "
+            "NeighborsClassifier NeuralClassifier NeuralRegressor PLSClassifier PLSRegressor "
+            "QuadraticDiscriminant RegularizedDiscriminant StepwiseSelector Tuned "
+            "UniformCovarianceDiscriminant"
         ),
-        "manyfit.models.linear": "LinearRegressor LogisticClassifier PLSClassifier PLSRegressor",
-        "manyfit.models.tuning": "Tuned",
         "manyfit.files.encoder": "TableEncoder",
-        "manyfit.models.neural": "NeuralClassifier NeuralRegressor",
-        "manyfit.models.nonparametric": "KernelDiscriminant NeighborsClassifier",
-        "manyfit.models.hybrid": "HybridClassifier",
         "sklearn.decomposition": "PCA",
         "sklearn.feature_selection": "SelectKBest SelectPercentile VarianceThreshold",
         "sklearn.impute": "SimpleImputer",

@@ -26,7 +26,7 @@ from manyfit.evaluation.labellings import Labelled
 from manyfit.evaluation.refit.refitters import Refitter, make_refitter
 from manyfit.evaluation.scorecard import Scorecard
 from manyfit.evaluation.statistics.ledger import Ledger
-from manyfit.models.discriminant import LinearDiscriminant
+from manyfit.models.discriminant.estimators import LinearDiscriminant
 from manyfit.models.grids import Candidate
 from manyfit.models.pipelines import flatten
 from manyfit.models.real_fits import batch_equals_fit
