@@ -16,23 +16,10 @@ const char *mf_error_string(mf_error error) {
     return "unknown error";
 }
 
-int32_t mf_isa_supported(mf_isa isa) {
-#if defined(__x86_64__)
-    if (isa == MF_ISA_AVX2) return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    if (isa == MF_ISA_AVX512)
-        return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-               __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
-#endif
-    return isa == MF_ISA_BEST || isa == MF_ISA_BASELINE;
-}
-
 mf_error mf_check_context(const mf_context *context, mf_isa *isa) {
     if (!context) return MF_BAD_ARGUMENT;
     if (!mf_isa_supported(context->isa)) return MF_UNSUPPORTED_ISA;
-    *isa = context->isa != MF_ISA_BEST       ? context->isa
-           : mf_isa_supported(MF_ISA_AVX512) ? MF_ISA_AVX512
-           : mf_isa_supported(MF_ISA_AVX2)   ? MF_ISA_AVX2
-                                             : MF_ISA_BASELINE;
+    *isa = context->isa == MF_ISA_BEST ? mf_widest_isa() : context->isa;
     return MF_OK;
 }
 

@@ -14,6 +14,8 @@
 
 /* MF_BAD_ARGUMENT if an extent is negative, MF_TOO_LARGE if their product passes 2^56. */
 mf_error mf_check_extents(int64_t a, int64_t b, int64_t c, int64_t d);
+/* The widest instruction set that both this build and this processor run. */
+mf_isa mf_widest_isa(void);
 /* Checks the context, and resolves MF_ISA_BEST into `isa`. */
 mf_error mf_check_context(const mf_context *context, mf_isa *isa);
 /* Checks sizes, pointers and that every label is in range. */
