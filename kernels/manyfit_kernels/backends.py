@@ -14,7 +14,31 @@ GPU_WORTHY_FLOPS = 1e12
 
 
 class Backend(Kernels, Runtime, Protocol):
-    """The kernels of one backend, as attributes, and what code around them needs to run there."""
+    """The kernels of one backend, and what the code around them needs in order to run there.
+
+    Get one from `get_backend`. Each kernel is an attribute, and :doc:`/docs/kernels` describes
+    them. Call them inside ``with backend.float64():``, since JAX otherwise computes in float32.
+
+    Attributes
+    ----------
+    name : {"c", "jax"}
+        The backend's name.
+    xp : module
+        The namespace of its arrays: ``numpy`` or ``jax.numpy``.
+    compiles : bool
+        Whether it compiles a program for each new shape of array.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from manyfit_kernels import get_backend
+    >>> kernels = get_backend()
+    >>> x, y = np.array([[1.0], [2.0], [6.0]]), np.zeros(3, np.int32)
+    >>> weights = np.array([[1.0, 1.0, 1.0], [1.0, 1.0, 0.0]])  # two replicates
+    >>> with kernels.float64():
+    ...     print(kernels.moments(x, y, weights, 1, False).mean.ravel())
+    [3.  1.5]
+    """
 
 
 class _Joined:
@@ -56,7 +80,19 @@ def _load(name: str) -> Backend | ImportError:
 
 
 def available_backends() -> list[str]:
-    """The backends that load on this machine. Imports JAX if it is installed."""
+    """List the backends that load on this machine. This imports JAX if it is installed.
+
+    Returns
+    -------
+    list of str
+        "c", "jax" or both.
+
+    Examples
+    --------
+    >>> from manyfit_kernels import available_backends, get_backend
+    >>> get_backend().name in available_backends()
+    True
+    """
     return [name for name in BACKEND_NAMES[1:] if not isinstance(_load(name), ImportError)]
 
 
@@ -72,7 +108,35 @@ def _has_gpu() -> bool:
 
 
 def get_backend(name: str = "auto", flops: float = 0) -> Backend:
-    """The named backend. "auto" is JAX on a GPU if a job of `flops` repays it, else C, else JAX."""
+    """Get the kernels of one backend.
+
+    The two backends, C and JAX, hold the same kernels and give the same results to rounding. The
+    ``backend`` parameter of every model and analysis takes the names that this function takes.
+
+    Parameters
+    ----------
+    name : {"auto", "c", "jax"}, default="auto"
+        "auto" chooses JAX if there is a GPU and the job is large enough to repay compiling for it.
+        Otherwise it chooses C, or JAX on the CPU if the C library is not installed.
+    flops : float, default=0
+        The rough number of operations in the job, by which "auto" decides.
+
+    Returns
+    -------
+    Backend
+        An object that has the kernels as attributes.
+
+    Raises
+    ------
+    ImportError
+        If the backend is not installed. The message gives the reason.
+
+    Examples
+    --------
+    >>> from manyfit_kernels import get_backend
+    >>> get_backend().name in ("c", "jax")
+    True
+    """
     if not isinstance(name, str) or name not in BACKEND_NAMES:
         raise ValueError(f"unknown backend {name!r}; choose one of {', '.join(BACKEND_NAMES)}")
     candidates = [name]

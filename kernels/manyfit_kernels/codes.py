@@ -4,7 +4,38 @@ from enum import IntEnum
 
 
 class Status(IntEnum):
-    """Bits of a replicate's status. Zero is an ordinary fit."""
+    """The bits of the status that a kernel returns for each fit.
+
+    A fit that fails raises no exception and does not affect the rest of its batch. Test its status
+    with ``&``.
+
+    Attributes
+    ----------
+    OK
+        0: an ordinary fit.
+    REGULARISED
+        1: the fit had no single solution, as with a singular covariance, and was regularised.
+    CLASS_ABSENT
+        2: some class has no training rows, and is never predicted.
+    UNCONVERGED
+        4: the iterations stopped before they converged.
+    SINGULAR
+        8: a matrix was singular, and regularising it was not allowed.
+    NONFINITE
+        16: the data hold NaN or infinity, or a weight is negative.
+    NO_ROWS
+        32: every weight is zero.
+    FAILED
+        The last three bits together. Any of them means that the fit cannot be used.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from manyfit_kernels import Status
+    >>> status = np.array([Status.OK, Status.REGULARISED, Status.SINGULAR])
+    >>> status & Status.FAILED != 0
+    array([False, False,  True])
+    """
 
     OK = 0
     REGULARISED = 1  # a covariance was singular and has been regularised
@@ -17,7 +48,34 @@ class Status(IntEnum):
 
 
 class Purpose(IntEnum):
-    """The second word of the random key, so that draws for different ends are independent."""
+    """What a set of random numbers is for.
+
+    It is part of the generator's key, so draws for different purposes are independent even though
+    they share a seed and a replicate number.
+
+    Attributes
+    ----------
+    RESAMPLE
+        Bootstrap samples and simulated tables.
+    SPLIT
+        Folds and holdout splits.
+    START
+        Starting weights.
+    VALIDATION
+        The inner split on which training stops early.
+    PERMUTATION
+        The shuffles of a permutation test.
+    TUNING
+        The inner folds on which settings are chosen.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from manyfit_kernels import Purpose, get_backend
+    >>> replicates = np.arange(1, dtype=np.uint32)
+    >>> print(get_backend().shuffled_ranks(0, replicates, 5, None, Purpose.SPLIT))
+    [[0 1 2 4 3]]
+    """
 
     RESAMPLE = 0
     SPLIT = 1

@@ -9,10 +9,25 @@ _MOST_PROGRAMS = 4096  # in the cache; a comparison of three models compiles a f
 
 
 def configure_process(keep_compiled: bool = True) -> None:
-    """Make JAX share the GPU and keep what it compiles. Call this before JAX first runs anything.
+    """Make JAX share the GPU with other processes, and keep the programs that it compiles.
 
-    It is for the command line and for manyfit's own workers, since it sets environment variables.
-    It does not import JAX, and the user's own value for any of the variables stands.
+    Call this before JAX first runs anything. It sets environment variables for the whole process,
+    so manyfit itself calls it only in its command line and its own workers. It does not import JAX,
+    and it does not override a variable that you have set.
+
+    Parameters
+    ----------
+    keep_compiled : bool, default=True
+        Whether to cache compiled programs in ``manyfit/jax`` under ``XDG_CACHE_HOME`` or
+        ``~/.cache``, so that a later process need not compile them again.
+
+    Examples
+    --------
+    >>> import os
+    >>> from manyfit_kernels import configure_process
+    >>> configure_process(keep_compiled=False)
+    >>> "XLA_PYTHON_CLIENT_PREALLOCATE" in os.environ
+    True
     """
     # By default each process would take three quarters of the card at its start.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

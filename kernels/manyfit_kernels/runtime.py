@@ -12,10 +12,24 @@ T = TypeVar("T")
 
 
 class Devices(NamedTuple):
-    """The devices of this process over which a backend splits a chunk of replicates."""
+    """The devices over which a backend spreads a batch of replicates.
+
+    Attributes
+    ----------
+    number : int
+        How many devices this process has.
+    memory : int or None
+        The bytes of memory on each accelerator, or None for the CPU.
+
+    Examples
+    --------
+    >>> from manyfit_kernels import get_backend
+    >>> get_backend().devices().number >= 1
+    True
+    """
 
     number: int = 1
-    memory: int | None = None  # bytes on each accelerator; None for the processor
+    memory: int | None = None
 
 
 class Runtime(Protocol):

@@ -63,10 +63,30 @@ def status_of(fits: object, size: int) -> Array:
 
 
 class BatchedModel(BaseEstimator, ABC):
-    """A scikit-learn estimator that `evaluate` can refit many times in one kernel call.
+    """The base class of estimators that can be refitted on many resamples in one call.
 
-    The batch methods take everything as arguments and change nothing on `self`, so that threads
-    can share a model. They run inside `kernels.float64()`.
+    A resample, or replicate, is described by a weight for each row of the table: a bootstrap sample
+    is a vector of counts, and a training fold is a vector of zeros and ones. A batched model fits a
+    whole matrix of such weights at once. To write a classifier, derive from `BatchedClassifier`.
+
+    The batch methods must not change ``self``, because threads share a model. They run in float64.
+
+    Attributes
+    ----------
+    batched_settings : tuple of str
+        The numeric parameters that may differ between the replicates of a batch. A `manyfit.Grid`
+        over them then runs as one batch. Read their values with `setting`.
+    backend : {"auto", "c", "jax"}
+        The kernels to use. Take it as a parameter of ``__init__`` to offer the choice.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from manyfit.base import BatchedModel
+    >>> isinstance(mf.LinearDiscriminant(), BatchedModel)
+    True
+    >>> mf.RegularizedDiscriminant.batched_settings
+    ('pooling', 'shrinkage')
     """
 
     # Numeric parameters that `Batch.settings` may give for each replicate: a grid is one batch.
@@ -74,13 +94,32 @@ class BatchedModel(BaseEstimator, ABC):
     backend: str = "auto"
 
     def check_settings(self, table: Table) -> None:
-        """Refuse bad parameters, or a table past a limit, before anything is allocated."""
+        """Raise ValueError for a bad parameter or too large a table, before any work is done.
+
+        Parameters
+        ----------
+        table : manyfit.base.batch.Table
+            The data, with ``x``, ``y``, ``rows``, ``columns`` and ``n_classes``.
+        """
 
     def check_rows(self, rows: float) -> None:
         """Refuse a table whose rows, counted by their weight, are too few for the settings."""
 
     def effort(self, table: Table) -> Effort:
-        """The rough price of one replicate. This default allows for a few copies of the table."""
+        """Estimate the cost of one replicate, from which the size of a batch is chosen.
+
+        The default allows for a few copies of the table. Override it if a fit needs much more.
+
+        Parameters
+        ----------
+        table : manyfit.base.batch.Table
+            The data, with ``x``, ``y``, ``rows``, ``columns`` and ``n_classes``.
+
+        Returns
+        -------
+        manyfit.base.batch.Effort
+            The rough numbers of operations and of bytes.
+        """
         cells = table.rows * (table.columns + 4) * max(table.n_classes, 1)
         return Effort(100.0 * cells, 32.0 * cells)
 
@@ -94,9 +133,24 @@ class BatchedModel(BaseEstimator, ABC):
 
     @abstractmethod
     def fit_batch(self, kernels: Backend, batch: Batch) -> Any:
-        """Fit every replicate. Returns a NamedTuple of arrays with a leading B.
+        """Fit every replicate of a batch. A subclass must define this.
 
-        A field named `status`, (B,) bits of `Status`, may say which fits failed.
+        Parameters
+        ----------
+        kernels : manyfit_kernels.Backend
+            The backend in use. Compute with its array namespace, ``kernels.xp``, so that the model
+            runs on both backends.
+        batch : manyfit.base.batch.Batch
+            ``batch.table.x`` holds the rows, and ``batch.table.y`` each row's class as an index
+            from 0. ``batch.weights``, of shape (n_replicates, n_rows), says how many times each
+            replicate contains each row.
+
+        Returns
+        -------
+        object
+            Whatever is needed for scoring, usually a NamedTuple of arrays whose first axis is the
+            replicate. An optional field ``status`` holds the bits of `manyfit_kernels.Status` for
+            each replicate, to mark the fits that failed.
         """
 
     @abstractmethod
@@ -104,9 +158,19 @@ class BatchedModel(BaseEstimator, ABC):
         """Fit every replicate and predict the table's rows."""
 
     def setting(self, batch: Batch, name: str) -> Any:
-        """A parameter's value in each replicate, (B,), whether it came from a grid or from `self`.
+        """Get a parameter's value in each replicate, whether a grid or ``self`` supplies it.
 
-        One that is not a number, such as "auto", is returned as it is.
+        Parameters
+        ----------
+        batch : manyfit.base.batch.Batch
+            The batch that is being fitted.
+        name : str
+            The name of the parameter.
+
+        Returns
+        -------
+        array of shape (n_replicates,)
+            The values. A parameter that is not a number, such as "auto", is returned as it is.
         """
         value = batch.settings.get(name, getattr(self, name))
         return np.full(batch.size, value, np.float64) if isinstance(value, Real) else value
@@ -174,10 +238,49 @@ class BatchedModel(BaseEstimator, ABC):
 
 
 class BatchedClassifier(ClassifierMixin, BatchedModel):
-    """A classifier defines `fit_batch`, and one of `log_density` and `log_posterior`.
+    """The base class of manyfit's classifiers, and the one to derive your own from.
 
-    Priors, costs and rejection are applied here. To offer them, or a choice of backend, a subclass
-    only has to take them as parameters. examples/own_model.py is a complete model.
+    A subclass defines `fit_batch` and one of `log_density` and `log_posterior`. It inherits
+    scikit-learn's ``fit``, ``predict`` and ``predict_proba``, and runs in batches under
+    `manyfit.evaluate`. To offer priors, costs, rejection or a choice of backend, it only has to
+    take ``priors``, ``costs``, ``reject`` or ``backend`` as a parameter of ``__init__``.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+    fits_ : object
+        What `fit_batch` returned for the single replicate that `fit` makes.
+    takes_stacked_tables : bool
+        Set this to True on a class whose methods also accept a separate ``x`` or ``y`` for each
+        replicate, with the replicate as an extra first axis. Pipeline steps and permutation tests
+        produce those. Otherwise such replicates are fitted one at a time.
+
+    See Also
+    --------
+    BatchedModel : The members that classifiers share with regressors.
+
+    Examples
+    --------
+    This classifier predicts the class with the nearest mean.
+
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from manyfit.base import BatchedClassifier
+    >>> class NearestMean(BatchedClassifier):
+    ...     def fit_batch(self, kernels, batch):
+    ...         table, xp = batch.table, kernels.xp
+    ...         member = table.y == xp.arange(table.n_classes)[:, None]
+    ...         weights = batch.weights[:, None, :] * member  # (replicates, classes, rows)
+    ...         return weights @ table.x / xp.maximum(weights.sum(axis=2, keepdims=True), 1)
+    ...
+    ...     def log_density(self, kernels, means, x):
+    ...         return -((x[:, None, :] - means[:, None]) ** 2).sum(axis=3) / 2
+    >>> round(mf.evaluate(NearestMean(), X, y).error, 2)
+    0.08
     """
 
     priors: Priors = None
@@ -189,16 +292,48 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
     takes_stacked_tables: ClassVar[bool] = False
 
     def log_density(self, kernels: Backend, fits: Any, x: Array) -> Array:
-        """The log of p(x | class) at rows x (m, p), up to a constant for each row: (B, m, K).
+        """Score rows by log p(x | class), for a model that describes each class on its own.
 
-        This is for a model of each class on its own, which has not used the classes' sizes.
+        The base class multiplies these densities by the priors.
+
+        Parameters
+        ----------
+        kernels : manyfit_kernels.Backend
+            The backend in use. Compute with its array namespace, ``kernels.xp``, so that the model
+            runs on both backends.
+        fits : object
+            What `fit_batch` returned.
+        x : array of shape (n_scored, n_columns)
+            The rows to score.
+
+        Returns
+        -------
+        array of shape (n_replicates, n_scored, n_classes)
+            The log densities, up to a constant for each row.
         """
         raise NotImplementedError(f"{type(self).__name__} needs log_density or log_posterior")
 
     def log_posterior(self, kernels: Backend, fits: Any, x: Array) -> Array | None:
-        """The log of p(class | x) at rows x (m, p), up to a constant for each row: (B, m, K).
+        """Score rows by log p(class | x), for a model that has learnt the classes' sizes.
 
-        This is for a model such as logistic regression, which has learnt the classes' sizes.
+        Logistic regression is such a model. If ``priors`` are given, the base class puts them in
+        place of the sizes that the model learnt.
+
+        Parameters
+        ----------
+        kernels : manyfit_kernels.Backend
+            The backend in use. Compute with its array namespace, ``kernels.xp``, so that the model
+            runs on both backends.
+        fits : object
+            What `fit_batch` returned.
+        x : array of shape (n_scored, n_columns)
+            The rows to score.
+
+        Returns
+        -------
+        array of shape (n_replicates, n_scored, n_classes) or None
+            The log posteriors, up to a constant for each row. None, the default, means that
+            `log_density` is used.
         """
         return None
 
@@ -258,10 +393,26 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Fit the model. `sample_weight` counts as repeating the rows.
+        """Fit the model to a table.
 
-        `groups` has a label for each row. Whatever the model tunes or stops on inner splits then
-        holds out whole groups. Without it, copies of a row are held out together.
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The table of numbers, as an array or a DataFrame.
+        y : array-like of shape (n_rows,)
+            Each row's class.
+        sample_weight : array-like of shape (n_rows,), optional
+            Frequency weights: a weight of 3 is the same as three copies of the row. Weights that
+            average less than 1 are scaled up to average 1.
+        groups : array-like of shape (n_rows,), optional
+            A label for each row, such as its patient. A model that tunes itself or stops early on
+            inner splits then holds out whole groups. Without groups, it holds out a row together
+            with its copies.
+
+        Returns
+        -------
+        self
+            The fitted model.
         """
         x = check_features(self, X, reset=True)
         self.classes_, codes = encode_labels(y, len(x))
@@ -275,7 +426,18 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         return self._fit_table(with_groups(table, groups), weights)
 
     def predict_log_proba(self, X: ArrayLike) -> NDArray[np.float64]:
-        """Log posteriors, (rows, classes), which stay finite where the posteriors underflow."""
+        """Give the log of each class's posterior probability.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The logs, which stay finite where the probabilities would underflow to 0.
+        """
         return np.ascontiguousarray(normalised(self._log_joint(self._rows_to_score(X))))
 
     def _log_joint(self, x: Floats) -> Array:
@@ -284,11 +446,33 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         return log_joint(density, totals, self.priors_)[0]
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
-        """Posteriors, (rows, classes), in the order of `classes_`."""
+        """Give each class's posterior probability.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The probabilities, in the order of ``classes_``.
+        """
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: ArrayLike) -> Values:
-        """The class of least expected cost. With `reject`, an object array with None if unsure."""
+        """Give the most probable class, or with ``costs`` the class of least expected cost.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The classes. With ``reject``, it is an object array with None for a rejected row.
+        """
         x, answers = self._rows_to_score(X), []
         rule = check_decision(None, self.costs, self.reject, self.classes_)
         for block in row_blocks(len(x), len(self.classes_)):
@@ -303,7 +487,22 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         return np.asarray(self.classes_[codes])
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The share of rows classified correctly; a rejected row is not."""
+        """Give the share of rows that are classified correctly.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+        y : array-like of shape (n_rows,)
+            The true classes.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's weight in the share.
+
+        Returns
+        -------
+        float
+            The accuracy. A rejected row counts as wrong.
+        """
         answers, labels = self.predict(X), as_labels(y)
         if self.reject is None:
             return float(accuracy_score(labels, answers, sample_weight=sample_weight))

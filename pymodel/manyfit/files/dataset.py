@@ -30,17 +30,59 @@ USUAL_TARGETS = ("class", "target", "label")
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    X: pd.DataFrame  # encoded features, NaN where missing
+    """A table that `read_table` has read, ready for `manyfit.evaluate`.
+
+    Attributes
+    ----------
+    X : DataFrame
+        The features as numbers, with categories one-hot encoded and NaN for a missing cell.
+    y : ndarray of shape (n_rows,)
+        The class labels as text, or the numeric targets.
+    groups : ndarray of shape (n_rows,) or None
+        Each row's group, to pass on as ``groups=``.
+    lines : ndarray of shape (n_rows,)
+        Each row's line number in the file.
+    frame : DataFrame
+        The columns in use, before they were encoded.
+    encoder : TableEncoder
+        The step that turns ``frame`` into ``X``. It is not fitted.
+    audit : Audit
+        What became of every column.
+    sets : ndarray of shape (n_rows,) or None
+        Each row's data set, if ``by`` was given.
+
+    Examples
+    --------
+    >>> from manyfit.files import read_table
+    >>> data = read_table("wine")
+    >>> data.X.shape, str(data.y[0]), data.groups
+    ((178, 13), 'class_0', None)
+    """
+
+    X: pd.DataFrame
     y: NDArray[Any]
     groups: NDArray[np.str_] | None
-    lines: NDArray[np.intp]  # where each row is in the file
-    frame: pd.DataFrame  # the columns in use, before encoding
-    encoder: TableEncoder  # from `frame` to `X`; not fitted
+    lines: NDArray[np.intp]
+    frame: pd.DataFrame
+    encoder: TableEncoder
     audit: Audit
-    sets: NDArray[np.str_] | None = None  # each row's data set, if the file holds several
+    sets: NDArray[np.str_] | None = None
 
     def prepare(self, model: Any) -> Any:
-        """The model to evaluate on `X`: behind an imputer, only if cells are missing."""
+        """Put an imputer in front of a model, if the table has missing cells.
+
+        As a step of a Pipeline, the imputer learns its means from each training set alone.
+
+        Parameters
+        ----------
+        model : estimator or Pipeline
+            The model to evaluate on ``X``.
+
+        Returns
+        -------
+        estimator or Pipeline
+            A Pipeline that starts with the imputer, or the model itself if no cell is missing.
+        """
         if not any(column.missing for column in self.audit.columns):
             return model
         from sklearn.impute import SimpleImputer
@@ -62,13 +104,56 @@ def read_table(
     numeric_target: bool | None = False,
     layout: Layout | None = None,
 ) -> Dataset:
-    """Read a CSV, TSV or xlsx file, or a built-in table, for training.
+    """Read a spreadsheet or a CSV file as a table to train on.
 
-    `ignore`, `numeric` and `categorical` name columns, or patterns with `*`, and override what
-    would be made of them. `spellings` says what to do with "Male" beside "male". With
-    `numeric_target`, a target column of numbers is read as numbers rather than as labels; with
-    None, only if it looks like a measurement, or `numeric` names it. `by` names a column
-    that says which of several data sets each row is in.
+    Numbers, categories, identifiers and missing cells are recognised, and the result's ``audit``
+    says what became of every column. Where a file is ambiguous, or a column seems to give the
+    target away, reading stops with a message. :doc:`/docs/files` gives the rules. The messages name
+    the command line's options, such as ``--ignore``, which are the arguments of the same name here
+    or in `Layout`.
+
+    Parameters
+    ----------
+    source : path or str
+        A CSV, TSV or xlsx file, or a name in `BUILT_IN`, such as "wine".
+    target : str, optional
+        The column to predict. By default it is the column named "class", "target" or "label", or
+        else the only column of repeated text.
+    groups : str, optional
+        A column, such as the patient, whose rows must be held out together. By default an
+        identifier that repeats is used.
+    by : str, optional
+        A column that says which of several data sets each row belongs to.
+    ignore : sequence of str, default=()
+        Columns to leave out. Here and in the next two arguments, ``*`` matches any text.
+    numeric : sequence of str, default=()
+        Columns to read as numbers.
+    categorical : sequence of str, default=()
+        Columns to read as categories, even if they hold numbers.
+    spellings : {"check", "merge", "keep"}, default="check"
+        What to do with spellings such as "Male" beside "male": stop with a message, make them one
+        category, or keep them apart.
+    numeric_target : bool or None, default=False
+        Whether a target of numbers is a quantity for regression and not a set of classes. None
+        decides from its values.
+    layout : Layout, optional
+        The file's encoding, delimiter, sheet and so on, where they cannot be detected.
+
+    Returns
+    -------
+    Dataset
+        The encoded table ``X``, the targets ``y``, any ``groups``, and the ``audit``.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from manyfit.files import read_table
+    >>> data = read_table("iris")
+    >>> data.X.shape, data.audit.classes
+    ((150, 4), {'setosa': 50, 'versicolor': 50, 'virginica': 50})
+    >>> model = data.prepare(mf.LinearDiscriminant())
+    >>> round(mf.evaluate(model, data.X, data.y, groups=data.groups).error, 2)
+    0.02
     """
     check_option("spellings", spellings, SPELLINGS)
     layout = layout or Layout()

@@ -27,12 +27,38 @@ def category_key(value: object, decimal: str = ".") -> str:
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
-    """Picks a DataFrame's columns by name, one-hot encodes categories and fills missing cells.
+    """A Pipeline step that turns named columns of numbers and categories into features.
 
-    `columns` maps each name to its categories, or to None for numbers. Two categories give one
-    feature. A missing cell or an unseen category takes the training mean of its features.
-    `missing`, `units` and `decimal` record how the training file wrote its cells, for reading
-    others like it.
+    It picks a DataFrame's columns by name and one-hot encodes the categories; a column of two
+    categories becomes a single feature. A missing cell, or a category that was never seen, takes
+    the training mean of its features. `read_table` makes one for you as ``Dataset.encoder``.
+
+    Parameters
+    ----------
+    columns : dict
+        Each column's name, mapped to its list of categories, or to None if it holds numbers.
+    missing : sequence of str, default=()
+        The texts that meant "no value" in the training file, as in `Layout`.
+    units : dict, optional
+        The unit, such as "cm", in which the training file wrote each column that had one.
+    decimal : {".", ","}, default="."
+        The training file's decimal mark.
+
+    Attributes
+    ----------
+    means_ : ndarray of shape (n_features,)
+        The training mean of each feature.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from manyfit.files import TableEncoder
+    >>> frame = pd.DataFrame({"age": [30, None, 50], "sex": ["f", "m", "m"]})
+    >>> TableEncoder({"age": None, "sex": ["f", "m"]}).fit_transform(frame)
+        age  sex=m
+    0  30.0    0.0
+    1  40.0    1.0
+    2  50.0    1.0
     """
 
     def __init__(
@@ -45,6 +71,18 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.columns, self.missing, self.units, self.decimal = columns, missing, units, decimal
 
     def get_feature_names_out(self, input_features: Any = None) -> Texts:
+        """Give the names of the features.
+
+        Parameters
+        ----------
+        input_features : object, optional
+            Ignored.
+
+        Returns
+        -------
+        ndarray of str
+            A numeric column's own name, and "column=category" for an indicator.
+        """
         names: list[str] = []
         for name, levels in self.columns.items():
             names += [f"{name}={v}" for v in levels[len(levels) == 2 :]] if levels else [name]
@@ -65,10 +103,36 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return pd.DataFrame(np.column_stack(blocks), index=X.index, columns=names, copy=False)
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+        """Learn the means with which missing cells are filled.
+
+        Parameters
+        ----------
+        X : DataFrame
+            The training rows.
+        y : object, optional
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted encoder.
+        """
         self.means_ = np.nan_to_num(self.encode(X).mean().to_numpy())
         return self
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
+        """Encode rows, and fill their missing cells.
+
+        Parameters
+        ----------
+        X : DataFrame
+            Rows that have all of ``columns``, in any order. Other columns are ignored.
+
+        Returns
+        -------
+        DataFrame
+            The features.
+        """
         encoded = self.encode(X)
         filled = np.where(encoded.isna(), self.means_, encoded)
         return pd.DataFrame(filled, index=encoded.index, columns=encoded.columns, copy=False)

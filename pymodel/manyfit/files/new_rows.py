@@ -18,8 +18,29 @@ from manyfit.files.options import Layout
 
 @dataclass(frozen=True, eq=False)
 class NewRows:
-    frame: pd.DataFrame  # the model's columns under the model's names
-    others: pd.DataFrame  # the file's other columns as written, identifiers among them
+    """The rows that `read_new_rows` has read, ready for a fitted model.
+
+    Attributes
+    ----------
+    frame : DataFrame
+        The columns that the model needs, under the names that it was trained with.
+    others : DataFrame
+        The file's other columns as they were written, such as identifiers.
+    lines : ndarray of shape (n_rows,)
+        Each row's line number in the file.
+    notes : list of str
+        Anything unusual, such as missing cells or unknown categories.
+
+    Examples
+    --------
+    >>> from manyfit.files import read_new_rows, read_table
+    >>> rows = read_new_rows("iris", read_table("iris").encoder)
+    >>> rows.frame.shape, list(rows.others)
+    ((150, 4), ['class'])
+    """
+
+    frame: pd.DataFrame
+    others: pd.DataFrame
     lines: NDArray[np.intp]
     notes: list[str]
 
@@ -27,7 +48,35 @@ class NewRows:
 def read_new_rows(
     source: str | os.PathLike[str], encoder: TableEncoder, layout: Layout | None = None
 ) -> NewRows:
-    """Every row of a file, in order, with its columns matched by name to those of `encoder`."""
+    """Read a file of rows to predict, in the same way as the training file was read.
+
+    Columns are matched by name, so their order does not matter. Every row is kept, in order.
+
+    Parameters
+    ----------
+    source : path or str
+        A CSV, TSV or xlsx file, or a name in `BUILT_IN`.
+    encoder : TableEncoder
+        The training table's encoder. It is the first step of a model from ``manyfit fit``.
+    layout : Layout, optional
+        How the file is written, where that cannot be detected.
+
+    Returns
+    -------
+    NewRows
+        The rows. Pass its ``frame`` to a Pipeline that starts with ``encoder``.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from manyfit.files import read_new_rows, read_table
+    >>> from sklearn.pipeline import make_pipeline
+    >>> data = read_table("iris")
+    >>> model = make_pipeline(data.encoder, mf.LinearDiscriminant()).fit(data.frame, data.y)
+    >>> data.frame[::50].to_csv("new.csv", index=False)
+    >>> model.predict(read_new_rows("new.csv", data.encoder).frame).tolist()
+    ['setosa', 'versicolor', 'virginica']
+    """
     layout = layout or Layout()
     with blaming(source):
         grid = open_grid(source, layout)

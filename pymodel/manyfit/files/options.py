@@ -11,15 +11,43 @@ LIMITS = {"bytes": 500_000_000, "cells": 30_000_000, "lines": 5_000_000, "column
 
 @dataclass(frozen=True)
 class Layout:
-    """How a file is written. What is None is worked out from the file."""
+    r"""How a file is written, for the cases that `read_table` cannot work out.
+
+    Parameters
+    ----------
+    encoding : str, default="utf-8-sig"
+        The text encoding. The default is UTF-8, with or without a byte-order mark.
+    delimiter : str, optional
+        The character between cells. By default it is detected.
+    decimal : {".", ","}, optional
+        The decimal mark. By default it is detected.
+    sheet : str, optional
+        The sheet of a workbook. By default it is the only one that holds a table.
+    header : int, optional
+        The line that holds the column names, counted from 1, or 0 if there is none. By default it
+        is detected.
+    skip : sequence of int, default=()
+        Lines to leave out, such as a row of units or totals.
+    missing : sequence of str, default=()
+        Further texts that mean "no value". "ND" applies to every column, and "glucose,insulin=0" to
+        those named.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from manyfit.files import Layout, read_table
+    >>> _ = Path("doses.csv").write_text("dose;class\n1,5;a\n-999;b\n2,5;b\n4,5;a\n")
+    >>> read_table("doses.csv", layout=Layout(missing=["-999"])).X["dose"].tolist()
+    [1.5, nan, 2.5, 4.5]
+    """
 
     encoding: str = "utf-8-sig"
     delimiter: str | None = None
-    decimal: str | None = None  # "." or ","
+    decimal: str | None = None
     sheet: str | None = None
-    header: int | None = None  # the line of the column names, from 1; 0 if there is none
-    skip: Sequence[int] = ()  # lines to leave out
-    missing: Sequence[str] = ()  # further texts that mean "no value", as TEXT or COLUMNS=TEXT
+    header: int | None = None
+    skip: Sequence[int] = ()
+    missing: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.decimal is not None:

@@ -18,7 +18,36 @@ from manyfit.files.subjects import choose_subjects, named_rows
 
 
 def read_alike(tables: Sequence[Dataset], layout: Layout, spellings: str) -> list[tuple[Any, ...]]:
-    """Each table's X, y and groups, on every column and category that any of them uses."""
+    """Encode several files on one shared set of features, as `manyfit.dominance` needs.
+
+    Every column and category that any of the tables uses becomes a feature of all of them. An
+    identifier whose values recur in another file groups the rows.
+
+    Parameters
+    ----------
+    tables : sequence of Dataset
+        The files, each read by `read_table`.
+    layout : Layout
+        How the files are written. They are read again with it.
+    spellings : {"check", "merge", "keep"}
+        What to do if a class is "Yes" in one file and "yes" in another, as in `read_table`.
+
+    Returns
+    -------
+    list of tuple
+        ``(X, y, groups)`` for each table. ``groups`` is None if there are none.
+
+    Examples
+    --------
+    >>> from manyfit.files import Layout, read_alike, read_table
+    >>> iris = read_table("iris")
+    >>> table = iris.frame.assign(label=iris.y)
+    >>> table[::2].to_csv("even.csv", index=False)
+    >>> table[1::2].to_csv("odd.csv", index=False)
+    >>> sets = read_alike([read_table("even.csv"), read_table("odd.csv")], Layout(), "check")
+    >>> [X.shape for X, y, groups in sets]
+    [(75, 4), (75, 4)]
+    """
     unused = {name_key(c.name) for t in tables for c in t.audit.named("identifier", "groups")}
     names = {name_key(name): name for table in tables[::-1] for name in table.encoder.columns}
     columns: dict[str, list[str] | None] = {}

@@ -19,7 +19,30 @@ def _inert(value: object) -> object:
 
 
 def csv_text(frame: pd.DataFrame) -> str:
-    """An apostrophe goes before text that a spreadsheet would run; "+" and "-1" stay as written."""
+    """Write a DataFrame as CSV that is safe to open in a spreadsheet.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe in front. Labels such as "+"
+    and "-1" stay as they are.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        The table. Its index is not written.
+
+    Returns
+    -------
+    str
+        The contents of the CSV file.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from manyfit.files import csv_text
+    >>> print(csv_text(pd.DataFrame({"label": ["=1+1", "-1"]})), end="")
+    label
+    '=1+1
+    -1
+    """
     inert = lru_cache(1024, typed=True)(_inert)  # a column of classes repeats a few texts
     safe = frame.apply(lambda column: column if column.dtype.kind in "fiub" else column.map(inert))
     header = [_inert(name) for name in frame.columns]

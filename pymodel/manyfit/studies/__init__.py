@@ -28,9 +28,40 @@ def run_study(
     backend: str = "auto",
     n_jobs: int | None = -1,
 ) -> "Findings":
-    """Run one of `STUDIES` on the files in the folder `data`, or on bundled and simulated tables.
+    """Repeat one of five published comparisons of classifiers, with resampling.
 
-    `effort` multiplies the number of resamples. No study goes online.
+    :doc:`/docs/studies` describes the studies and the files that each one reads.
+
+    Parameters
+    ----------
+    name : {"wine", "costs", "hybrid", "dominance", "varieties"}
+        The study. `STUDIES` maps these names to their titles.
+    data : path, optional
+        A folder that holds the paper's tables. Without it, the study uses scikit-learn's bundled
+        tables and simulated ones, and says so. Nothing is downloaded.
+    seed : int, default=0
+        The seed, which fixes the result.
+    effort : float, default=1.0
+        A factor, from 0.001 to 1000, on the number of resamples.
+    backend : {"auto", "c", "jax"}, default="auto"
+        The kernels for models whose own ``backend`` is "auto".
+    n_jobs : int, default=-1
+        The number of cores to use; -1 means all of them.
+
+    Returns
+    -------
+    Findings
+        An object to print. ``tables`` is a dict of DataFrames by title, ``notes`` holds the
+        conclusions, and ``data`` says which tables were used.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> list(mf.STUDIES)
+    ['wine', 'costs', 'hybrid', 'dominance', 'varieties']
+    >>> findings = mf.run_study("costs", effort=0.01)
+    >>> findings.title
+    'Quadratic rules under unequal costs, on differences between twins'
     """
     # Imported here, so that the command line can list the studies without scikit-learn.
     from manyfit.base.validation import check_number, check_option, check_seed

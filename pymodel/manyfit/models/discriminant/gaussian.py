@@ -153,7 +153,18 @@ class GaussianClassifier(CovarianceClassifier):
         return closed_form(kernels, table, self._pooled, rule, self.decision(table).priors)
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """Log posteriors, (rows, K); for two classes the log odds of the second, (rows,)."""
+        """Give the scores from which the rows are classified.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes) or (n_rows,)
+            The log posterior probabilities, or for two classes the log odds of the second.
+        """
         scores = self.predict_log_proba(X)
         return np.diff(scores)[:, 0] if len(self.classes_) == 2 else scores
 
@@ -176,5 +187,29 @@ class GaussianClassifier(CovarianceClassifier):
         return np.asarray(covariance[0] if self._pooled else covariance)
 
     def summary(self, X: ArrayLike | None = None, y: ArrayLike | None = None) -> Summary:
-        """Tables to print. Given the training rows again, it adds tests and error rates."""
+        """Describe the fit in tables, as a statistics package prints them.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns), optional
+            The training rows again. With them, the summary adds tests of equal means and equal
+            covariances, and error rates by resubstitution and by leave-one-out.
+        y : array-like of shape (n_rows,), optional
+            Their classes.
+
+        Returns
+        -------
+        Summary
+            An object to print. Its ``tables`` is a dict of DataFrames by title.
+
+        Examples
+        --------
+        >>> import manyfit as mf
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> mf.LinearDiscriminant().fit(X, y).summary().tables["Canonical variates"].round(2)
+                   F ratio  share
+        variate 1  2366.11   0.99
+        variate 2    20.98   0.01
+        """
         return summarise(self, X, y)
