@@ -11,7 +11,7 @@ from pathlib import Path
 
 GROUPS = (
     *("headline", "shapes", "sizes", "fits", "rules", "trainers", "plans", "linear"),
-    *("kernels", "curves", "commands", "scaling"),
+    *("analyses", "crossed", "kernels", "curves", "commands", "scaling"),
 )
 
 

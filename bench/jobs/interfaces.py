@@ -15,6 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 
 import manyfit as mf
+from manyfit.benchmark.suite import TOLERANCES
 from manyfit.benchmark.tables import Sample, simulated, wine
 from manyfit.benchmark.workloads import WORKLOADS
 from manyfit_kernels import get_backend
@@ -23,7 +24,15 @@ import curve_fits
 from harness import Job, SelfTimed, Side, once, running_on, two_cores
 from jobs.bootstraps import TheirLDA, TheirQDA
 from jobs.networks import network_fits
-from jobs.sides import JAX, C, one_fit
+from jobs.sides import INTELEX, JAX, C, fit_and_predict, one_fit
+from peers.neighbours import by_intelex
+
+
+def _neighbours_fit(k: int, sample: Sample) -> Job:
+    pair = mf.NeighborsClassifier(k, metric="identity"), KNeighborsClassifier(k)
+    job = one_fit(f"{k} neighbour", *pair, sample)
+    job.peers[INTELEX] = lambda: fit_and_predict(by_intelex(k), sample)
+    return job if k == 1 else replace(job, tolerance=0.01)  # The libraries break ties otherwise.
 
 
 def fits(seed: int) -> Iterator[Job]:
@@ -31,7 +40,6 @@ def fits(seed: int) -> Iterator[Job]:
     models = {
         "LDA": (mf.LinearDiscriminant(ddof=0), TheirLDA()),
         "QDA": (mf.QuadraticDiscriminant(ddof=0), TheirQDA()),
-        "1 neighbour": (mf.NeighborsClassifier(1, metric="identity"), KNeighborsClassifier(1)),
         "diagonal": (mf.QuadraticDiscriminant(ddof=0, covariance="diagonal"), naive_bayes),
     }
     for shape in (
@@ -44,13 +52,12 @@ def fits(seed: int) -> Iterator[Job]:
     ):
         sample = simulated(*shape, seed)
         for name, pair in models.items():
-            if "neighbour" not in name or shape[0] <= 10_000:
-                yield one_fit(name, *pair, sample)
+            yield one_fit(name, *pair, sample)
+        if shape[0] <= 10_000:
+            yield _neighbours_fit(1, sample)
     yield one_fit("diagonal", *models["diagonal"], simulated(72, 7000, 2, seed))
     sample = simulated(3000, 20, 3, seed)
-    for k in (20, 200):
-        pair = mf.NeighborsClassifier(k, metric="identity"), KNeighborsClassifier(k)
-        yield replace(one_fit(f"{k} neighbour", *pair, sample), tolerance=0.05)  # tied votes
+    yield from (_neighbours_fit(k, sample) for k in (20, 200))
     yield from network_fits(seed)
     frame, labels = (
         pd.DataFrame(sample.x).add_prefix("x"),
@@ -68,7 +75,11 @@ def _kernel(name: str, backend: str, sample: Sample, batch: int) -> Side:
         with kernels.float64():
             np.asarray(workload.run()[0])
 
-    return once(run, batch)
+    def error() -> float:
+        with kernels.float64():
+            return workload.error()
+
+    return once(run, batch)._replace(tolerance=TOLERANCES["float64"], error=error)
 
 
 def _from_c(sample: Sample, matrices: int, count: int) -> Side:

@@ -1,6 +1,9 @@
-"""Whole calls under each plan, beside the scikit-learn or SciPy function for the same purpose."""
+"""Whole calls under each plan, beside scikit-learn or SciPy and an expert's NumPy.
 
-from collections.abc import Iterator
+The peers are handed manyfit's own splits, ready made, so that the answers can agree exactly.
+"""
+
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -14,92 +17,107 @@ from sklearn.svm import SVC
 import manyfit as mf
 from manyfit.benchmark.tables import simulated
 
-from harness import Job, once
+from harness import Job, once, timed_only
 from jobs.bootstraps import TheirLDA, TheirQDA
-from jobs.sides import JAX, C
+from jobs.sides import LIBRARY, NUMPY, SAME, whole_call
+from peers import gaussian
+from peers.loops import best_class
+from peers.splits import expert_error, held_out, needs_posteriors, score, splits_of
+
+LDA, EXPERT_LDA = mf.LinearDiscriminant(ddof=0), partial(gaussian.textbook, pooled=True)
 
 
-def whole_call(name: str, ours, theirs, tolerance: float = 0.05, peer: str = "scikit-learn") -> Job:
-    sides = {C: partial(once, partial(ours, "c")), JAX: partial(once, partial(ours, "jax"))}
-    return Job(name, sides, {peer: partial(once, theirs)}, "call", tolerance)
+def _error(model, plan, x, y, **options) -> Callable[[str], float]:
+    return lambda backend: mf.evaluate(model, x, y, plan, 0, backend, 1, **options).error
+
+
+def _job(name, plan, x, y, ours=LDA, theirs=None, rule=EXPERT_LDA, measure="error", groups=None):
+    """The expert draws the splits as we do, since that is a good part of so short a job."""
+    fit, cv = (theirs or TheirLDA()).fit, splits_of(plan, x, y, groups).cv()
+    job = whole_call(
+        name,
+        _error(ours, plan, x, y, measure=measure, groups=groups),
+        lambda: score(measure, y, held_out(fit, x, y, cv, needs_posteriors(measure))),
+        SAME,
+    )
+    if rule:
+        job.peers[NUMPY] = lambda: once(
+            lambda: expert_error(rule, x, y, splits_of(plan, x, y, groups))
+        )
+    return job
 
 
 def plans(seed: int) -> Iterator[Job]:
     _, x, y = simulated(240, 8, 3, seed)
-    lda, folds = mf.LinearDiscriminant(ddof=0), selection.StratifiedKFold(5)
-    repeated = selection.RepeatedStratifiedKFold(n_splits=10, n_repeats=10, random_state=0)
+    folds = selection.StratifiedKFold(5)
+    yield _job("10 x 10 folds", mf.KFold(), x, y)
+    yield _job("a splitter", folds, x, y)
+    job = _job("leave-one-out", mf.LeaveOneOut(), x, y)
+    job.peers[NUMPY] = partial(once, partial(gaussian.left_out_error, x, y))
+    yield job
+    yield _job("100 holdouts", mf.Holdout(), x, y)
+    yield _job("grouped folds", mf.KFold(10, 1), x, y, groups=np.arange(len(y)) // 4)
+    for measure in ("log_loss", "auc"):
+        job = _job(f"folds, {measure}", mf.KFold(), x, y, rule=None, measure=measure)
+        job.peers[NUMPY] = partial(once, partial(_expert_measure, measure, x, y))
+        yield job
+    yield from (_permutations(x, y), _learning_curve(x, y))
 
-    def error(model, plan, rows=x, labels=y, **options):
-        return lambda backend: (
-            mf.evaluate(model, rows, labels, plan, backend=backend, n_jobs=1, **options).error
-        )
+    grid = {"shrinkage": np.linspace(0.05, 1, 10).tolist()}
+    tuned = mf.Tuned(LDA, grid), selection.GridSearchCV(TheirLDA("lsqr"), grid)
+    rule = partial(gaussian.tuned_shrinkage, intensities=grid["shrinkage"])
+    job = _job("tuning inside 5 folds", folds, x, y, *tuned, rule)
+    job.peers[LIBRARY] = timed_only(job.peers[LIBRARY])  # Its inner folds and its target differ.
+    yield job
 
-    def their_error(model, cv, rows=x, labels=y, **options):
-        return lambda: 1 - selection.cross_val_score(model, rows, labels, cv=cv, **options).mean()
-
-    def their_measure(scoring):
-        return lambda: abs(
-            selection.cross_val_score(TheirLDA(), x, y, cv=repeated, scoring=scoring).mean()
-        )
-
-    yield whole_call("10 x 10 folds", error(lda, mf.KFold()), their_error(TheirLDA(), repeated))
-    yield whole_call("a splitter", error(lda, folds), their_error(TheirLDA(), folds), 1e-9)
-    each_row = selection.LeaveOneOut()
-    yield whole_call(
-        "leave-one-out", error(lda, mf.LeaveOneOut()), their_error(TheirLDA(), each_row), 1e-9
-    )
-    splits = selection.StratifiedShuffleSplit(100, test_size=0.15, random_state=0)
-    yield whole_call("100 holdouts", error(lda, mf.Holdout()), their_error(TheirLDA(), splits))
-    groups = np.arange(len(y)) // 4
-    yield whole_call(
-        "grouped folds",
-        error(lda, mf.KFold(10, 1), groups=groups),
-        their_error(TheirLDA(), selection.GroupKFold(10), groups=groups),
-    )
-    for measure, scoring in (("log_loss", "neg_log_loss"), ("auc", "roc_auc_ovr")):
-        yield whole_call(
-            f"folds, {measure}", error(lda, mf.KFold(), measure=measure), their_measure(scoring)
-        )
-    yield whole_call(
-        "99 permutations",
-        error(lda, mf.Permutation(99, mf.KFold(5, 1))),
-        lambda: 1 - selection.permutation_test_score(TheirLDA(), x, y, n_permutations=99)[0],
-    )
-    sizes = (0.2, 0.5, 0.85)
-    yield whole_call(
-        "learning curve",
-        error(lda, mf.LearningCurve(sizes)),
-        lambda: (
-            1
-            - selection.learning_curve(
-                TheirLDA(), x, y, train_sizes=np.divide(sizes, 0.85), cv=splits
-            )[2][-1].mean()
-        ),
-    )
-    grid, shrunk = {"shrinkage": np.linspace(0.05, 1, 10).tolist()}, TheirLDA("lsqr")
-    yield whole_call(
-        "tuning inside 5 folds",
-        error(mf.Tuned(lda, grid), folds),
-        their_error(selection.GridSearchCV(shrunk, grid), folds),
-    )
     holed = np.where(np.random.default_rng(seed).random(x.shape) < 0.03, np.nan, x)
-    prepared = partial(make_pipeline, SimpleImputer(), StandardScaler())
-    yield whole_call(
-        "impute, scale, LDA",
-        error(prepared(lda), mf.KFold(), holed),
-        their_error(prepared(TheirLDA()), repeated, holed),
-    )
-    yield whole_call(
-        "another library's SVM", error(SVC(), mf.KFold()), their_error(SVC(), repeated)
-    )
+    both = (make_pipeline(SimpleImputer(), StandardScaler(), each) for each in (LDA, TheirLDA()))
+    yield _job("impute, scale, LDA", mf.KFold(), holed, y, *both, gaussian.imputed)
+    yield _job("another library's SVM", mf.KFold(), x, y, SVC(), SVC(), None)
     _, tall, labels = simulated(100_000, 20, 3, seed)
-    yield whole_call(
-        "QDA, 10 folds of 100,000 rows",
-        error(mf.QuadraticDiscriminant(), mf.KFold(10, 1), tall, labels),
-        their_error(TheirQDA(), 10, tall, labels),
+    qda = mf.QuadraticDiscriminant(ddof=0), TheirQDA(), partial(gaussian.textbook, pooled=False)
+    yield _job("QDA, 10 folds of 100,000 rows", mf.KFold(10, 1), tall, labels, *qda)
+    yield from (_simulation(seed), _correlations(x))
+
+
+def _expert_measure(measure: str, x, y) -> float:
+    """Every fold holds the same number of rows of each class, so no row needs a mask."""
+    weights, tested = splits_of(mf.KFold(), x, y)
+    rows = np.nonzero(tested)[1].reshape(len(tested), 1, -1)
+    found = gaussian.posteriors(np.take_along_axis(EXPERT_LDA(x, y)(1.0 * weights), rows, axis=2))
+    own = y[rows] == np.arange(found.shape[1])[:, None]
+    if measure == "log_loss":
+        return -np.log(found[own]).mean()
+    ranked, size = np.take_along_axis(own, found.argsort(axis=2), axis=2), own.sum(axis=2)
+    below = ranked @ np.arange(own.shape[2]) - size * (size - 1) / 2
+    return np.mean(below / (size * (own.shape[2] - size)))
+
+
+def _permutations(x, y) -> Job:
+    plan = mf.Permutation(99, mf.KFold(5, 1))
+    cv = splits_of(plan.plan, x, y).cv()
+
+    def theirs() -> float:
+        return 1 - selection.permutation_test_score(TheirLDA(), x, y, cv=cv, n_permutations=99)[0]
+
+    def expert() -> float:
+        labellings = np.tile(y, (100, 1))
+        np.random.default_rng(0).permuted(labellings[1:], axis=1, out=labellings[1:])
+        return gaussian.relabelled_errors(x, labellings, cv)[0]
+
+    return whole_call("99 permutations", _error(LDA, plan, x, y), theirs, SAME, expert)
+
+
+def _learning_curve(x, y) -> Job:
+    plan, streams = mf.LearningCurve((48, 120, 204)), ("size 48", "size 120", "main")
+    cvs = [splits_of(plan, x, y, stream=name).cv() for name in streams]
+    return whole_call(
+        "learning curve",
+        lambda backend: mf.evaluate(LDA, x, y, plan, 0, backend, 1).curve.error,
+        lambda: [score("error", y, held_out(TheirLDA().fit, x, y, cv)) for cv in cvs],
+        SAME,
+        lambda: [expert_error(EXPERT_LDA, x, y, splits_of(plan, x, y, stream=s)) for s in streams],
     )
-    yield _simulation(seed)
-    yield _correlations(x)
 
 
 def _simulation(seed: int) -> Job:
@@ -115,7 +133,15 @@ def _simulation(seed: int) -> Job:
         fits = ((TheirLDA().fit(x[:-tested], y[:-tested]), x[-tested:]) for x in tables)
         return float(np.mean([fit.predict(new) != y[-tested:] for fit, new in fits]))
 
-    return whole_call("200 simulated tables", ours, theirs)
+    def expert() -> float:
+        y = np.arange(2 * rows + tested) % 2
+        x = np.random.default_rng(seed).normal(size=(200, 5, len(y))) + means[y].T
+        weights = np.tile(1.0 * (np.arange(len(y)) < 2 * rows), (200, 1))
+        predicted = best_class(gaussian.own_columns(x, y, weights))
+        return np.mean(predicted[:, -tested:] != y[-tested:])
+
+    # Each side draws its own tables, and the difference of two has a standard error of 0.0025.
+    return whole_call("200 simulated tables", ours, theirs, 0.01, expert)
 
 
 def _correlations(x: np.ndarray) -> Job:
@@ -134,4 +160,5 @@ def _correlations(x: np.ndarray) -> Job:
         found = stats.bootstrap((np.arange(len(x)),), correlations, n_resamples=2000, rng=0)
         return found.confidence_interval.low
 
-    return whole_call("BCa intervals of correlations", ours, theirs, peer="SciPy, vectorised")
+    # Each side draws its own samples, and the difference of two ends has a standard error of 0.008.
+    return whole_call("BCa intervals of correlations", ours, theirs, 0.03, peer="SciPy, vectorised")

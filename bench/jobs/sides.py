@@ -14,6 +14,15 @@ from harness import Job, Side, once
 from peers import has_classes, loops
 
 C, JAX, LOOP, NUMPY = "manyfit, C", "manyfit, JAX", "scikit-learn loop", "expert NumPy"
+LIBRARY, INTELEX = "scikit-learn", "scikit-learn-intelex"
+SAME = 1e-9  # the tolerance for the same rule on the same resamples
+
+
+def with_numeric_target(sample: Sample) -> Sample:
+    """The same columns, with a target that the class and the first few of them explain."""
+    noise = np.random.default_rng(0).normal(size=len(sample.y))
+    y = sample.y + (sample.x[:, :5] / sample.x[:, :5].std(axis=0)).mean(axis=1) + noise / 2
+    return Sample(sample.name.split(",")[0], sample.x, y / y.std())
 
 
 def bootstrap(model, sample: Sample, backend: str, isa=None, least=1, n_jobs=1) -> Side:
@@ -64,3 +73,10 @@ def one_fit(name: str, ours, theirs, sample: Sample) -> Job:
     if name == "LDA":
         job.peers["scikit-learn, lsqr"] = partial(fit_and_predict, theirs, sample, solver="lsqr")
     return job
+
+
+def whole_call(name: str, ours, theirs, tolerance: float, expert=None, peer: str = LIBRARY) -> Job:
+    """`ours` takes a backend's name, and the peers take nothing."""
+    sides = {C: partial(once, partial(ours, "c")), JAX: partial(once, partial(ours, "jax"))}
+    peers = {peer: partial(once, theirs)} | ({NUMPY: partial(once, expert)} if expert else {})
+    return Job(name, sides, peers, "call", tolerance)

@@ -1,5 +1,7 @@
 """The headline jobs in vectorised float64 NumPy: a check on the kernels, and a rival to them."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import blas, lapack
@@ -7,35 +9,75 @@ from scipy.linalg import blas, lapack
 Floats = NDArray[np.float64]
 
 
+class Products:
+    """A table's standardised rows with their pairwise products, which all replicates share.
+
+    One matrix product then gives every replicate's moments, and another its scores.
+    """
+
+    def __init__(self, x: Floats, y: NDArray[np.int32]) -> None:
+        self.x, self.y = (x - x.mean(axis=0)) / x.std(axis=0), y
+        self.members = [np.flatnonzero(y == k) for k in range(int(y.max()) + 1)]
+
+    @cached_property
+    def _pairs(self) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
+        """The two columns of each product, and the product of each two columns."""
+        row, column = np.triu_indices(p := self.x.shape[1])
+        place = np.zeros((p, p), np.intp)
+        place[row, column] = place[column, row] = np.arange(len(row))
+        return row, column, place
+
+    @cached_property
+    def _terms(self) -> tuple[Floats, list[Floats]]:
+        """1, the columns and their products: of all rows, and of each class's."""
+        x, (row, column, _) = self.x, self._pairs
+        terms = np.column_stack([np.ones(len(x)), x, x[:, row] * x[:, column]])
+        return terms, [terms[rows] for rows in self.members]
+
+    def moments(self, weights: Floats, pooled: bool) -> tuple[Floats, Floats, Floats]:
+        """Counts (B, K), means (B, K, p), and scatter matrices (B, 1 or K, p, p)."""
+        p, place, each = self.x.shape[1], self._pairs[2], self._terms[1]
+        parts = [weights[:, rows] @ own for rows, own in zip(self.members, each, strict=True)]
+        sums = np.stack(parts, axis=1)
+        count, total, raw = sums[..., 0], sums[..., 1 : p + 1], sums[..., p + 1 :]
+        mean = total / count[..., None]
+        if pooled:
+            return count, mean, (raw.sum(axis=1)[:, place] - total.mT @ mean)[:, None]
+        return count, mean, raw[..., place] - total[..., None] * mean[..., None, :]
+
+    def distances(self, mean: Floats, precision: Floats, offset: Floats) -> Floats:
+        """Each row's squared Mahalanobis distance from each mean, plus `offset`, (B, K, n)."""
+        row, column, _ = self._pairs
+        slope = (precision @ mean[..., None])[..., 0]
+        constant = (offset + np.vecdot(slope, mean))[..., None]
+        square = precision[..., row, column] * np.where(row == column, 1, 2)
+        coefficients = np.concatenate([constant, -2 * slope, square], axis=2)
+        flat = coefficients.reshape(-1, coefficients.shape[2]) @ self._terms[0].T
+        return np.asarray(flat.reshape(*mean.shape[:2], -1))
+
+    def scores(self, count: Floats, mean: Floats, covariance: Floats) -> Floats:
+        """Log posteriors up to a constant for each row, (B, K, n)."""
+        if covariance.shape[1] == 1:
+            return self.linear_scores(count, mean, np.linalg.solve(covariance[:, 0], mean.mT).mT)
+        offset = np.log(count) - np.linalg.slogdet(covariance)[1] / 2
+        return self.distances(mean, np.linalg.inv(covariance) / -2, offset)
+
+    def linear_scores(self, count: Floats, mean: Floats, slope: Floats) -> Floats:
+        scores = (slope.reshape(-1, slope.shape[2]) @ self.x.T).reshape(*count.shape, -1)
+        scores += (np.log(count) - np.vecdot(slope, mean) / 2)[..., None]
+        return scores
+
+    def discriminant(self, weights: Floats, pooled: bool, ddof: int) -> Floats:
+        count, mean, scatter = self.moments(weights, pooled)
+        freedom = (count - ddof).sum(axis=1, keepdims=True) if pooled else count - ddof
+        return self.scores(count, mean, scatter / freedom[..., None, None])
+
+
 def discriminant_scores(
     x: Floats, y: NDArray[np.int32], weights: Floats, pooled: bool, ddof: int = 1
 ) -> Floats:
     """Log posteriors up to a constant for each row, (B, K, n), by products over all replicates."""
-    x = (x - x.mean(axis=0)) / x.std(axis=0)
-    (n, p), classes = x.shape, int(y.max()) + 1
-    row, column = np.triu_indices(p)
-    place = np.zeros((p, p), np.intp)
-    place[row, column] = place[column, row] = np.arange(len(row))
-    products = np.column_stack([np.ones(n), x, x[:, row] * x[:, column]])
-    sums = np.stack([weights[:, y == k] @ products[y == k] for k in range(classes)], axis=1)
-    count, total, raw = sums[..., 0], sums[..., 1 : p + 1], sums[..., p + 1 :]
-    mean = total / count[..., None]
-    if pooled:
-        scatter = raw.sum(axis=1)[:, place] - total.mT @ mean
-        covariance = scatter / (count - ddof).sum(axis=1)[:, None, None]
-        slope, terms, log_det = np.linalg.solve(covariance, mean.mT).mT, [], 0
-    else:
-        scatter = raw[..., place] - total[..., None] * mean[..., None, :]
-        covariance = scatter / (count - ddof)[..., None, None]
-        precision, log_det = np.linalg.inv(covariance), np.linalg.slogdet(covariance)[1]
-        slope = (precision @ mean[..., None])[..., 0]
-        terms = [precision[..., row, column] * np.where(row == column, -0.5, -1)]
-    constant = np.log(count) - ((slope * mean).sum(axis=2) + log_det) / 2
-    coefficients = np.concatenate([constant[..., None], slope, *terms], axis=2)
-    width = coefficients.shape[2]
-    return np.asarray(coefficients.reshape(-1, width) @ products[:, :width].T).reshape(
-        len(weights), classes, n
-    )
+    return Products(x, y).discriminant(weights, pooled, ddof)
 
 
 def network_outputs(params: Floats, x: Floats, hidden: int) -> tuple[Floats, Floats, Floats]:
