@@ -58,14 +58,15 @@ class Products:
     def scores(self, count: Floats, mean: Floats, covariance: Floats) -> Floats:
         """Log posteriors up to a constant for each row, (B, K, n)."""
         if covariance.shape[1] == 1:
-            return self.linear_scores(count, mean, np.linalg.solve(covariance[:, 0], mean.mT).mT)
+            slope = np.asarray(np.linalg.solve(covariance[:, 0], mean.mT), np.float64).mT
+            return self.linear_scores(count, mean, slope)
         offset = np.log(count) - np.linalg.slogdet(covariance)[1] / 2
         return self.distances(mean, np.linalg.inv(covariance) / -2, offset)
 
     def linear_scores(self, count: Floats, mean: Floats, slope: Floats) -> Floats:
         scores = (slope.reshape(-1, slope.shape[2]) @ self.x.T).reshape(*count.shape, -1)
         scores += (np.log(count) - np.vecdot(slope, mean) / 2)[..., None]
-        return scores
+        return np.asarray(scores)
 
     def discriminant(self, weights: Floats, pooled: bool, ddof: int) -> Floats:
         count, mean, scatter = self.moments(weights, pooled)
