@@ -175,6 +175,57 @@ def test_a_metric_function_ranks_models_and_permutations_as_the_named_measure_do
     assert_allclose(function["lda"].interval, named["lda"].interval, atol=0.04)
 
 
+def total_cost(truth, answers):
+    return np.mean((truth != answers) * np.where(truth == "ill", 5, 1))
+
+
+def hits(truth, answers):
+    return np.mean(truth == answers)
+
+
+def brier_score(truth, y_prob, pos_label):
+    return np.mean(((truth == pos_label) - y_prob) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [(total_cost, "total_cost_loss"), (hits, "hits"), (brier_score, "brier_score_loss")],
+)
+def test_a_users_function_ranks_the_better_model_first_whatever_its_name(function, name):
+    models = {"guess": DummyClassifier(), "lda": LDA}
+    found = mf.compare(models, X, y, SPLITS, measure=function, positive="ill")
+    assert (found.best, found.measure) == ("lda", name)
+
+
+def test_a_users_function_ranks_regressors_whatever_its_name():
+    def mape(truth, predicted):
+        return np.mean(abs(predicted / truth - 1))
+
+    def correlation(truth, predicted):
+        return np.corrcoef(truth, predicted)[0, 1]
+
+    models = {"flat": Ridge(1e6), "ridge": Ridge()}
+    for function in (mape, correlation):
+        found = mf.compare(models, X, 50 + X.sum(axis=1), mf.KFold(3, 1), measure=function)
+        assert found.best == "ridge"
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_signed_error_has_no_better_end_and_keeps_its_name(sign):
+    def mean_error(truth, predicted):
+        return sign * np.mean(truth - predicted)
+
+    assert mf.evaluate(Ridge(), X, X[:, 0] ** 2, SPLITS, measure=mean_error).measure == "mean_error"
+
+
+def test_a_loss_that_reads_the_wrong_class_s_probability_is_refused():
+    def risk_loss(truth, y_prob):
+        return np.mean(((truth == "ill") - y_prob) ** 2)
+
+    with pytest.raises(ValueError, match=r"named like a loss.*pos_label"):
+        mf.evaluate(LDA, X, y, SPLITS, measure=risk_loss, positive="ill")
+
+
 @pytest.mark.parametrize("rows", [150, 3000])
 def test_the_jackknife_of_a_function_finds_the_standard_error_of_a_mean(rows):
     x, noise = two_classes(rows, 2)[0].T

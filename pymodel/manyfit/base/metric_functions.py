@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from manyfit.base.batch import Floats, Values
+from manyfit.base.batch import Floats, Table, Values
 from manyfit.base.measures import MEASURES, Measure, Output
 from manyfit.base.pooled import Pooled, Predictions, finite_log_odds
 
@@ -78,7 +78,30 @@ class _Call:
         return float(value.item()) if np.isfinite(value) else np.nan
 
 
-def metric_measure(metric: Metric) -> Measure:
+def _rewards_good_predictions(call: _Call, table: Table) -> bool | None:
+    """Whether good predictions get a higher value than two bad sets, which err in opposite ways.
+
+    None for a function with no better end, such as a signed error.
+    """
+    scores = None
+    if table.classes is None:
+        truth = np.linspace(table.y.min(), table.y.max(), 10)
+        gap = truth[::-1] - truth
+        answers = truth + np.array([0.1 * gap, np.maximum(gap, 0), np.minimum(gap, 0)])
+    else:
+        classes = len(table.classes)
+        truth, place = np.divmod(np.arange(10 * classes), 10)
+        wrong = place < np.where([truth < 0, truth == 0, truth > 0], 8, 2)  # of each class's 10
+        answers = (truth + wrong) % classes
+        if call.output > Output.ANSWERS:
+            scores = np.log(0.8 * np.eye(classes)[answers] + 0.2 / classes)
+    values = call(Predictions(truth, answers, scores, np.ones(answers.shape), table.classes, -1))
+    good, bad = values[0], values[1:][~np.isclose(values[0], values[1:], atol=0)]
+    rises, falls = bool((good > bad).any()), bool((good < bad).any())
+    return None if rises == falls else rises
+
+
+def metric_measure(metric: Metric, table: Table) -> Measure:
     """`metric` takes the truth and the predictions, or comes from `make_scorer`."""
     function, higher_is_better, wants = metric, None, None
     if hasattr(metric, "_score_func"):  # A scorer has no public way to tell what it holds.
@@ -99,12 +122,19 @@ def metric_measure(metric: Metric) -> Measure:
     output = _OUTPUTS.get(wants or parameters[1], Output.ANSWERS)
     if home.startswith("sklearn.") and "log_loss" in name:  # Its y_pred has been a posterior.
         output = Output.POSTERIORS
-    if name in MEASURES and not home.startswith("sklearn."):
-        higher_is_better = MEASURES[name].higher_is_better if wants is None else higher_is_better
-        name = f"own_{name}"
+    call = _Call(function, name, output, frozenset(parameters) - set(fixed))
+    if not home.startswith("sklearn."):
+        if higher_is_better is None:  # Only scikit-learn's names can be trusted to tell.
+            higher_is_better = _rewards_good_predictions(call, table)
+            if higher_is_better and not MEASURES[name].higher_is_better:
+                raise ValueError(
+                    f"the measure {name} is named like a loss, but it is higher for better "
+                    "predictions. Without a parameter pos_label it gets the probability of the "
+                    "second class in sorted order. If it is right as it is, rename it"
+                )
+        name = f"own_{name}" if name in MEASURES else name
     if higher_is_better not in (None, MEASURES[name].higher_is_better):
         name += "_score" if higher_is_better else "_loss"
-    call = _Call(function, name, output, frozenset(parameters) - set(fixed))
     read_as = MEASURES[f"own_{name}"]
     return replace(
         read_as,

@@ -95,7 +95,7 @@ def check_scorecard(
     classes, regression = table.classes, table.classes is None
     usual = next(each for each in MEASURES.values() if each.for_regression == regression)
     by_default = usual if costs is None or regression else MEASURES["cost"]
-    measures = [by_default] if measure is None else _check_measures(measure, regression)
+    measures = [by_default] if measure is None else _check_measures(measure, table)
     if classes is None:
         if any(option is not None for option in (costs, priors, positive, threshold)):
             raise ValueError(
@@ -122,13 +122,14 @@ def check_scorecard(
     return Scorecard(scorings, by_row, threshold, positive is not None)
 
 
-def _check_measures(given: Measures, regression: bool) -> list[Measure]:
+def _check_measures(given: Measures, table: Table) -> list[Measure]:
+    regression = table.classes is None
     several = isinstance(given, Sequence | np.ndarray) and not isinstance(given, str)
     measures: list[Measure] = []
     for each in given if several else [given]:  # type: ignore[union-attr]
         if not callable(each):
             check_option("measure", each, MEASURES)
-        measure = metric_measure(each) if callable(each) else MEASURES[str(each)]
+        measure = metric_measure(each, table) if callable(each) else MEASURES[str(each)]
         if measure.for_regression not in (None, regression):
             suitable = (n for n, m in MEASURES.items() if m.for_regression in (None, regression))
             kinds = ("classifier", "regressor")
