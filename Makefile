@@ -3,7 +3,7 @@ BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml $(shell find csrc -type f)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test lint docs guides bench clean
 
 demo: .venv/built
 	manyfit compare wine
@@ -23,6 +23,10 @@ docs: .venv/with-dev
 	rm -rf docs/api build/site
 	sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
 	@echo "Open build/site/docs/index.html"
+
+# Runs the manual's examples, and rewrites the output and pictures that its pages show.
+guides: .venv/with-dev
+	python tests/manual.py
 
 bench: .venv/with-bench
 	python bench/run.py $(ARGS)
