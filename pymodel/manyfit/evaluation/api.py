@@ -58,11 +58,142 @@ def evaluate(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: Progress = "auto",
 ) -> Result:
-    """Estimate how well a model does on new rows, by refitting it under a plan.
+    """Estimate how well a model predicts new rows, by refitting it on resamples of a table.
 
-    Takes one scikit-learn estimator or Pipeline, and otherwise the arguments of `compare`.
-    Only the model's settings are used: to score a fitted model as it is, use `validate`.
-    Raises ValueError if the model cannot be fitted at all, and warns if some of its fits fail.
+    Only the model's settings are used: it is fitted from scratch on every resample. To score a
+    model that is already fitted, use `validate`.
+
+    Parameters
+    ----------
+    model : estimator or Pipeline
+        Any scikit-learn classifier or regressor. manyfit's own are refitted in batches, which is
+        far faster.
+    X : array-like of shape (n_rows, n_columns), optional
+        The table, as an array or a DataFrame. Only a `Simulation` goes without ``X`` and ``y``.
+    y : array-like of shape (n_rows,), optional
+        Each row's class, or its numeric target for a regressor.
+    plan : plan, scikit-learn splitter or list of splits, optional
+        How to resample the rows: a plan such as `KFold` or `Bootstrap`, a splitter, or a list of
+        ``(training rows, test rows)``. The default is ``KFold(10, 10)``, or one fold for each row
+        or group if there are fewer than ten.
+    random_state : int, Generator or None, default=0
+        The seed. It fixes the result, however many cores run the work. None draws a new seed, which
+        is kept in ``result.seed``.
+    backend : {"auto", "c", "jax"}, default="auto"
+        The kernels for models whose own ``backend`` is "auto".
+    n_jobs : int, default=-1
+        The number of cores to use; -1 means all of them.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the refits on a pool or a cluster. See :doc:`/docs/large-runs`.
+    groups : array-like of shape (n_rows,), optional
+        A label for each row, such as its patient. No split divides a group, and the intervals allow
+        for the groups. Without groups, a row and its exact copies are kept together;
+        ``groups=range(len(y))`` turns that off.
+    sample_weight : array-like of shape (n_rows,), optional
+        Survey weights, which say how much of the population each row stands for. They weight the
+        fit (a Pipeline's last step) and the score, but a row remains one observation.
+    measure : str, callable or list, optional
+        What to estimate: a name from the Notes below, a scikit-learn metric function or scorer, or
+        a list of these. ``result.error`` and ``result.interval`` are in the first one. The default
+        is "error", or "cost" if ``costs`` is given, or "squared_error" for a regressor.
+    positive : class label, optional
+        The class that sensitivity, PPV, F1 and calibration are about. Of two classes, the default
+        is the second in sorted order. Among more it must be named.
+    threshold : float, optional
+        Call a row positive if its posterior probability of the positive class is at least this, in
+        place of the model's own prediction.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the loss for predicting class j when the truth is class i. This only
+        scores the predictions. To change them, give the costs to the model too.
+    priors : "equal", array-like or dict, optional
+        The classes' shares of the population, if they differ from the table's. Like ``costs``, they
+        only weight the score.
+    posteriors : bool, default=False
+        Whether to keep the held-out probabilities, or a regressor's predictions. ROC, calibration
+        and decision curves need them.
+    per_replicate : bool, default=False
+        Whether to keep the measure of every single fit, as ``result.replicate_values``.
+    checkpoint : path, optional
+        A file to which the run is saved as it goes. Repeat the call to resume from it, or raise the
+        plan's replicates to extend a finished run.
+    progress : "auto", bool or callable, default="auto"
+        "auto" shows a bar once a run has taken a second, on a terminal or in a notebook. A function
+        is called with the number of fits done and the number in all.
+
+    Returns
+    -------
+    Result
+        The estimate in ``error``, its 95% ``interval``, and the details. Print it for a summary.
+
+    Raises
+    ------
+    ValueError
+        If the model cannot be fitted on any resample. The message gives the cause.
+
+    Warns
+    -----
+    sklearn.exceptions.FitFailedWarning
+        If some fits fail. They are counted and left out.
+
+    See Also
+    --------
+    compare : Evaluate several models on the same resamples.
+    validate : Score a fitted model on new rows.
+
+    Notes
+    -----
+    These are the names of the measures. :doc:`/docs/validation` helps to choose among them.
+
+    "error"
+        The share of wrong predictions.
+    "balanced_error"
+        The mean of the classes' error rates.
+    "cost"
+        The mean of ``costs[truth, prediction]``.
+    "log_loss"
+        The cross-entropy. As in scikit-learn, probabilities are kept above 2e-16.
+    "brier"
+        The Brier score. As in scikit-learn, it is summed over the classes, and halved for two.
+    "auc"
+        The area under the ROC curve, within each fit's held-out rows. With more than two classes it
+        is the mean for each class against the rest. `LeaveOneOut` cannot give it.
+    "sensitivity", "specificity"
+        The share of positive rows that are called positive, and of other rows that are not.
+    "ppv", "npv"
+        The share of positive calls that are right, and of other calls that are not positive in
+        truth. With ``priors``, they are the values at that prevalence.
+    "f1"
+        The harmonic mean of sensitivity and PPV.
+    "mcc"
+        Matthews' correlation, for any number of classes.
+    "calibration_slope"
+        The slope of a logistic regression of the truth on the predicted log odds. It is 1 at best,
+        and lower if the predictions are too extreme.
+    "calibration_intercept"
+        Calibration in the large: that regression's intercept with the slope fixed at 1. It is 0 at
+        best, and higher if the predictions are too low.
+    "squared_error", "rmse", "mae", "r2"
+        For regressors: the mean squared error, its root, the mean absolute error, and R squared.
+        The two calibration measures also apply, by linear regression.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> result = mf.evaluate(mf.LinearDiscriminant(), X, y)
+    >>> print(result.verdict)
+    LinearDiscriminant: error 1.3% (95% interval 0.2% to 4.4%).
+
+    Several measures come from the same refits, here under the bootstrap.
+
+    >>> measures = ["balanced_error", "brier"]
+    >>> result = mf.evaluate(mf.LinearDiscriminant(), X, y, mf.Bootstrap(500), measure=measures)
+    >>> result.table.round(2)
+                    estimate  low  high
+    measure
+    balanced_error      0.01  0.0  0.05
+    brier               0.02  0.0  0.06
     """
     check_model("model", model)
     name = type(flatten(model)[-1]).__name__
@@ -107,33 +238,87 @@ def compare(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: Progress = "auto",
 ) -> Comparison:
-    """Refit several models on the same resamples, and say which differences are real.
+    """Evaluate several models on the same resamples, and say which differences are real.
+
+    Every argument but the first is the same as in `evaluate`, which describes it in full.
 
     Parameters
     ----------
-    models : dict of name to estimator or Pipeline, or a `Grid`
-        One that fails is reported with its cause, and the others still run.
-    X, y : the table and its targets; none for a `Simulation`
-    plan : a plan or a scikit-learn splitter; by default `KFold(10, 10)`
-    random_state : the seed, which fixes the result whatever runs the work
-    backend : "auto", "c" or "jax", for the models whose own is "auto"
-    n_jobs : the number of cores, counted as in scikit-learn
-    executor : a `concurrent.futures.Executor` or a Dask `Client` to run the refits on
-    groups : a label for each row; the rows of a group are never on both sides of a split
-        Without groups, the same holds for a row and its copies.
-    sample_weight : a survey weight for each row
-        It weights the fit, or a Pipeline's last step, and the score. A row is still one
-        observation, which is held out whole whatever its weight.
-    measure : a name such as "auc", a scikit-learn metric function, or a list of these
-        The first is the headline, which ranks the models. docs/validation.md lists the names.
-    positive : the class that sensitivity, PPV and the like are about; by default the second of two
-    threshold : call a row positive from this posterior, in place of the model's own answer
-    costs, priors : a matrix of [truth, answer] and class shares, by which answers are scored
-        They do not change the answers: for that, give them to the models too.
-    posteriors : keep held-out posteriors, for ROC curves and cost sweeps
-    per_replicate : keep the measure of every replicate
-    checkpoint : a file that the run is saved to, and resumed or extended from
-    progress : "auto" for a bar on long runs, True, False, or a function of (done, total)
+    models : dict or Grid
+        Estimators or Pipelines by name, either all classifiers or all regressors. One that cannot
+        be fitted is reported with its cause, and the others still run.
+    X : array-like of shape (n_rows, n_columns), optional
+        The table, as an array or a DataFrame.
+    y : array-like of shape (n_rows,), optional
+        Each row's class, or its numeric target for a regressor.
+    plan : plan, scikit-learn splitter or list of splits, optional
+        How to resample the rows, as in `evaluate`. The default is ``KFold(10, 10)``.
+    random_state : int, Generator or None, default=0
+        The seed, which fixes the result. None draws a new one.
+    backend : {"auto", "c", "jax"}, default="auto"
+        The kernels for models whose own ``backend`` is "auto".
+    n_jobs : int, default=-1
+        The number of cores to use; -1 means all of them.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the refits on a pool or a cluster. See :doc:`/docs/large-runs`.
+    groups : array-like of shape (n_rows,), optional
+        A label for each row, such as its patient. The rows of a group are resampled together.
+        Without groups, a row and its exact copies are.
+    sample_weight : array-like of shape (n_rows,), optional
+        Survey weights, as in `evaluate`.
+    measure : str, callable or list, optional
+        A name such as "auc", a scikit-learn metric function, or a list of these. The first one
+        ranks the models. `evaluate` lists the names.
+    positive : class label, optional
+        The class that sensitivity, PPV and similar measures are about. Of two classes, the default
+        is the second in sorted order.
+    threshold : float, optional
+        Call a row positive if its posterior probability of the positive class is at least this, in
+        place of the model's own prediction.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the loss for predicting class j when the truth is class i. It affects
+        only the scoring, as in `evaluate`.
+    priors : "equal", array-like or dict, optional
+        The classes' shares of the population, if they differ from the table's. They affect only the
+        scoring, as in `evaluate`.
+    posteriors : bool, default=False
+        Whether to keep the held-out probabilities, for ROC, calibration and decision curves.
+    per_replicate : bool, default=False
+        Whether to keep the measure of every single fit.
+    checkpoint : path, optional
+        A file to which the run is saved as it goes. Repeating the call resumes from it.
+    progress : "auto", bool or callable, default="auto"
+        Whether to show a progress bar, or a function of ``(done, total)``. See `evaluate`.
+
+    Returns
+    -------
+    Comparison
+        A `Result` for each name, with the paired differences and a verdict in words.
+
+    Raises
+    ------
+    ValueError
+        If none of the models can be fitted.
+
+    See Also
+    --------
+    Grid : One model at several settings.
+    Tuned : A model that chooses its own settings.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> from sklearn.dummy import DummyClassifier
+    >>> models = {"lda": mf.LinearDiscriminant(), "qda": mf.QuadraticDiscriminant()}
+    >>> comparison = mf.compare(models | {"majority": DummyClassifier()}, X, y, mf.KFold(10, 3))
+    >>> comparison.table[["error", "low", "high", "contender"]].round(2)
+              error   low  high  contender
+    model
+    qda        0.01  0.00  0.03       True
+    lda        0.02  0.01  0.05       True
+    majority   0.60  0.53  0.67      False
     """
     regression = check_models(models)
     execution = Execution(backend, n_jobs, executor, progress)

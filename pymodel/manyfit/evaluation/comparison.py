@@ -16,7 +16,19 @@ if TYPE_CHECKING:
 
 
 class Difference(NamedTuple):
-    """The first model's measure minus the second's, with its 95% interval."""
+    """One model's measure minus another's, with a 95% confidence interval.
+
+    Attributes
+    ----------
+    first, second : str
+        The models' names.
+    difference : float
+        The first's estimate minus the second's.
+    low, high : float
+        The ends of the interval.
+    is_clear : bool
+        Whether the interval excludes 0.
+    """
 
     first: str
     second: str
@@ -30,7 +42,20 @@ class Difference(NamedTuple):
 
 
 class Selected(NamedTuple):
-    """What to expect on new rows from taking the winner, corrected for its having been chosen."""
+    """What to expect on new rows from the model that won a comparison.
+
+    The winner's own estimate is optimistic, because it was chosen on the same rows. This one is
+    corrected for that.
+
+    Attributes
+    ----------
+    name : str
+        The winner.
+    error : float
+        The corrected estimate of the measure.
+    interval : (float, float)
+        Its 95% confidence interval.
+    """
 
     name: str
     error: float
@@ -39,17 +64,58 @@ class Selected(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Mapping[str, Result]):
-    """The models' results by name, in the order given.
+    """The results of several models on the same resamples, as `compare` returns them.
 
-    `shortfall` alone decides which models could be the best. The contenders, the verdict, the
-    table and the pictures all read it.
+    It is a mapping, so ``comparison["lda"]`` is that model's `Result`. Print it for a table and a
+    verdict. :doc:`/docs/intervals` explains which attribute answers which question.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each model, best first: its estimate (``error``) and interval, its `shortfall`
+        (``difference``) and interval, whether it is a ``contender``, and counts of its fits.
+    verdict : str
+        The conclusion in words.
+    best : str
+        The model with the best estimate. Its lead may be due to chance.
+    ranking : list of str
+        The names from best to worst, followed by those of any models that failed.
+    contenders : list of str
+        The models that could be the best, at 95% confidence, best first.
+    selected : Selected or None
+        The winner's ``error`` and ``interval``, corrected for its having been chosen on these rows.
+        It is None if there was nothing to choose between.
+    pairs : DataFrame
+        A row for each pair of models: the ``difference``, its interval and a ``verdict``. The
+        intervals hold for all pairs at once.
+    method : str
+        How the differences, the contenders and ``selected`` were found, in sentences for a methods
+        section.
+    measure : str
+        The measure that ranks the models.
+    results, differences, shortfalls : dict, tuple, dict
+        The stored values behind the mapping, `difference` and `shortfall`.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> models = {"lda": mf.LinearDiscriminant(), "qda": mf.QuadraticDiscriminant()}
+    >>> comparison = mf.compare(models, X, y)
+    >>> comparison.contenders
+    ['lda', 'qda']
+    >>> round(comparison["qda"].error, 2)
+    0.03
+    >>> comparison.difference("lda", "qda").is_clear
+    False
     """
 
     results: dict[str, Result]
-    differences: tuple[Difference, ...]  # of all pairs, whose intervals hold at once
+    differences: tuple[Difference, ...]
     shortfalls: dict[str, Difference] = field(default_factory=dict)
-    selected: Selected | None = None  # None if there was nothing to choose between
-    method: str = ""  # of the differences, the contenders and `selected`, in citable sentences
+    selected: Selected | None = None
+    method: str = ""
     _pairs: dict[tuple[str, str], Difference] = field(default_factory=dict, init=False)
     _ranking: list[str] = field(default_factory=list, init=False)
 
@@ -94,7 +160,19 @@ class Comparison(Mapping[str, Result]):
         return self._ranking[0]
 
     def difference(self, first: str, second: str) -> Difference:
-        """The first model's measure minus the second's; NaN if either failed."""
+        """Give one model's measure minus another's.
+
+        Parameters
+        ----------
+        first, second : str
+            The models' names.
+
+        Returns
+        -------
+        Difference
+            The ``difference``, with the ``low`` and ``high`` ends of a 95% interval that holds for
+            all pairs at once. They are NaN if either model failed.
+        """
         if pair := self._pairs.get((first, second)):
             return pair
         if pair := self._pairs.get((second, first)):
@@ -103,10 +181,18 @@ class Comparison(Mapping[str, Result]):
         return Difference(first, second, value, value, value)
 
     def shortfall(self, name: str) -> Difference:
-        """The model's measure minus the winner's, with an interval for its gap to the true best.
+        """Give a model's gap to the winner, which decides whether it is a contender.
 
-        The interval allows for any of the other models being the best. Where it leaves out 0, the
-        model is ruled out.
+        Parameters
+        ----------
+        name : str
+            The model's name.
+
+        Returns
+        -------
+        Difference
+            Its measure minus the winner's. The 95% interval allows for any of the other models
+            being the true best. If it excludes 0, the model is ruled out.
         """
         return self.shortfalls.get(name) or self.difference(name, self.best)
 

@@ -47,20 +47,59 @@ def validate(
 ) -> Result:
     """Score a fitted model on rows that it has not seen. Nothing is refitted.
 
-    The model is fixed, so the intervals allow only for the sampling of these rows. The result keeps
-    the posteriors, for ROC, calibration and decision curves.
+    This is external validation. The model is fixed, so the intervals allow only for the sampling of
+    the new rows. manyfit cannot tell whether the model was in fact trained on them.
 
     Parameters
     ----------
-    fitted : a fitted scikit-learn estimator or Pipeline, such as one from `load`
-    X, y : the new rows and their true targets
-    measure : a name such as "auc", a scikit-learn metric function, or a list of these
-    groups : a label for each row, such as its patient; the intervals allow for the clusters
-    positive, threshold, sample_weight, costs, priors : as for `compare`
+    fitted : estimator or Pipeline
+        Any fitted scikit-learn classifier or regressor, such as one from `load`.
+    X : array-like of shape (n_rows, n_columns)
+        The new rows.
+    y : array-like of shape (n_rows,)
+        Their true classes or targets. Labels that the model never saw are refused, and so are rows
+        that are all of one class.
+    measure : str, callable or list, optional
+        A name such as "auc", a scikit-learn metric function, or a list of these. `evaluate` lists
+        the names and the default.
+    groups : array-like of shape (n_rows,), optional
+        A label for each row, such as its patient. The intervals allow for the clustering.
+    positive : class label, optional
+        The class that sensitivity, PPV and similar measures are about. Of two classes, the default
+        is the second in sorted order.
+    threshold : float, optional
+        Call a row positive if its posterior probability of the positive class is at least this, in
+        place of the model's own prediction.
+    sample_weight : array-like of shape (n_rows,), optional
+        Survey weights, as in `evaluate`.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the loss for predicting class j when the truth is class i. It affects
+        only the scoring, as in `evaluate`.
+    priors : "equal", array-like or dict, optional
+        The classes' shares of the population, if they differ from the table's. They affect only the
+        scoring, as in `evaluate`.
+
+    Returns
+    -------
+    Result
+        It keeps the predictions, so it can give ROC, calibration and decision curves.
+
+    See Also
+    --------
+    evaluate : Estimate performance by refitting, when there are no new rows.
 
     Examples
     --------
-    >>> validate(model, X_new, y_new, ["auc", "calibration_slope"]).table  # doctest: +SKIP
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)  # Class 0 is malignant.
+    >>> model = mf.LinearDiscriminant().fit(X[:300], y[:300])
+    >>> result = mf.validate(model, X[300:], y[300:], ["auc", "sensitivity"], positive=0)
+    >>> result.table.round(2)
+                 estimate   low  high
+    measure
+    auc              1.00  0.99   1.0
+    sensitivity      0.97  0.89   1.0
     """
     check_model("fitted", fitted)
     name = type(flatten(fitted)[-1]).__name__

@@ -27,7 +27,104 @@ DEFAULT_THRESHOLDS = tuple(step / 100 for step in range(1, 100))
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """One model's performance under one plan. docs/evaluation.md describes every field."""
+    """How well one model predicts, as `evaluate` and `validate` return it.
+
+    Print it for a summary. Some attributes speak of rounds: a round is one bootstrap sample, one
+    holdout split, or one repeat of all the folds. The first 1,000 rounds are kept row by row. Above
+    2,000 rows fewer are, down to ten.
+
+    Attributes
+    ----------
+    error : float
+        The estimate of the first measure. Despite the name, that may be an AUC or another score for
+        which higher is better.
+    interval : (float, float)
+        The 95% confidence interval for its true value. See :doc:`/docs/intervals`.
+    table : DataFrame
+        A row for each measure, with its ``estimate`` and the ``low`` and ``high`` ends of its
+        interval.
+    verdict : str
+        The result in a sentence.
+    method : str
+        How the intervals were made, in sentences for a methods section. ``methods`` has them by
+        measure.
+    notes : tuple of str
+        Anything unusual, such as failed fits or copied rows.
+    estimates : dict
+        Every estimate that the plan gives of the first measure, such as the apparent and out-of-bag
+        ones of a `Bootstrap`.
+    by_measure : dict
+        For each measure, a dict of its estimate, its interval and the plan's other estimates.
+    measures : dict
+        The plain held-out value of each measure, and also the error, balanced error and cost. With
+        ``posteriors=True`` it has the log loss and the Brier score too.
+    monte_carlo_error : float or None
+        The standard deviation of ``error`` between seeds, or None after a single round.
+    confusion : ndarray of shape (n_classes, n_classes)
+        The held-out predictions, with a row for each true class. Each row of the table counts once
+        in all, so the entries can be fractions.
+    class_rates : DataFrame
+        Each class's rows, error, recall, precision, specificity and share rejected.
+    row_losses : ndarray of shape (n_rows,)
+        Each row's mean held-out loss, or NaN if it was never held out. Under a measure such as F1,
+        which no single row has, the loss is the error or the squared error.
+    row_weights : ndarray of shape (n_rows,)
+        Each row's weight in the held-out estimate.
+    votes : ndarray of shape (n_rows, n_classes + 1)
+        How often each row got each class when it was held out. The last column counts rejections.
+    posteriors : ndarray of shape (n_rows, n_classes)
+        Each row's mean held-out probabilities. It needs ``posteriors=True``.
+    scores : Scores or None
+        The single held-out log probabilities behind ``posteriors``, from the first rounds.
+    predictions : ndarray of shape (n_rows,) or None
+        A regressor's mean held-out predictions, with ``posteriors=True``.
+    distribution : ndarray or None
+        The measure in each of the first rounds. Its spread is not a confidence interval.
+    replicate_values : ndarray or None
+        The measure in every fit, with ``per_replicate=True``. A failed fit has NaN.
+    p_value : float or None
+        The p-value of a `Permutation` test.
+    permuted : ndarray or None
+        The measure under each permutation.
+    curve : Curve or None
+        A `LearningCurve`'s arrays ``rows``, ``error``, ``low`` and ``high``.
+    fits : Fits
+        Counts of the fits: ``total``, ``failed``, ``regularised``, ``class_absent`` and
+        ``unconverged``.
+    failure : str or None
+        Why a model in a `Comparison` has no estimate.
+    name, measure, plan, backend : str
+        What was run.
+    seed : int
+        The seed that repeats the run.
+    refitted : bool
+        False for a result of `validate`.
+    positive, threshold : object
+        The positive class and the probability from which it was called, or None.
+    classes : ndarray or None
+        The class labels, sorted. A regressor has None.
+    y : ndarray of shape (n_rows,)
+        Each row's class as an index into ``classes``, or a regressor's targets.
+    units : ndarray of shape (n_rows,) or None
+        The number of each row's group or set of copies, or None if all rows are independent.
+    sample_weight : ndarray of shape (n_rows,) or None
+        The survey weights.
+    sweep_weights : ndarray of shape (n_rows,) or None
+        Each row's weight in the calibration, decision and cost curves.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> result = mf.evaluate(mf.LinearDiscriminant(), X, y, mf.LeaveOneOut())
+    >>> round(result.error, 3), result.fits.total
+    (0.011, 178)
+    >>> result.confusion
+    array([[59.,  0.,  0.],
+           [ 1., 69.,  1.],
+           [ 0.,  0., 48.]])
+    """
 
     name: str
     measure: str
@@ -35,36 +132,36 @@ class Result:
     seed: int
     backend: str
     classes: Values | None
-    y: Values  # (n,) each row's class as an index into `classes`, or a regressor's targets
+    y: Values
     fits: Fits
-    error: float = np.nan  # the plan's headline estimate of the measure
-    interval: tuple[float, float] = (np.nan, np.nan)  # 95%, for the true value
+    error: float = np.nan
+    interval: tuple[float, float] = (np.nan, np.nan)
     estimates: dict[str, float] = field(default_factory=dict)
-    monte_carlo_error: float | None = None  # of `error`; None if there was one round only
-    measures: dict[str, float] = field(default_factory=dict)  # all that held-out rows also give
-    failure: str | None = None  # why there is no estimate
+    monte_carlo_error: float | None = None
+    measures: dict[str, float] = field(default_factory=dict)
+    failure: str | None = None
     notes: tuple[str, ...] = ()
-    row_losses: Floats | None = None  # (n,) mean held-out loss; NaN if never held out
-    row_weights: Floats | None = None  # (n,) each row's part in the held-out estimate
-    votes: NDArray[np.int64] | None = None  # (n, K + 1) held-out answers; the last is none
-    distribution: Floats | None = None  # the measure in each of the first rounds
-    replicate_values: Floats | None = None  # the measure in every replicate, if asked for
-    scores: Scores | None = None  # if posteriors were asked for
-    p_value: float | None = None  # of a permutation test
-    permuted: Floats | None = None  # the measure under each permutation
-    curve: Curve | None = None  # of a LearningCurve
+    row_losses: Floats | None = None
+    row_weights: Floats | None = None
+    votes: NDArray[np.int64] | None = None
+    distribution: Floats | None = None
+    replicate_values: Floats | None = None
+    scores: Scores | None = None
+    p_value: float | None = None
+    permuted: Floats | None = None
+    curve: Curve | None = None
     sample_weight: Floats | None = None
     sweep_weights: Floats | None = (
         None  # (n,) each row's part in a cost sweep, whatever the measure
     )
     # For each measure: its estimate, low and high, then all of the plan's `estimates`.
     by_measure: dict[str, dict[str, float]] = field(default_factory=dict)
-    methods: dict[str, str] = field(default_factory=dict)  # of each measure's interval
-    positive: Hashable = None  # the positive class, if it was named or a measure needs one
-    threshold: float | None = None  # the posterior from which a row was called positive
-    refitted: bool = True  # False if one fitted model was scored
-    predictions: Floats | None = None  # (n,) a regressor's mean held-out values, if asked for
-    units: Codes | None = None  # (n,) each row's group or set of copies, unless all stand alone
+    methods: dict[str, str] = field(default_factory=dict)
+    positive: Hashable = None
+    threshold: float | None = None
+    refitted: bool = True
+    predictions: Floats | None = None
+    units: Codes | None = None
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -113,7 +210,33 @@ class Result:
         return pd.DataFrame(rates).set_axis(pd.Index(self.classes, name="class"))
 
     def worst_rows(self, count: int = 10) -> "pd.DataFrame":
-        """A DataFrame of the rows with the most held-out loss, by their position in X."""
+        """List the rows that are predicted worst when they are held out.
+
+        They are the first places to look for a wrong label.
+
+        Parameters
+        ----------
+        count : int, default=10
+            The most rows to list.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by position in ``X``, with the mean ``loss`` and the ``truth``. A classifier
+            adds the class that the row is most often ``mistaken_for``, and how many times it was
+            ``wrong`` and was ``held_out``.
+
+        Examples
+        --------
+        >>> import manyfit as mf
+        >>> from sklearn.datasets import load_wine
+        >>> X, y = load_wine(return_X_y=True)
+        >>> mf.evaluate(mf.LinearDiscriminant(), X, y).worst_rows(2)
+             loss  truth mistaken_for  wrong  held_out
+        row
+        96    1.0      1            2     10        10
+        121   0.7      1            0      7        10
+        """
         import pandas as pd
 
         loss = self._need(self.row_losses)
@@ -142,7 +265,31 @@ class Result:
         return np.asarray(np.transpose(sums / np.where(times > 0, times, np.nan)))
 
     def roc(self, positive: Hashable = None) -> Roc:
-        """The ROC curve of one class, by default the positive, against the rest in all folds."""
+        """Give the ROC curve of one class against the rest. It needs ``posteriors=True``.
+
+        The curve pools the held-out scores of all the fits. Its area can therefore differ from the
+        measure "auc", which is computed within each fit.
+
+        Parameters
+        ----------
+        positive : class label, optional
+            The class of interest. The default is the result's positive class, or else the last
+            class in sorted order.
+
+        Returns
+        -------
+        Roc
+            A named tuple of ``false_positive_rate``, ``true_positive_rate`` and ``area``.
+
+        Examples
+        --------
+        >>> import manyfit as mf
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)  # Class 0 is malignant.
+        >>> result = mf.evaluate(mf.LinearDiscriminant(), X, y, positive=0, posteriors=True)
+        >>> round(result.roc().area, 2)
+        0.99
+        """
         return roc_curve(
             self._scores(posteriors=False), self.y, self._weights(), self.place_of(positive)
         )
@@ -150,9 +297,37 @@ class Result:
     def cost_sweep(
         self, ratios: ArrayLike = DEFAULT_RATIOS, positive: Hashable = None
     ) -> "pd.DataFrame":
-        """A DataFrame of losses if missing class `positive` costs `ratio` and other errors 1.
+        """Show what happens as missing one class becomes more costly. It needs ``posteriors=True``.
 
-        Each ratio's rule of least expected cost is applied to the same fits; none is refitted.
+        At each ratio, the held-out probabilities are turned into the predictions of least expected
+        cost. Nothing is refitted.
+
+        Parameters
+        ----------
+        ratios : array-like, optional
+            The costs of missing a row of the positive class, where any other error costs 1. By
+            default they run from 1/16 to 16.
+        positive : class label, optional
+            The class of interest. The default is the result's positive class, or else the last
+            class in sorted order.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by ratio, with the expected ``cost``, the ``error``, the ``balanced_error``, the
+            share of positive rows ``missed``, and the share of ``false_alarms`` among the others.
+
+        Examples
+        --------
+        >>> import manyfit as mf
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)  # Class 0 is malignant.
+        >>> result = mf.evaluate(mf.LinearDiscriminant(), X, y, positive=0, posteriors=True)
+        >>> result.cost_sweep([1, 10])[["missed", "false_alarms"]].round(2)
+               missed  false_alarms
+        ratio
+        1.0      0.11          0.01
+        10.0     0.04          0.03
         """
         import pandas as pd
 
@@ -164,9 +339,30 @@ class Result:
         return pd.DataFrame(swept).set_index("ratio")
 
     def calibration(self, positive: Hashable = None) -> "pd.DataFrame":
-        """A DataFrame of the smooth calibration curve: `predicted`, `observed`, `low` and `high`.
+        """Give the smooth curve of observed against predicted values.
 
-        The band is pointwise, at 95%, and takes the held-out predictions as given.
+        It needs ``posteriors=True``. :doc:`/docs/validation` says how the curve is fitted.
+
+        Parameters
+        ----------
+        positive : class label, optional
+            The class of interest. The default is the result's positive class, or else the last
+            class in sorted order.
+
+        Returns
+        -------
+        DataFrame
+            A row for each point of the curve: ``predicted``, ``observed``, and the ``low`` and
+            ``high`` ends of a pointwise 95% band.
+
+        Examples
+        --------
+        >>> import manyfit as mf
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)  # Class 0 is malignant.
+        >>> result = mf.evaluate(mf.LinearDiscriminant(), X, y, positive=0, posteriors=True)
+        >>> list(result.calibration())
+        ['predicted', 'observed', 'low', 'high']
         """
         import pandas as pd
 
@@ -179,7 +375,37 @@ class Result:
     def net_benefit(
         self, thresholds: ArrayLike = DEFAULT_THRESHOLDS, positive: Hashable = None
     ) -> "pd.DataFrame":
-        """The decision curve: a DataFrame by threshold of `net_benefit` and `treat_all`."""
+        """Give the decision curve (Vickers and Elkin 2006). It needs ``posteriors=True``.
+
+        At a threshold t, a row is treated if its predicted risk is at least t. The net benefit is
+        the share of true positives, less the share of false positives times t / (1 - t).
+
+        Parameters
+        ----------
+        thresholds : array-like, optional
+            Risks from 0 to under 1. By default they run from 0.01 to 0.99.
+        positive : class label, optional
+            The class of interest. The default is the result's positive class, or else the last
+            class in sorted order.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by threshold, with the model's ``net_benefit`` and that of the policy
+            ``treat_all``. Treating nobody has a net benefit of 0.
+
+        Examples
+        --------
+        >>> import manyfit as mf
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)  # Class 0 is malignant.
+        >>> result = mf.evaluate(mf.LinearDiscriminant(), X, y, positive=0, posteriors=True)
+        >>> result.net_benefit([0.1, 0.3]).round(2)
+                   net_benefit  treat_all
+        threshold
+        0.1               0.35        0.3
+        0.3               0.34        0.1
+        """
         import pandas as pd
 
         values = np.atleast_1d(np.asarray(thresholds, np.float64))

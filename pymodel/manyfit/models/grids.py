@@ -40,9 +40,33 @@ def settings_of(run: Sequence[Candidate]) -> dict[str, Floats]:
 
 
 class Grid(Mapping[str, BaseEstimator]):
-    """A model at every combination of settings, by names such as "k=3", for `compare`.
+    """One model at every combination of some settings, for `compare`.
 
-    `grid` maps parameters to lists of values, as for GridSearchCV.
+    It is a mapping from names such as "shrinkage=0.1" to models. Those that differ only in a
+    numeric setting, such as a shrinkage or a penalty, are refitted together as one batch.
+
+    The best estimate of a grid is optimistic, because the winner was chosen on the same rows. Quote
+    the comparison's ``selected``, or evaluate a `Tuned` model.
+
+    Parameters
+    ----------
+    model : estimator or Pipeline
+        The model to vary.
+    grid : dict or list of dicts
+        Lists of values by parameter name, as for scikit-learn's ``GridSearchCV``.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> grid = mf.Grid(mf.QuadraticDiscriminant(), {"shrinkage": [0.01, 0.5, 1]})
+    >>> mf.compare(grid, X, y).table["error"].round(3)
+    model
+    shrinkage=0.01    0.007
+    shrinkage=0.5     0.011
+    shrinkage=1       0.024
+    Name: error, dtype: float64
     """
 
     def __init__(self, model: BaseEstimator, grid: Settings) -> None:

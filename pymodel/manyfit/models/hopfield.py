@@ -17,10 +17,27 @@ def _as_array(patterns: ArrayLike) -> Values:
 
 
 class HopfieldMemory:
-    """Stores patterns of `units` bits by Hebb's rule; about 0.14 random patterns a unit.
+    """A Hopfield network: a memory that completes or corrects patterns of bits.
 
-    A pattern is a string such as "1000000", or 0s and 1s; a list or matrix holds several. Storing
-    a pattern stores its inverse too.
+    A pattern is a string such as "1000000", or an array of 0s and 1s. A list or a matrix holds
+    several. The memory can hold about 0.14 random patterns for each unit.
+
+    Parameters
+    ----------
+    units : int
+        The number of bits in a pattern, at most 20,000.
+
+    Attributes
+    ----------
+    weights : ndarray of shape (units, units)
+        The strength of the connection between each pair of units.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> memory = mf.HopfieldMemory(7).store(["1000000", "0011100"])
+    >>> memory.recall("1000001")
+    '1000000'
     """
 
     def __init__(self, units: int) -> None:
@@ -32,22 +49,54 @@ class HopfieldMemory:
         return f"HopfieldMemory(units={self.units})"
 
     def clear(self) -> Self:
-        """Forget every pattern."""
+        """Forget every pattern.
+
+        Returns
+        -------
+        self
+            The empty memory.
+        """
         # Whole numbers, held as floats for the speed of their products, which stay exact.
         self.weights = np.zeros((self.units, self.units))
         return self
 
     def store(self, patterns: ArrayLike) -> Self:
+        """Add patterns to the memory by Hebb's rule.
+
+        With a pattern's bits as a vector s of -1 and 1, this adds s s' - I to the weights. That
+        stores the pattern's inverse too.
+
+        Parameters
+        ----------
+        patterns : str or array-like
+            One pattern or several.
+
+        Returns
+        -------
+        self
+            The memory.
+        """
         signs = np.atleast_2d(self._signs(patterns))
         self.weights += signs.T @ signs
         np.fill_diagonal(self.weights, 0)
         return self
 
     def recall(self, patterns: ArrayLike, update: str = "settle") -> Values | str | list[str]:
-        """What each pattern brings to mind, in the form in which it was given.
+        """Find the stored pattern that each given pattern leads to.
 
-        "settle" updates the units in turn, keeping a unit whose field is 0, until none changes.
-        "once" updates all of them together a single time, and a field of 0 gives 0.
+        Parameters
+        ----------
+        patterns : str or array-like
+            One pattern or several, which may be corrupted.
+        update : {"settle", "once"}, default="settle"
+            "settle" updates the units in turn until none changes, and a unit whose inputs sum to 0
+            keeps its state. "once" updates all units together a single time, and such a unit
+            becomes 0.
+
+        Returns
+        -------
+        str, list of str or ndarray
+            The patterns recalled, in the form in which they were given.
         """
         check_option("update", update, ("settle", "once"))
         given = self._signs(patterns)
@@ -60,7 +109,18 @@ class HopfieldMemory:
         return words[0] if given.ndim == 1 else words
 
     def energy(self, patterns: ArrayLike) -> Any:
-        """-s'Ws / 2 for each pattern, with its bits as -1 and 1. Settling never raises it."""
+        """Give each pattern's energy, which settling never raises.
+
+        Parameters
+        ----------
+        patterns : str or array-like
+            One pattern or several.
+
+        Returns
+        -------
+        float or ndarray
+            -s' W s / 2, for the weights W and the bits s as -1 and 1.
+        """
         signs = self._signs(patterns)
         return -(signs @ self.weights * signs).sum(axis=-1) / 2
 

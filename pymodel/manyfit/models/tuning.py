@@ -76,12 +76,52 @@ def _offered(method: str) -> Any:
 
 
 class Tuned(MetaEstimatorMixin, BatchedModel):
-    """An estimator or a Pipeline, with the settings of `grid` that cross-validate best.
+    """A model that chooses its own settings by cross-validation whenever it is fitted.
 
-    It does GridSearchCV's job, and keeps copies of a row, and groups, in one fold. manyfit's models
-    and the steps that it can batch are tuned as batches, and anything else by real fits.
-    The choice is by error (or the model's costs), then by Brier score. After `fit` it is in
-    `best_params_` and `best_estimator_`, and every candidate's loss is in `losses_`.
+    It does the job of scikit-learn's ``GridSearchCV``, but keeps groups and copies of a row in one
+    fold, and tunes manyfit's models in batches. Under `evaluate` the choice is made again in every
+    resample, which is nested cross-validation, so the estimate includes the cost of choosing.
+
+    A classifier's settings are chosen by the error, or by the expected cost if the model has
+    ``costs``. The Brier score breaks ties. A regressor's are chosen by the squared error.
+
+    Parameters
+    ----------
+    model : estimator or Pipeline
+        The model to tune. `Tuned` may also be the last step of a Pipeline.
+    grid : dict or list of dicts
+        Lists of values by parameter name. A Pipeline's parameters have names such as
+        "pca__n_components".
+    folds : int, default=5
+        The number of inner folds.
+    random_state : int, Generator or None, default=0
+        The seed of the inner folds.
+
+    Attributes
+    ----------
+    best_params_ : dict
+        The chosen settings.
+    best_estimator_ : estimator
+        The model with those settings, fitted on all the rows.
+    losses_ : dict
+        Each candidate's cross-validated loss, by name.
+    classes_ : ndarray of shape (n_classes,)
+        A classifier's labels, sorted.
+
+    See Also
+    --------
+    Grid : Compare the settings instead of choosing one.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> tuned = mf.Tuned(mf.QuadraticDiscriminant(), {"shrinkage": [0.01, 0.5, 1]})
+    >>> tuned.fit(X, y).best_params_
+    {'shrinkage': 0.01}
+    >>> round(mf.evaluate(tuned, X, y, mf.KFold(10, 2)).error, 2)
+    0.01
     """
 
     def __init__(
@@ -198,7 +238,24 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Choose the settings, holding out any `groups` whole, then fit with them on all rows."""
+        """Choose the settings, and then fit the model with them on all the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The table, as an array or a DataFrame.
+        y : array-like of shape (n_rows,)
+            Each row's class, or its numeric target for a regressor.
+        sample_weight : array-like of shape (n_rows,), optional
+            Frequency weights, for both the choice and the final fit.
+        groups : array-like of shape (n_rows,), optional
+            A label for each row. No inner fold divides a group.
+
+        Returns
+        -------
+        self
+            The fitted model.
+        """
         if self.holds_whole_estimators:
             table = self._choose_on_any_table(X, y, sample_weight, groups)
         else:
@@ -255,19 +312,83 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
         return self.best_estimator_
 
     def predict(self, X: ArrayLike) -> Values:
+        """Predict with the chosen model.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The classes or values.
+        """
         return np.asarray(self._best().predict(X))
 
     @_offered("predict_proba")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: ArrayLike) -> Values:
+        """Give the chosen model's class probabilities, if it has any.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The probabilities, in the order of ``classes_``.
+        """
         return np.asarray(self._best().predict_proba(X))
 
     @_offered("predict_log_proba")  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: ArrayLike) -> Values:
+        """Give the logs of the chosen model's class probabilities, if it has any.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The logs, in the order of ``classes_``.
+        """
         return np.asarray(self._best().predict_log_proba(X))
 
     @_offered("decision_function")  # type: ignore[untyped-decorator]
     def decision_function(self, X: ArrayLike) -> Values:
+        """Give the chosen model's decision function, if it has one.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+
+        Returns
+        -------
+        ndarray
+            The scores, shaped as that model shapes them.
+        """
         return np.asarray(self._best().decision_function(X))
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Give the chosen model's own score.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+        y : array-like of shape (n_rows,)
+            The true classes or targets.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's weight in the score.
+
+        Returns
+        -------
+        float
+            Usually the accuracy of a classifier, or the R squared of a regressor.
+        """
         return float(self._best().score(X, y, sample_weight=sample_weight))

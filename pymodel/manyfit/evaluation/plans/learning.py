@@ -19,9 +19,29 @@ from manyfit.evaluation.statistics.totals import Totals
 
 @dataclass(frozen=True)
 class LearningCurve(Plan):
-    """Fits on subsets of each size, and scores all the other rows. Fills `result.curve`.
+    """Show how performance grows with the number of training rows.
 
-    A size is a share of the rows (or groups), or their number. The largest gives the headline.
+    The model is fitted on random subsets of each size, and tested on all the other rows.
+    ``result.curve`` holds the curve, and ``result.error`` is its value at the largest size.
+
+    Parameters
+    ----------
+    sizes : sequence of float or int, default=(0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
+        Each size as a share of the rows, or if it is an int as their number. With groups, they
+        count groups.
+    repeats : int, default=100
+        The number of subsets of each size.
+    stratify : bool, default=True
+        Whether every split keeps the classes in proportion.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> curve = mf.evaluate(mf.LinearDiscriminant(), X, y, mf.LearningCurve([20, 40, 120])).curve
+    >>> curve.rows, curve.error.round(2)
+    (array([ 20.,  40., 120.]), array([0.14, 0.05, 0.02]))
     """
 
     sizes: Sequence[float] = (0.1, 0.2, 0.35, 0.5, 0.7, 0.9)

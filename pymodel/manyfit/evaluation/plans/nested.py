@@ -17,10 +17,33 @@ from manyfit_kernels.shapes import Array
 
 @dataclass(frozen=True)
 class NestedKFold(KFold):
-    """Cross-validation inside each fold shows how far cross-validation misses, on this table.
+    """Cross-validate, and measure on this table how far cross-validation tends to miss.
 
-    The interval widens accordingly, and the estimate is corrected for training on fewer rows.
-    A repeat costs folds x (folds + 1) / 2 fits. To choose settings inside a plan, use `Tuned`.
+    This is the method of Bates, Hastie and Tibshirani (2023). A second cross-validation inside each
+    fold shows the true variance of the estimate, and the interval widens to match. The estimate is
+    also corrected for each fit's having fewer rows than the table.
+
+    It does not tune a model. For nested cross-validation in that sense, evaluate a `Tuned` model
+    under any plan. Matthews' correlation, calibration and metric functions are not available under
+    this plan.
+
+    Parameters
+    ----------
+    folds : int, default=10
+        The number of folds, at least 3. A repeat costs ``folds * (folds + 1) / 2`` fits.
+    repeats : int, default=50
+        How many times the rows are divided.
+    stratify : bool, default=True
+        Whether every split keeps the classes in proportion.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> result = mf.evaluate(mf.LinearDiscriminant(), X, y, mf.NestedKFold(5, 10))
+    >>> {name: round(value, 2) for name, value in result.estimates.items()}
+    {'cross_validation': 0.01, 'nested': 0.01}
     """
 
     repeats: int = 50

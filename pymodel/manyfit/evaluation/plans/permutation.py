@@ -36,14 +36,36 @@ _MOST_SHARED_CELLS = 50_000_000  # splits x rows, since shared splits are all he
 
 @dataclass(frozen=True)
 class Permutation(Plan):
-    """Runs `plan`, and adds the p-value of doing as well on shuffled tables.
+    """Test whether a model does better than chance, by rerunning a plan on shuffled data.
 
-    Shuffling "labels" asks whether there is any signal. Shuffling "features", each within every
-    class, asks whether the model gains from their dependence.
+    This is the test of Ojala and Garriga (2010). The result has the estimate and interval of
+    ``plan``, and gains a ``p_value`` and the ``permuted`` estimates.
 
-    `plan` is a `KFold`, `Holdout`, `LeaveOneOut` or scikit-learn splitter. If every model is a
-    `LinearDiscriminant`, all the shuffles share one set of splits, which is many times faster.
-    `share_splits=False` gives each shuffle splits of its own.
+    Parameters
+    ----------
+    permutations : int, default=999
+        The number of shuffles. The smallest possible p-value is ``1 / (permutations + 1)``.
+    plan : KFold, Holdout, LeaveOneOut or scikit-learn splitter, default=KFold(10, 3)
+        The plan to run on the table and on every shuffle.
+    shuffle : {"labels", "features"}, default="labels"
+        Shuffling the labels asks whether there is any signal at all. Shuffling each column within
+        each class asks whether the model gains from the dependence between columns.
+    share_splits : bool, default=True
+        Whether all the shuffles may use one set of splits, which is many times faster. That is done
+        if every model is a `LinearDiscriminant`, alone or behind steps that ignore the labels, and
+        there are no weights. :doc:`/docs/evaluation` says how the test stays valid.
+
+    See Also
+    --------
+    scan : The same test at many time points or places, adjusted for their number.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> mf.evaluate(mf.LinearDiscriminant(), X, y, mf.Permutation(99)).p_value
+    0.01
     """
 
     permutations: int = 999

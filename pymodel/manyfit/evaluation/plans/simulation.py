@@ -25,7 +25,24 @@ _METHOD = "Student's t interval over the simulated tables, corrected for skewnes
 
 
 class Normal:
-    """Normal classes with `means` (K, p), and one covariance (p, p) or one for each (K, p, p)."""
+    """A population of multivariate normal classes, for a `Simulation` to draw from.
+
+    Parameters
+    ----------
+    means : array-like of shape (n_classes, n_columns)
+        Each class's mean.
+    covariances : array-like, optional
+        One covariance matrix for all classes, of shape (n_columns, n_columns), or a stack with one
+        for each class. The default is the identity.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> population = mf.Normal(means=[[0, 0], [1, 1]], covariances=[[1, 0.3], [0.3, 1]])
+    >>> plan = mf.Simulation(population, rows=(50, 50), replicates=200)
+    >>> round(mf.evaluate(mf.LinearDiscriminant(), plan=plan).error, 2)
+    0.27
+    """
 
     def __init__(self, means: ArrayLike, covariances: ArrayLike | None = None) -> None:
         self.means = np.array(means, np.float64)
@@ -62,10 +79,35 @@ Source = Normal | Callable[[np.random.Generator, Labels], ArrayLike]
 
 @dataclass(frozen=True)
 class Simulation(Plan):
-    """Fits on new tables with `rows[k]` rows of class k, and scores each on `test_rows` new rows.
+    """Draw a new table from a known population for every refit of a classifier.
 
-    `population` is a `Normal`, or a function of (generator, class numbers) that gives their rows.
-    The test rows have the same class shares. The interval is for the mean over all such tables.
+    Use it to learn how many rows a study needs, or which model suits a kind of data. Give no ``X``
+    or ``y`` with it. The estimate and its interval are for the mean over all such tables, so more
+    replicates narrow the interval.
+
+    Parameters
+    ----------
+    population : Normal or callable
+        What to draw from. A function takes a NumPy generator and an array of class indices, and
+        returns one row for each index.
+    rows : sequence of int
+        The number of training rows in each class.
+    replicates : int, default=1000
+        The number of tables.
+    test_rows : int, default=500
+        The number of new rows on which each fit is scored. They have the same class shares as the
+        training rows.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> def heavy_tails(rng, classes):
+    ...     return rng.standard_t(3, size=(len(classes), 4)) + classes[:, None]
+    >>> for size in (10, 100):
+    ...     plan = mf.Simulation(heavy_tails, rows=(size, size), replicates=200)
+    ...     print(size, round(mf.evaluate(mf.LinearDiscriminant(), plan=plan).error, 2))
+    10 0.29
+    100 0.24
     """
 
     population: Source

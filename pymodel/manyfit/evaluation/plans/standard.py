@@ -166,9 +166,39 @@ class _AnyBootstrap(Plan):
 
 @dataclass(frozen=True)
 class Bootstrap(_AnyBootstrap):
-    """Samples with replacement, of whole groups if there are any. The headline is .632+.
+    """Refit on samples of the rows that are drawn with replacement.
 
-    With `stratify`, every class keeps its size.
+    Groups are drawn whole. ``result.error`` is Efron and Tibshirani's (1997) .632+ estimate, and
+    ``result.estimates`` holds all of these:
+
+    - "apparent": the fit on all rows, scored on those same rows.
+    - "optimism_corrected": Harrell's estimate, which is the apparent one plus the refits' mean
+      optimism about their own samples.
+    - "out_of_bag": each row's mean loss in the samples that lack it, averaged over the rows. Efron
+      and Tibshirani call it Err(1).
+    - ".632" and ".632+": weighted means of the apparent and out-of-bag estimates. The second gives
+      more weight to out-of-bag the more the model overfits.
+
+    Parameters
+    ----------
+    replicates : int, default=2000
+        The number of samples.
+    stratify : bool, default=False
+        Whether every class keeps its size in each sample.
+
+    See Also
+    --------
+    Counts : The same estimates from samples of your own.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> result = mf.evaluate(mf.QuadraticDiscriminant(), X, y, mf.Bootstrap(1000))
+    >>> {name: round(value, 3) for name, value in result.estimates.items()}
+    {'apparent': 0.006, 'optimism_corrected': 0.014, 'out_of_bag': 0.025, '.632': 0.018, '.632+':
+    0.018}
     """
 
     replicates: int = 2000
@@ -189,7 +219,27 @@ class Bootstrap(_AnyBootstrap):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Counts(_AnyBootstrap):
-    """A bootstrap on your own samples: `matrix[b, i]` is how often sample b holds row i."""
+    """Run a bootstrap on samples that you supply.
+
+    Use it to repeat another program's analysis exactly, or for a sampling scheme of your own. The
+    estimates are those of `Bootstrap`.
+
+    Parameters
+    ----------
+    matrix : array-like of shape (n_replicates, n_rows)
+        ``matrix[b, i]`` is the number of times that sample b contains row i. A sample may not
+        include some rows of a group and leave out others.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> import numpy as np
+    >>> counts = np.random.default_rng(0).poisson(1, size=(200, len(y)))
+    >>> round(mf.evaluate(mf.LinearDiscriminant(), X, y, mf.Counts(counts)).error, 2)
+    0.01
+    """
 
     matrix: Values
     is_given = True
@@ -235,7 +285,29 @@ class Counts(_AnyBootstrap):
 
 @dataclass(frozen=True)
 class KFold(Plan):
-    """Repeated cross-validation, stratified by class, that keeps any groups whole."""
+    """Cross-validate, with new random folds for each repeat. This is the default plan.
+
+    A group always lies in one fold. ``result.error`` is the measure over all the held-out
+    predictions.
+
+    Parameters
+    ----------
+    folds : int, default=10
+        The number of folds, at least 2.
+    repeats : int, default=10
+        How many times the rows are divided. More repeats reduce the Monte Carlo error.
+    stratify : bool, default=True
+        Whether every split keeps the classes in proportion.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> result = mf.evaluate(mf.LinearDiscriminant(), X, y, mf.KFold(5, 20))
+    >>> round(result.error, 2), result.fits.total
+    (0.01, 100)
+    """
 
     folds: int = 10
     repeats: int = 10
@@ -268,7 +340,24 @@ class KFold(Plan):
 
 @dataclass(frozen=True)
 class LeaveOneOut(Plan):
-    """Each row, or group, is predicted from all the others: in closed form where that is exact."""
+    """Predict each row, or each group, from a fit to all the others.
+
+    Where a closed form gives exactly the same answers as refitting, as for plain LDA and QDA, it is
+    used. Without groups there is no AUC, because that ranks rows which are held out together.
+
+    See Also
+    --------
+    leave_one_out_proba : Each row's leave-one-out probabilities.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> result = mf.evaluate(mf.QuadraticDiscriminant(), X, y, mf.LeaveOneOut())
+    >>> round(result.error * len(y))
+    1
+    """
 
     def streams(self, data: Data, seed: int) -> dict[str, Draws]:
         units = self._units(data.table)
@@ -296,10 +385,31 @@ class _LeaveOneRowOut(LeaveOneOut):
 
 @dataclass(frozen=True)
 class Holdout(Plan):
-    """Repeated splits that score a share `test` of the rows, or of the groups.
+    """Split the rows at random into training and test sets, many times over.
 
-    A share `validation` is kept out of training too. A model that can stop early is given that
-    many rows to stop on, so `Holdout(test=0.15, validation=0.15)` is the 70/15/15 split.
+    With groups, the shares are shares of the groups.
+
+    Parameters
+    ----------
+    test : float, default=0.15
+        The share of rows to test on.
+    repeats : int, default=100
+        The number of splits.
+    validation : float, default=0.0
+        A further share that is kept out of training. A network stops early on that many rows, and
+        other models do not use them. ``Holdout(test=0.15, validation=0.15)`` is the usual 70/15/15
+        split.
+    stratify : bool, default=True
+        Whether every split keeps the classes in proportion.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> result = mf.evaluate(mf.LinearDiscriminant(), X, y, mf.Holdout(test=0.3, repeats=200))
+    >>> result.plan, round(result.error, 2)
+    ('200 70/30 holdout splits', 0.02)
     """
 
     test: float = 0.15

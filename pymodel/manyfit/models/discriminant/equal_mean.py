@@ -24,10 +24,60 @@ _RATIO_ITERATIONS = 40
 
 @dataclass(eq=False, repr=False)
 class CommonMeanDiscriminant(CovarianceClassifier):
-    """QDA about one mean for all classes: `mean` if it is known, else that of the training rows.
+    """QDA for classes that share one mean and differ only in their covariances.
 
-    Each class's scatter about that mean is divided by its number of rows. `shrinkage` is
-    "if_singular" or a number; it and the other parameters are LinearDiscriminant's.
+    Differences between twins are the classic case: they average 0 for both kinds of twin, but are
+    smaller for identical ones. Each class's covariance is its sum of squares about the common mean,
+    divided by its number of rows.
+
+    Parameters
+    ----------
+    mean : float or array-like of shape (n_columns,), optional
+        The mean that the classes share, if it is known, such as 0 for differences within pairs. By
+        default it is the mean of the training rows.
+    priors : "equal", array-like or dict, optional
+        The classes' prior probabilities, in the order of ``classes_`` or by label. They need not
+        sum to 1. By default they are the classes' shares of the training rows.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the cost of predicting class j when the truth is class i. ``predict``
+        then gives the class of least expected cost.
+    reject : float, optional
+        ``predict`` gives None for a row whose largest posterior probability is below this.
+    shrinkage : "if_singular" or float, default="if_singular"
+        How far to shrink the covariances, as in `LinearDiscriminant`.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+    means_ : ndarray of shape (n_classes, n_columns)
+        The common mean, once for each class.
+    unused_features_ : list
+        The names, or indices, of the columns that were dropped as constant or redundant.
+    rank_ : int
+        The number of linearly independent columns that the fit uses.
+    regularised_ : bool
+        Whether a covariance matrix was singular and had to be regularised.
+
+    See Also
+    --------
+    UniformCovarianceDiscriminant : The same with far fewer parameters.
+    AbsoluteDiscriminant : A linear rule that suffers less from outliers.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> y = np.arange(200) % 2
+    >>> X = np.random.default_rng(0).normal(size=(200, 5)) * (1 + y[:, None])  # SD 1 or 2
+    >>> round(mf.evaluate(mf.CommonMeanDiscriminant(mean=0), X, y).error, 2)
+    0.18
+    >>> round(mf.evaluate(mf.LinearDiscriminant(), X, y).error, 2)  # LDA needs different means.
+    0.45
     """
 
     _estimated_shrinkage = ()
@@ -93,10 +143,61 @@ def _about_common_mean(moments: Moments, known: Array | None) -> Moments:
 
 @dataclass(eq=False, repr=False)
 class UniformCovarianceDiscriminant(CommonMeanDiscriminant):
-    """Bartlett and Please's (1963) rule: a class has one variance and one correlation.
+    """Bartlett and Please's (1963) rule for classes that share one mean.
 
-    `correlation` is "common" to the classes or "separate". With `standardize`, columns are first
-    divided by their root mean square over all classes. They must be oriented alike.
+    Within a class, all columns have the same variance and all pairs of columns have the same
+    correlation. So few parameters can be estimated from few rows. Orient the columns alike first,
+    so that their correlations have the same sign.
+
+    Parameters
+    ----------
+    mean : float or array-like of shape (n_columns,), optional
+        The mean that the classes share, if it is known, such as 0 for differences within pairs. By
+        default it is the mean of the training rows.
+    priors : "equal", array-like or dict, optional
+        The classes' prior probabilities, in the order of ``classes_`` or by label. They need not
+        sum to 1. By default they are the classes' shares of the training rows.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the cost of predicting class j when the truth is class i. ``predict``
+        then gives the class of least expected cost.
+    reject : float, optional
+        ``predict`` gives None for a row whose largest posterior probability is below this.
+    shrinkage : "if_singular" or float, default="if_singular"
+        How far to shrink the covariances, as in `LinearDiscriminant`.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+    correlation : {"common", "separate"}, default="common"
+        Whether the classes share one correlation, or each has its own.
+    standardize : bool, default=True
+        Whether to first divide each column by its root mean square about the common mean.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+    means_ : ndarray of shape (n_classes, n_columns)
+        The common mean, once for each class.
+    unused_features_ : list
+        The names, or indices, of the columns that were dropped as constant or redundant.
+    rank_ : int
+        The number of linearly independent columns that the fit uses.
+    regularised_ : bool
+        Whether a covariance matrix was singular and had to be regularised.
+
+    See Also
+    --------
+    CommonMeanDiscriminant : The same with unrestricted covariances.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> y = np.arange(200) % 2
+    >>> X = np.random.default_rng(0).normal(size=(200, 5)) * (1 + y[:, None])  # SD 1 or 2
+    >>> round(mf.evaluate(mf.UniformCovarianceDiscriminant(mean=0), X, y).error, 2)
+    0.16
     """
 
     _: KW_ONLY
@@ -179,9 +280,57 @@ class AbsoluteFits(NamedTuple):
 
 
 class AbsoluteDiscriminant(CommonMeanDiscriminant):
-    """Lachenbruch's (1975) rule: LDA on the absolute deviations from the common mean.
+    """Lachenbruch's (1975) rule: LDA on the absolute deviations from a common mean.
 
-    It gives up a little to QDA on normal data, and suffers less from outliers.
+    It is for classes that share a mean and differ in spread. It is a little worse than QDA on
+    normal data, and suffers less from outliers.
+
+    Parameters
+    ----------
+    mean : float or array-like of shape (n_columns,), optional
+        The mean that the classes share, if it is known, such as 0 for differences within pairs. By
+        default it is the mean of the training rows.
+    priors : "equal", array-like or dict, optional
+        The classes' prior probabilities, in the order of ``classes_`` or by label. They need not
+        sum to 1. By default they are the classes' shares of the training rows.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the cost of predicting class j when the truth is class i. ``predict``
+        then gives the class of least expected cost.
+    reject : float, optional
+        ``predict`` gives None for a row whose largest posterior probability is below this.
+    shrinkage : "if_singular" or float, default="if_singular"
+        How far to shrink the covariance of the deviations, as in `LinearDiscriminant`.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+    means_ : ndarray of shape (n_classes, n_columns)
+        Each class's mean absolute deviations.
+    unused_features_ : list
+        The names, or indices, of the columns that were dropped as constant or redundant.
+    rank_ : int
+        The number of linearly independent columns that the fit uses.
+    regularised_ : bool
+        Whether a covariance matrix was singular and had to be regularised.
+
+    See Also
+    --------
+    CommonMeanDiscriminant : The quadratic rule for the same problem.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> y = np.arange(200) % 2
+    >>> X = np.random.default_rng(0).normal(size=(200, 5)) * (1 + y[:, None])  # SD 1 or 2
+    >>> mf.AbsoluteDiscriminant(mean=0).fit(X, y).means_.round(1)
+    array([[0.8, 0.8, 0.8, 0.8, 0.8],
+           [1.4, 1.4, 1.4, 1.8, 1.6]])
     """
 
     def _linear(self) -> LinearDiscriminant:

@@ -23,33 +23,160 @@ from manyfit_kernels.shapes import Array
 
 
 class QuadraticDiscriminant(GaussianClassifier):
-    """Gaussian classes, each with its own covariance. The parameters are LinearDiscriminant's."""
+    """Quadratic discriminant analysis (QDA): normal classes, each with its own covariance.
+
+    It can follow curved boundaries, but needs more rows in each class than `LinearDiscriminant`
+    does. With ``covariance="diagonal"`` it is Gaussian naive Bayes.
+
+    Parameters
+    ----------
+    priors : "equal", array-like or dict, optional
+        The classes' prior probabilities, in the order of ``classes_`` or by label. They need not
+        sum to 1. By default they are the classes' shares of the training rows.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the cost of predicting class j when the truth is class i. ``predict``
+        then gives the class of least expected cost.
+    shrinkage : "if_singular", float, "ledoit_wolf" or "oas", default="if_singular"
+        How far to shrink each class's covariance, as in `LinearDiscriminant`. The default
+        regularises them only if one is singular.
+    ddof : {1, 0}, default=1
+        A class's sums of squares are divided by its number of rows less this. 1 is what R and SAS
+        do, and 0 gives maximum likelihood.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+    reject : float, optional
+        ``predict`` gives None for a row whose largest posterior probability is below this.
+    covariance : {"full", "diagonal"}, default="full"
+        "diagonal" ignores the correlations, and works for any number of columns.
+    method : {"plug_in", "predictive", "debiased"}, default="plug_in"
+        Whether and how to allow for the error in the estimates, as in `LinearDiscriminant`.
+    standardize : bool, default=True
+        Whether shrinkage acts on standardised columns, so that their units do not matter.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+    means_ : ndarray of shape (n_classes, n_columns)
+        The class means.
+    unused_features_ : list
+        The names, or indices, of the columns that were dropped as constant or redundant.
+    rank_ : int
+        The number of linearly independent columns that the fit uses.
+    regularised_ : bool
+        Whether a covariance matrix was singular and had to be regularised.
+    covariance_ : ndarray of shape (n_classes, n_columns, n_columns)
+        The covariances in use, after any shrinkage. Diagonal ones have no last axis. Full ones are
+        not formed if there are more columns than rows.
+
+    See Also
+    --------
+    LinearDiscriminant : One covariance for all classes.
+    RegularizedDiscriminant : A compromise between the two, chosen from the data.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> qda = mf.QuadraticDiscriminant().fit(X, y)
+    >>> qda.predict(X[[0, 80, 160]])
+    array([0, 1, 2])
+    >>> round(mf.evaluate(qda, X, y).error, 2)
+    0.01
+    """
 
     _pooled = False
 
 
 class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GaussianClassifier):
-    """Gaussian classes with one covariance.
+    """Linear discriminant analysis (LDA): normal classes that share one covariance matrix.
+
+    It copes with constant and redundant columns, and with more columns than rows.
+    :doc:`/docs/discriminants` gives the formulas, and explains priors, costs and rejection.
 
     Parameters
     ----------
-    priors : None, "equal", array or mapping
-        None uses the class shares of the training rows.
-    costs : None or (K, K) array
-        `costs[i, j]` is the cost of saying j when the truth is i.
-    shrinkage : "if_singular", number, "ledoit_wolf" or "oas"
-        The default regularises only a singular covariance; 0 refuses one. A number up to 1 is the
-        weight of a multiple of the total variances.
-    ddof : 1 or 0
-        1 divides scatter by n - K, as R and SAS do; 0 by n, as scikit-learn does.
-    backend : "auto", "c" or "jax"
-    reject : None or number
-        Rows whose top posterior is lower get no class.
-    covariance : "full" or "diagonal"
-    method : "plug_in", "predictive" or "debiased"
-        The last two allow for the error in the estimates.
-    standardize : bool
-        False shrinks toward a multiple of I in the columns' own units, as scikit-learn does.
+    priors : "equal", array-like or dict, optional
+        The classes' prior probabilities, in the order of ``classes_`` or by label. They need not
+        sum to 1. By default they are the classes' shares of the training rows.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the cost of predicting class j when the truth is class i. ``predict``
+        then gives the class of least expected cost.
+    shrinkage : "if_singular", float, "ledoit_wolf" or "oas", default="if_singular"
+        How far to shrink the covariance toward a multiple of the identity, from 0 to 1. That helps
+        when rows are few. "ledoit_wolf" and "oas" estimate the amount from the data. The default
+        regularises only a singular covariance, and 0 refuses one with an error.
+    ddof : {1, 0}, default=1
+        1 divides the sums of squares by the number of rows less the number of classes, as R and SAS
+        do. 0 divides them by the number of rows, which is maximum likelihood.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+    reject : float, optional
+        ``predict`` gives None for a row whose largest posterior probability is below this.
+    covariance : {"full", "diagonal"}, default="full"
+        "diagonal" ignores the correlations, and works for any number of columns. Its ``shrinkage``
+        cannot be estimated.
+    method : {"plug_in", "predictive", "debiased"}, default="plug_in"
+        "plug_in" treats the estimated means and covariance as exact. "predictive" is Geisser's
+        Bayesian rule, and "debiased" uses the unbiased estimate of the log density. Those two allow
+        for the error in the estimates, and need a full covariance, no shrinkage and ``ddof=1``.
+    standardize : bool, default=True
+        Whether shrinkage acts on standardised columns, so that their units do not matter. False
+        shrinks in the columns' own units.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+    means_ : ndarray of shape (n_classes, n_columns)
+        The class means.
+    unused_features_ : list
+        The names, or indices, of the columns that were dropped as constant or redundant.
+    rank_ : int
+        The number of linearly independent columns that the fit uses.
+    regularised_ : bool
+        Whether a covariance matrix was singular and had to be regularised.
+    covariance_ : ndarray of shape (n_columns, n_columns)
+        The covariance in use, after any shrinkage, with zeros for unused columns. A diagonal one
+        has one axis. A full one is not formed if there are more columns than rows.
+    coef_ : ndarray of shape (n_classes, n_columns)
+        The slopes of the plug-in rule's linear functions. With two classes there is one row, for
+        the log odds of the second.
+    intercept_ : ndarray of shape (n_classes,)
+        Their constants, which include the priors. With two classes there is one.
+    scalings_ : ndarray of shape (n_columns, n_variates)
+        The coefficients of the canonical variates, scaled for a variance of 1 within classes.
+    f_ratios_ : ndarray of shape (n_variates,)
+        Each variate's variance between classes, divided by its variance within them.
+    explained_variance_ratio_ : ndarray of shape (n_variates,)
+        Each variate's share of the variance between classes.
+
+    See Also
+    --------
+    QuadraticDiscriminant : A covariance for each class.
+    LogisticClassifier : A linear rule that does not assume normal columns.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> lda = mf.LinearDiscriminant().fit(X, y)
+    >>> lda.predict_proba(X[[0, 70]]).round(2)
+    array([[1.  , 0.  , 0.  ],
+           [0.  , 0.25, 0.75]])
+    >>> lda.transform(X).shape
+    (150, 2)
+
+    With ``reject``, a doubtful row gets no class.
+
+    >>> mf.LinearDiscriminant(reject=0.9).fit(X, y).predict(X[[0, 70]]).tolist()
+    [0, None]
     """
 
     _pooled = True
@@ -95,7 +222,18 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Gaus
         return self._linear_functions()[1]
 
     def transform(self, X: ArrayLike) -> Floats:
-        """The canonical variates of each row, (rows, min(K - 1, p))."""
+        """Project rows onto the canonical variates, the directions that best separate classes.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_variates)
+            The scores. There is one variate fewer than classes, but no more than columns.
+        """
         x, variates = self._rows_to_score(X), self._variates()
         return np.asarray((x - variates.centre) @ variates.scalings[0].T)
 
@@ -124,11 +262,66 @@ def _least_brier(brier: Array, grid: dict[str, Array]) -> dict[str, Array]:
 
 
 class RegularizedDiscriminant(GaussianClassifier):
-    """Friedman's (1989) family between QDA (`pooling=0`) and LDA (`pooling=1`).
+    """Friedman's (1989) regularised discriminant analysis, a compromise between QDA and LDA.
 
-    `pooling` and `shrinkage` are each a number from 0 to 1, a list of candidates, or "auto".
-    Candidates are compared on `folds` inner folds, in one batch, by the Brier score. The choice
-    is kept as `pooling_` and `shrinkage_`. The other parameters are LinearDiscriminant's.
+    Given several candidates for a setting, it scores every pair of ``pooling`` and ``shrinkage`` on
+    inner folds, and takes the pair with the lowest Brier score. Under `evaluate` it chooses again
+    in every resample.
+
+    Parameters
+    ----------
+    pooling : "auto", float or list of float, default="auto"
+        How far each class's covariance moves toward the pooled one: 0 is QDA and 1 is LDA. "auto"
+        tries 0, 0.125, 0.354, 0.65 and 1.
+    shrinkage : "auto", float or list of float, default="auto"
+        How far the result is then shrunk toward a multiple of the identity, from 0 to 1. "auto"
+        tries 0, 0.05, 0.25, 0.5 and 1.
+    priors : "equal", array-like or dict, optional
+        The classes' prior probabilities, in the order of ``classes_`` or by label. They need not
+        sum to 1. By default they are the classes' shares of the training rows.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the cost of predicting class j when the truth is class i. ``predict``
+        then gives the class of least expected cost.
+    reject : float, optional
+        ``predict`` gives None for a row whose largest posterior probability is below this.
+    ddof : {1, 0}, default=1
+        A class's degrees of freedom are its number of rows less this.
+    standardize : bool, default=True
+        Whether shrinkage acts on standardised columns, so that their units do not matter.
+    folds : int, default=5
+        The number of inner folds.
+    random_state : int, Generator or None, default=0
+        The seed of the inner folds.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+
+    Attributes
+    ----------
+    pooling_, shrinkage_ : float
+        The settings in use.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+    means_ : ndarray of shape (n_classes, n_columns)
+        The class means.
+    unused_features_ : list
+        The names, or indices, of the columns that were dropped as constant or redundant.
+    rank_ : int
+        The number of linearly independent columns that the fit uses.
+    regularised_ : bool
+        Whether a covariance matrix was singular and had to be regularised.
+    covariance_ : ndarray of shape (n_classes, n_columns, n_columns)
+        The covariances in use. They are not formed if there are more columns than rows.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> rda = mf.RegularizedDiscriminant().fit(X, y)
+    >>> rda.pooling_, rda.shrinkage_
+    (0.125, 0.0)
     """
 
     _pooled = False

@@ -27,6 +27,20 @@ class SingularError(ValueError):
 
 
 class FTest(NamedTuple):
+    """A test whose statistic is converted to an F ratio.
+
+    Attributes
+    ----------
+    statistic : float
+        The test's own statistic, such as Hotelling's T squared.
+    F : float
+        The equivalent F ratio.
+    df1, df2 : float
+        Its degrees of freedom.
+    p_value : float
+        The probability of so large an F under the null hypothesis.
+    """
+
     statistic: float
     F: float
     df1: float
@@ -35,6 +49,20 @@ class FTest(NamedTuple):
 
 
 class ChiSquareTest(NamedTuple):
+    """A test whose statistic is converted to a chi-square.
+
+    Attributes
+    ----------
+    statistic : float
+        The test's own statistic, such as Box's M.
+    chi2 : float
+        Its chi-square approximation.
+    df : float
+        The degrees of freedom.
+    p_value : float
+        The probability of so large a chi-square under the null hypothesis.
+    """
+
     statistic: float
     chi2: float
     df: float
@@ -59,7 +87,47 @@ def _fit(table: Table, weights: Values, pooled: bool, backend: str) -> tuple[Mom
 
 
 def manova(X: ArrayLike, y: ArrayLike, *, backend: str = "auto") -> "pd.DataFrame":
-    """Wilks', Pillai's, Hotelling and Lawley's, and Roy's tests that the class means are equal."""
+    """Test whether the class means are equal, by one-way multivariate analysis of variance.
+
+    The tests assume normal classes with one covariance matrix. Constant and redundant columns are
+    dropped, and do not count in the degrees of freedom.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_columns)
+        The table of numbers, as an array or a DataFrame.
+    y : array-like of shape (n_rows,)
+        Each row's class.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+
+    Returns
+    -------
+    DataFrame
+        A row each for "wilks", "pillai", "hotelling_lawley" and "roy", with the ``statistic``, its
+        approximate ``F``, ``df1``, ``df2`` and ``p_value``. Roy's F is an upper bound.
+
+    Raises
+    ------
+    ValueError
+        If the pooled covariance matrix is singular, as with more columns than rows.
+
+    See Also
+    --------
+    Permutation : A test that assumes no distribution.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> mf.manova(X, y)[["statistic", "F", "df1", "df2"]].round(3)
+                      statistic         F  df1    df2
+    wilks                 0.023   199.145  8.0  288.0
+    pillai                1.192    53.466  8.0  290.0
+    hotelling_lawley     32.477   580.532  8.0  286.0
+    roy                  32.192  1166.957  4.0  145.0
+    """
     import pandas as pd
 
     table = check_table(X, y)
@@ -85,7 +153,39 @@ def manova(X: ArrayLike, y: ArrayLike, *, backend: str = "auto") -> "pd.DataFram
 
 
 def box_m(X: ArrayLike, y: ArrayLike, *, backend: str = "auto") -> ChiSquareTest:
-    """Box's test that the class covariances are equal. Heavy tails also make it reject."""
+    """Test whether the classes have equal covariance matrices, by Box's M.
+
+    The test is sensitive to heavy tails as well, so a small p-value does not show that QDA will
+    predict better than LDA. `compare` answers that question.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_columns)
+        The table of numbers, as an array or a DataFrame.
+    y : array-like of shape (n_rows,)
+        Each row's class.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+
+    Returns
+    -------
+    ChiSquareTest
+        A named tuple of ``statistic``, ``chi2``, ``df`` and ``p_value``.
+
+    Raises
+    ------
+    ValueError
+        If a class's covariance matrix is singular.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> test = mf.box_m(X, y)
+    >>> round(test.chi2, 1), test.df, test.p_value < 0.001
+    (140.9, 20.0, True)
+    """
     table = check_table(X, y)
     _, separate = _fit(table, np.ones(table.rows), False, backend)
     _, pooled = _fit(table, np.ones(table.rows), True, backend)
@@ -98,22 +198,80 @@ def box_m(X: ArrayLike, y: ArrayLike, *, backend: str = "auto") -> ChiSquareTest
 
 @dataclass(frozen=True)
 class FisherFunction:
-    """R = coefficients . x, which is at least R0 on the side of group A, the first of `groups`."""
+    """Fisher's linear function between two classes, A and B, as `fisher_function` returns it.
+
+    A row's score is ``coefficients @ row``. The row is assigned to A if that is at least ``R0``.
+
+    Attributes
+    ----------
+    groups : tuple
+        The labels of A and B.
+    coefficients : Series
+        A coefficient for each column.
+    RA, RB : float
+        The scores of A's mean and of B's mean.
+    R0 : float
+        The cut-off, midway between them.
+    D2 : float
+        The squared Mahalanobis distance between the means.
+    shares : Series
+        Each column's share of ``D2``. They sum to 1, and may be negative.
+    test : FTest
+        Hotelling's test that the means are equal.
+    """
 
     groups: tuple[Hashable, Hashable]
     coefficients: "pd.Series"
-    RA: float  # the score of A's mean
+    RA: float
     RB: float
     R0: float
-    D2: float  # the squared Mahalanobis distance between the means
-    shares: "pd.Series"  # of D2; they sum to 1, and may be negative
-    test: FTest  # Hotelling's T^2
+    D2: float
+    shares: "pd.Series"
+    test: FTest
 
 
 def fisher_function(
     X: ArrayLike, y: ArrayLike, pair: Sequence[Hashable] | None = None, *, backend: str = "auto"
 ) -> FisherFunction:
-    """Fisher's function between two classes: `pair`, or the only two. Other rows are ignored."""
+    """Find Fisher's linear discriminant function between two classes, in its textbook form.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_columns)
+        The table of numbers, as an array or a DataFrame.
+    y : array-like of shape (n_rows,)
+        Each row's class.
+    pair : sequence of two class labels, optional
+        The two classes to compare. It may be left out if there are only two. The rows of other
+        classes are ignored.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+
+    Returns
+    -------
+    FisherFunction
+        The ``coefficients``; the cut-off ``R0``, at or above which a row goes to the first class;
+        the classes' mean scores ``RA`` and ``RB``; the squared Mahalanobis distance ``D2`` with
+        each column's ``shares`` of it; and Hotelling's ``test``.
+
+    Raises
+    ------
+    ValueError
+        If the pooled covariance matrix is singular, as with more columns than rows.
+
+    See Also
+    --------
+    LinearDiscriminant : The same rule as a classifier, for any number of classes.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> found = mf.fisher_function(X, y, pair=(1, 2))
+    >>> found.coefficients.round(2).tolist(), round(found.R0, 2), round(found.D2, 2)
+    ([3.56, 5.58, -6.97, -12.39], -16.66, 14.22)
+    """
     import pandas as pd
 
     table = check_table(X, y)
@@ -133,7 +291,45 @@ def fisher_function(
 def hotelling(
     X: ArrayLike, y: ArrayLike, pair: Sequence[Hashable] | None = None, *, backend: str = "auto"
 ) -> FTest:
-    """Hotelling's T^2 test that two classes have equal means: `pair`, or the only two."""
+    """Test whether two classes have equal means, by Hotelling's T squared.
+
+    The test assumes normal classes with one covariance matrix.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_columns)
+        The table of numbers, as an array or a DataFrame.
+    y : array-like of shape (n_rows,)
+        Each row's class.
+    pair : sequence of two class labels, optional
+        The two classes to compare. It may be left out if there are only two. The rows of other
+        classes are ignored.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+
+    Returns
+    -------
+    FTest
+        A named tuple of the ``statistic`` T squared, its ``F``, ``df1``, ``df2`` and ``p_value``.
+
+    Raises
+    ------
+    ValueError
+        If the pooled covariance matrix is singular, as with more columns than rows.
+
+    See Also
+    --------
+    manova : The tests for any number of classes.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> test = mf.hotelling(X, y, pair=(1, 2))
+    >>> round(test.statistic, 1), round(test.F, 1), test.df1, test.df2
+    (355.5, 86.1, 4.0, 95.0)
+    """
     return fisher_function(X, y, pair, backend=backend).test
 
 

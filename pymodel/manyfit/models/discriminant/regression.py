@@ -84,10 +84,46 @@ def _log_density(fits: RegressionFits, x: Array) -> Array:
 
 @dataclass(eq=False, repr=False)
 class LinearRegressionClassifier(BatchedClassifier):
-    """Regresses each class's indicator on the columns, and takes the largest fitted value.
+    """Classify by least-squares regression of each class's indicator on the columns.
 
-    The posteriors are the fitted values, clipped to be positive and normalised. `shrinkage`, from
-    0 to 1, pulls the columns' correlations toward 0, which is ridge regression up to a factor.
+    The prediction is the class with the largest fitted value. The probabilities are the fitted
+    values, clipped to be positive and normalised, so they are only rough. It serves as a baseline;
+    `LogisticClassifier` is usually better.
+
+    Parameters
+    ----------
+    shrinkage : float, default=0.0
+        How far, from 0 to 1, the columns' correlations are pulled toward 0. Up to a factor, that is
+        ridge regression.
+    priors : "equal", array-like or dict, optional
+        The classes' prior probabilities, in the order of ``classes_`` or by label. They need not
+        sum to 1. By default they are the classes' shares of the training rows.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the cost of predicting class j when the truth is class i. ``predict``
+        then gives the class of least expected cost.
+    reject : float, optional
+        ``predict`` gives None for a row whose largest posterior probability is below this.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+    coef_ : ndarray of shape (n_classes, n_columns)
+        The slopes of each class's regression.
+    intercept_ : ndarray of shape (n_classes,)
+        Their constants.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> round(mf.evaluate(mf.LinearRegressionClassifier(), X, y).error, 2)
+    0.01
     """
 
     batched_settings = ("shrinkage",)

@@ -117,12 +117,46 @@ class _Search:
 
 @dataclass(eq=False, repr=False)
 class StepwiseSelector(SelectorMixin, BaseEstimator):
-    """Selects columns by their partial F, the change that they make to Wilks' lambda.
+    """Select the columns that best separate the classes, one at a time, by Wilks' lambda.
 
-    A column enters at a p-value of at most `enter`, and leaves above `stay`. `direction` is
-    "stepwise", "forward" or "backward". At least one column is kept, and at most `max_features`.
-    `steps_` lists each move as (action, column, F, p-value). The p-values are thresholds, not
-    tests: judge the selection inside `evaluate`, as a step of a Pipeline.
+    A column is judged by its partial F, the change that it makes to Wilks' lambda given the columns
+    already selected. At least one column is always kept. The p-values are thresholds and not valid
+    tests, so make the selector a step of a Pipeline and judge that with `evaluate`, which repeats
+    the selection in every resample.
+
+    Parameters
+    ----------
+    direction : {"stepwise", "forward", "backward"}, default="stepwise"
+        "forward" only adds columns. "stepwise" also removes any that have become useless.
+        "backward" starts with all of them, and needs more rows than columns and classes together.
+    enter : float, default=0.15
+        A column is added if its p-value is at most this.
+    stay : float, default=0.15
+        A column is removed if its p-value is above this. For "stepwise" it must be at least
+        ``enter``.
+    max_features : int, optional
+        The most columns to keep.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+
+    Attributes
+    ----------
+    support_ : ndarray of shape (n_columns,)
+        Whether each column is selected. ``transform`` keeps those that are.
+    steps_ : list of tuple
+        Each move as ``(action, column, F, p-value)``, where the action is "enter" or "remove".
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.pipeline import make_pipeline
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> selector = mf.StepwiseSelector(max_features=3).fit(X, y)
+    >>> [column for action, column, F, p in selector.steps_]
+    ['flavanoids', 'color_intensity', 'proline']
+    >>> round(mf.evaluate(make_pipeline(selector, mf.LinearDiscriminant()), X, y).error, 2)
+    0.06
     """
 
     direction: str = "stepwise"
@@ -178,6 +212,22 @@ class StepwiseSelector(SelectorMixin, BaseEstimator):
         return Ragged(np.take_along_axis(x, order[:, None], axis=2), search.size)
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Run the selection.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The table of numbers, as an array or a DataFrame.
+        y : array-like of shape (n_rows,)
+            Each row's class.
+        sample_weight : array-like of shape (n_rows,), optional
+            Frequency weights: a weight of 3 is the same as three copies of the row.
+
+        Returns
+        -------
+        self
+            The fitted selector.
+        """
         x = check_features(self, X, reset=True)
         classes, codes = encode_labels(y, len(x))
         weights = check_weights(sample_weight, len(x))

@@ -229,10 +229,25 @@ class NonparametricClassifier(BatchedClassifier):
         return log_posterior, (fits.totals[0, table.y] > 1) & ~np.isnan(log_posterior).any(axis=1)
 
     def left_out_proba(self) -> Floats:
-        """Each training row's posteriors without it, (rows, classes); NaN for a weight of 0.
+        """Give each training row's probabilities from all the other rows.
 
-        As in SAS's cross-validation, the metric and the radius or k remain those of all rows, so
-        this flatters the rule a little. `evaluate` with `LeaveOneOut` refits them.
+        This is SAS's CROSSVALIDATE and R's ``knn.cv``. The metric and the radius or k remain those
+        of the fit on all rows, so the result is a little optimistic. `evaluate` with `LeaveOneOut`
+        refits them too.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The probabilities, with NaN for a row of weight 0.
+
+        Examples
+        --------
+        >>> import manyfit as mf
+        >>> from sklearn.datasets import load_wine
+        >>> X, y = load_wine(return_X_y=True)
+        >>> knn = mf.NeighborsClassifier(1, metric="standardized").fit(X, y)
+        >>> int((knn.left_out_proba().argmax(axis=1) != y).sum())
+        8
         """
         check_is_fitted(self)
         priors = None if self.priors is None else self.priors_

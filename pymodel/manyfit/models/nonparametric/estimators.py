@@ -37,25 +37,67 @@ def _listed_values(name: str, given: Choice, low: float, high: float, whole: boo
 
 @dataclass(eq=False, repr=False)
 class NeighborsClassifier(NonparametricClassifier):
-    """k nearest neighbours, with priors and costs.
+    """Classify by the k nearest training rows, with priors and costs.
 
-    With k_t of the neighbours among the n_t rows of class t, its posterior is proportional to
-    prior x k_t / n_t: a plain vote under the default priors. Rows tied with the k-th all vote, and
-    the class that is nearer on average wins a tied vote.
+    A class's posterior probability is proportional to its prior times the share of its training
+    rows that are among the neighbours. Under the default priors that is a plain vote. The distance
+    is fitted to the training rows, so the columns need no scaling. :doc:`/docs/nonparametric`
+    covers ties and weights.
 
     Parameters
     ----------
-    k : "auto", whole number or list of them
-        Of several, the one with the least leave-one-out Brier score is kept as `k_`. "auto" tries
-        11 from 1 to 31.
-    metric : str
-        "pooled" or "within_class" covariance; "diagonal" or "within_class_diagonal", their
-        diagonals; "standardized", by the total standard deviations; or "identity". "auto" chooses
-        "pooled" or "standardized" by leave-one-out, and keeps its choice as `metric_`.
-    priors, costs, reject, backend
-        As for LinearDiscriminant.
-    n_jobs : int
-        Threads for a long search in `fit` or `predict`; -1 for every core.
+    k : "auto", int or list of int, default="auto"
+        The number of neighbours. From a list, the value with the lowest leave-one-out Brier score
+        is chosen. "auto" is the list 1, 3, 5, 7, 9, 11, 13, 15, 19, 25, 31.
+    metric : str, default="auto"
+        The matrix V in the squared distance z' inv(V) z between rows that differ by z.
+
+        - "pooled": the pooled covariance within classes, which gives Mahalanobis distance.
+        - "within_class": the covariance of the training row's own class.
+        - "diagonal" and "within_class_diagonal": only the variances from those two.
+        - "standardized": the variances over all rows, as after ``StandardScaler``.
+        - "identity": plain Euclidean distance, as in scikit-learn and R's ``class::knn``.
+        - "auto": "pooled" or "standardized", whichever does better by leave-one-out.
+    priors : "equal", array-like or dict, optional
+        The classes' prior probabilities, in the order of ``classes_`` or by label. They need not
+        sum to 1. By default they are the classes' shares of the training rows.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the cost of predicting class j when the truth is class i. ``predict``
+        then gives the class of least expected cost.
+    reject : float, optional
+        ``predict`` gives None for a row whose largest posterior probability is below this.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+    n_jobs : int, default=-1
+        The number of threads for a long search in ``fit`` or ``predict``; -1 means all cores.
+
+    Attributes
+    ----------
+    k_ : int
+        The number of neighbours in use.
+    metric_ : str
+        The metric in use, which "auto" has chosen.
+    regularised_ : bool
+        Whether the metric's covariance was singular and had to be regularised.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+
+    See Also
+    --------
+    KernelDiscriminant : A smooth estimate of each class's density.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> knn = mf.NeighborsClassifier().fit(X, y)
+    >>> knn.metric_, knn.k_
+    ('pooled', 5)
+    >>> knn.predict(X[[0, 80, 160]])
+    array([0, 1, 2])
     """
 
     batched_settings = ("k",)
@@ -113,17 +155,66 @@ def _radii(
 
 @dataclass(eq=False, repr=False)
 class KernelDiscriminant(NonparametricClassifier):
-    """Bayes' rule on a kernel estimate of each class's density.
+    """Classify by Bayes' rule on a kernel estimate of each class's density.
+
+    Each training row contributes a bump of a given radius, and a class's density is the mean of its
+    rows' bumps. The distance is fitted to the training rows, so the columns need no scaling.
+    :doc:`/docs/nonparametric` gives the formulas.
 
     Parameters
     ----------
-    kernel : "normal", "uniform", "epanechnikov", "biweight" or "triweight"
-        All but the first vanish beyond the radius; a row beyond all training rows gets the priors.
-    radius : "auto", "reference", number or list of numbers
-        In the metric's units. "reference" suits normal classes. Candidates are compared by
-        leave-one-out; "auto" tries multiples of the reference. Kept as `radius_`.
-    metric, priors, costs, reject, backend, n_jobs
-        As for NeighborsClassifier.
+    kernel : {"normal", "uniform", "epanechnikov", "biweight", "triweight"}, default="normal"
+        The shape of the bump. All but "normal" are 0 beyond the radius, and a row that is beyond
+        the radius of every training row gets the priors as its probabilities. That is common with
+        many columns, so use "normal" there.
+    radius : "auto", "reference", float or list of float, default="auto"
+        The bandwidth, in the metric's units. "reference" is the best one for normal classes. From a
+        list, the value with the lowest leave-one-out Brier score is chosen. "auto" tries 11
+        multiples of the reference from 1/8 to 4 for the normal kernel, and 17 from 0.18 to 2.8 for
+        the others.
+    metric : str, default="auto"
+        How distance is measured. `NeighborsClassifier` lists the choices.
+    priors : "equal", array-like or dict, optional
+        The classes' prior probabilities, in the order of ``classes_`` or by label. They need not
+        sum to 1. By default they are the classes' shares of the training rows.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the cost of predicting class j when the truth is class i. ``predict``
+        then gives the class of least expected cost.
+    reject : float, optional
+        ``predict`` gives None for a row whose largest posterior probability is below this.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+    n_jobs : int, default=-1
+        The number of threads for a long search in ``fit`` or ``predict``; -1 means all cores.
+
+    Attributes
+    ----------
+    radius_ : float
+        The radius in use.
+    metric_ : str
+        The metric in use, which "auto" has chosen.
+    regularised_ : bool
+        Whether the metric's covariance was singular and had to be regularised.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+
+    See Also
+    --------
+    NeighborsClassifier : A vote among the nearest rows.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> kernel = mf.KernelDiscriminant().fit(X, y)
+    >>> kernel.metric_, round(kernel.radius_, 2)
+    ('pooled', 1.17)
+    >>> kernel.predict_proba(X[[0, 70]]).round(2)
+    array([[1.  , 0.  , 0.  ],
+           [0.  , 0.48, 0.52]])
     """
 
     batched_settings = ("radius",)
@@ -169,12 +260,34 @@ class KernelDiscriminant(NonparametricClassifier):
         return float(self.fits_.smoothing[0])
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
-        """Log posteriors, no lower than -700 for any possible class, so that none underflows."""
+        """Give the log of each class's posterior probability.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The logs. Those of possible classes are raised to -700, so that none underflows.
+        """
         exact = super().predict_log_proba(X)
         return np.where(np.isfinite(exact), np.maximum(exact, _LEAST_LOG), exact)
 
     def class_log_densities(self, X: ArrayLike) -> Floats:
-        """The log of each class's estimated density, (rows, classes), in the units of X."""
+        """Give the log of each class's estimated density.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the same columns as in ``fit``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The logs of densities that integrate to 1 in the units of ``X``.
+        """
         x = self._rows_to_score(X)
         relative = self._run(lambda kernels: self.log_density(kernels, self.fits_, x))[0]
         p = int(self.fits_.metric.dimensions[0])
