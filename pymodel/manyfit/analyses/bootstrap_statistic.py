@@ -33,11 +33,33 @@ _JACKKNIFE_GROUPS = 2000  # past this many rows, random groups of them are left 
 
 @dataclass(frozen=True, repr=False)
 class Distribution:
-    """A statistic's bootstrap distribution. A replicate is NaN where its value is undefined."""
+    """The bootstrap distribution of a statistic, as `manyfit.bootstrap_statistic` returns it.
 
-    estimate: Floats  # on the table itself
-    replicates: Floats  # (B, *estimate.shape)
-    acceleration: Floats  # from the jackknife
+    Attributes
+    ----------
+    estimate : ndarray
+        The statistic on the table itself.
+    replicates : ndarray of shape (n_replicates, ...)
+        Its value in each sample. That is NaN where it is undefined, as when a class is absent or a
+        covariance is singular.
+    undefined : ndarray
+        The number of NaN values of each entry. The other summaries leave them out.
+    bias : ndarray
+        The mean of the replicates minus the estimate.
+    standard_error : ndarray
+        The standard deviation of the replicates.
+    acceleration : ndarray
+        The BCa interval's acceleration, from the jackknife. Above 2,000 rows, the jackknife leaves
+        out 2,000 random groups of rows in turn.
+    labels : dict
+        The name and the labels of each axis of the statistic.
+    seed : int
+        The seed that repeats the run.
+    """
+
+    estimate: Floats
+    replicates: Floats
+    acceleration: Floats
     labels: statistics.Labels
     seed: int
 
@@ -55,7 +77,21 @@ class Distribution:
         return np.sqrt(_mean((self.replicates - _mean(self.replicates)) ** 2, ddof=1))
 
     def interval(self, method: str = "bca", level: float = 0.95) -> tuple[Floats, Floats]:
-        """(low, high) by "bca" or "percentile". Where BCa is undefined, it is the percentile."""
+        """Give a confidence interval for each entry of the statistic.
+
+        Parameters
+        ----------
+        method : {"bca", "percentile"}, default="bca"
+            Efron's bias-corrected and accelerated interval, or plain percentiles. Where BCa is
+            undefined, the percentiles are used.
+        level : float, default=0.95
+            The confidence level.
+
+        Returns
+        -------
+        low, high : ndarray
+            The ends, each shaped like ``estimate``.
+        """
         check_option("method", method, ("bca", "percentile"))
         check_number("level", level, 0.01, 0.9999)
         defined = len(self.replicates) - self.undefined
@@ -78,7 +114,21 @@ class Distribution:
         return bounds[0], bounds[1]
 
     def table(self, method: str = "bca", level: float = 0.95) -> "pd.DataFrame":
-        """One row for each entry of the statistic."""
+        """Summarise each entry of the statistic.
+
+        Parameters
+        ----------
+        method : {"bca", "percentile"}, default="bca"
+            The kind of interval, as in `interval`.
+        level : float, default=0.95
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            A row for each entry, with its ``estimate``, ``low``, ``high``, ``bias``,
+            ``standard_error`` and number of ``undefined`` replicates.
+        """
         import pandas as pd
 
         low, high = self.interval(method, level)
@@ -115,13 +165,63 @@ def bootstrap_statistic(
     executor: "Remote | None" = None,
     progress: Progress = "auto",
 ) -> Distribution:
-    """Resample the rows of X, and take a statistic of each resample.
+    """Bootstrap a statistic of a table, such as a correlation or a model's coefficients.
 
-    `statistic` is "mean", "covariance" or "correlation" (for each class, given labels y),
-    "pooled_covariance", "discriminant_coefficients", "canonical_correlation" (with the classes, or
-    with a second table `against`), a function from batched `Moments` to an array (B, ...), or one
-    of the linear models, such as `LogisticClassifier()`, for its `coef_`.
-    The last four arguments are those of `compare`.
+    Parameters
+    ----------
+    statistic : str, callable or estimator
+        What to compute in each sample.
+
+        - "mean", "covariance" or "correlation": of all rows, or of each class if ``y`` is given.
+        - "pooled_covariance": the covariance within classes.
+        - "canonical_correlation": between the columns and the classes, or the table ``against``.
+        - "discriminant_coefficients": those of the canonical variates, with each sample's signs
+          aligned to the estimate's.
+        - A `LogisticClassifier`, `LinearRegressor`, `PLSClassifier` or `PLSRegressor`: its
+          ``coef_``. Whatever the model tunes is tuned again in each sample.
+        - A function of the moments of many samples at once, which returns an array with the sample
+          as its first axis. Its argument has ``count`` (samples, classes), ``mean`` (samples,
+          classes, columns), and the centred sums of products ``scatter`` (samples, classes,
+          columns, columns).
+    X : array-like of shape (n_rows, n_columns)
+        The table, as an array or a DataFrame.
+    y : array-like of shape (n_rows,), optional
+        Each row's class, or a regressor's target.
+    against : array-like of shape (n_rows, n_other_columns), optional
+        A second table, for "canonical_correlation" without ``y``.
+    replicates : int, default=2000
+        The number of samples. At most 2**28 values can be kept in all.
+    stratified : bool, default=False
+        Whether every class keeps its size in each sample.
+    random_state : int, Generator or None, default=0
+        The seed, which fixes the result. None draws a new one.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+    n_jobs : int, default=-1
+        The number of cores to use; -1 means all of them.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the refits on a pool or a cluster. See :doc:`/docs/large-runs`.
+    progress : "auto", bool or callable, default="auto"
+        Whether to show a progress bar, or a function of ``(done, total)``. See `evaluate`.
+
+    Returns
+    -------
+    Distribution
+        The ``estimate``, its ``replicates``, ``bias`` and ``standard_error``, and the methods
+        ``interval()`` and ``table()``, which give BCa or percentile intervals.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> found = mf.bootstrap_statistic("correlation", X[:50, :2])
+    >>> low, high = found.interval()
+    >>> print(f"{found.estimate[0, 1]:.2f} ({low[0, 1]:.2f} to {high[0, 1]:.2f})")
+    0.74 (0.62 to 0.83)
+    >>> ratio = mf.bootstrap_statistic(lambda m: m.mean[:, 0, 0] / m.mean[:, 0, 1], X)
+    >>> print(f"{ratio.estimate:.2f} +- {ratio.standard_error:.2f}")
+    1.91 +- 0.03
     """
     check_number("replicates", replicates, 2, 2**31, whole=True)
     table, chosen = _choose(statistic, X, y, against)

@@ -37,11 +37,57 @@ _UNEQUAL = 1.5  # the ratio of sizes from which size alone may explain a dominan
 
 @dataclass(frozen=True, repr=False)
 class Dominance:
-    """`scores` and `matches` have a row for each model and a column for each set that tests it."""
+    """Which data sets a model follows when it is trained on them all, from `dominance`.
+
+    A model matches a set in a split if it scores within ``tolerance`` of that set's own model, and
+    that model does better than ignoring the columns.
+
+    Attributes
+    ----------
+    scores : DataFrame
+        The mean score of the model trained on each set, or on the union (rows), when it is tested
+        on each set (columns).
+    matches : DataFrame
+        In the same layout, the share of splits in which the model matched the set.
+    table : DataFrame
+        A row for each set. ``share`` is its part of all the matches, and ``drop`` is its own
+        model's score minus that of the union's model. Both have 95% intervals. ``foreign`` marks a
+        set on which every other set's model is clearly worse than its own, and whose model is
+        clearly worse on each of them. ``role`` is one of these:
+
+        - "recessive": the drop is above ``tolerance``, and its interval excludes 0.
+        - "dominant": the drop is within ``tolerance``, and another set is recessive.
+        - "neutral": the drop is within ``tolerance``, and no set is recessive.
+        - "cannot tell": the drop is above ``tolerance``, but its interval includes 0.
+        - "not learned": the set's own model is not clearly better than ignoring the columns.
+    verdict : str
+        The finding in words.
+    notes : list of str
+        Anything else that could explain it, such as unequal sizes.
+    measure : str
+        The name of the score.
+    repeats, seed : int
+        The number of splits, and the seed that repeats them.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> few, many = rng.normal(size=(80, 3)), rng.normal(size=(640, 3))
+    >>> sets = {"clinic": (few, few[:, 0] > 0), "registry": (many, many[:, 1] > 0)}
+    >>> found = mf.dominance(sets, mf.LinearDiscriminant())
+    >>> found.scores.round(2)
+    tested on   clinic  registry
+    trained on
+    clinic        0.95      0.57
+    registry      0.52      0.99
+    union         0.57      0.95
+    """
 
     measure: str
-    scores: pd.DataFrame  # the mean over the repeats
-    matches: pd.DataFrame  # the share of repeats in which the model matched the set's own
+    scores: pd.DataFrame
+    matches: pd.DataFrame
     # For each set: its rows; its `share` of all matches and the `drop` from its own model's score
     # to the union's, both with 95% intervals; its `role`; and whether it is `foreign`.
     table: pd.DataFrame
@@ -79,27 +125,64 @@ def dominance(
     executor: "Remote | None" = None,
     progress: Progress = "auto",
 ) -> Dominance:
-    """Train one model on each data set and on their union, and test each of them on every set.
+    """Find which of several data sets a model follows when it is trained on all of them.
 
-    A set is recessive if the union's model is worse on it than its own, by more than `tolerance`
-    and beyond doubt. It is dominant if the union's is as good on it while another is recessive.
+    One model is trained on each set and one on their union, and each is tested on held-out rows of
+    every set (after Iskandarani 2015). A set is recessive if the union's model does clearly worse
+    on it than its own model does. A set is dominant if the union's model does as well on it while
+    another set is recessive.
 
     Parameters
     ----------
-    sets : mapping or list of (X, y), or of (X, y, groups)
-        With the same columns. Missing cells are imputed inside each fit. The rows of a group, such
-        as one subject's, are held out together, in every set that has any.
-    model : estimator or Pipeline
-        By default NeuralClassifier or NeuralRegressor.
-    target : "auto", "class", "numeric" or "rank"
-        Scored by accuracy, R squared or rank correlation.
-    protocol : "held_out" or "paper"
-        The first repeats a split that holds out `test_share` of each set. The second is
-        Iskandarani's (2015): one run, tested on its training rows, where only perfection matches.
-    balance : bool
-        Train on as many rows of each set as the smallest has.
-    random_state, backend, n_jobs, executor, progress
-        As for `compare`.
+    sets : dict or list
+        Each set as ``(X, y)`` or ``(X, y, groups)``. DataFrames are matched by column name, and
+        missing cells are imputed inside each fit. A group is held out whole, in every set that has
+        its label.
+    model : estimator or Pipeline, optional
+        Any scikit-learn classifier or regressor. The default is a `NeuralClassifier` or a
+        `NeuralRegressor`.
+    target : {"auto", "class", "numeric", "rank"}, default="auto"
+        Whether to score by accuracy, R squared or Spearman's correlation. "auto" follows the model.
+        Without a model, it takes text, or up to 20 different whole numbers, for classes.
+    protocol : {"held_out", "paper"}, default="held_out"
+        "paper" follows Iskandarani: one run that is tested on its own training rows, in which only
+        a perfect classification or ranking counts as a match.
+    repeats : int, default=50
+        The number of random splits. Each keeps the sets and the classes in proportion.
+    test_share : float, default=0.3
+        The share of each set that is held out.
+    tolerance : float, default=0.05
+        The loss of score that still counts as doing as well.
+    balance : bool, default=False
+        Whether to train on only as many rows of each set as the smallest set has.
+    random_state : int, Generator or None, default=0
+        The seed, which fixes the result. None draws a new one.
+    backend : {"auto", "c", "jax"}, default="auto"
+        The kernels for models whose own ``backend`` is "auto".
+    n_jobs : int, default=-1
+        The number of cores to use; -1 means all of them.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the refits on a pool or a cluster. See :doc:`/docs/large-runs`.
+    progress : "auto", bool or callable, default="auto"
+        Whether to show a progress bar, or a function of ``(done, total)``. See `evaluate`.
+
+    Returns
+    -------
+    Dominance
+        Each set's role in ``table``, the ``scores`` behind it, and a ``verdict`` in words.
+
+    Examples
+    --------
+    The two sets follow different rules, and the larger one prevails.
+
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> few, many = rng.normal(size=(80, 3)), rng.normal(size=(640, 3))
+    >>> sets = {"clinic": (few, few[:, 0] > 0), "registry": (many, many[:, 1] > 0)}
+    >>> found = mf.dominance(sets, mf.LinearDiscriminant())
+    >>> found.table["role"].to_dict()
+    {'clinic': 'recessive', 'registry': 'dominant'}
     """
     check_option("target", target, ("auto", *MEASURES))
     check_option("protocol", protocol, ("held_out", "paper"))

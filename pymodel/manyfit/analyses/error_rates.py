@@ -32,7 +32,43 @@ def leave_one_out_proba(
     executor: "Remote | None" = None,
     progress: Progress = "auto",
 ) -> Floats:
-    """Each row's posteriors, (rows, classes), under `model` fitted to all the other rows."""
+    """Give each row's class probabilities under a model fitted to all the other rows.
+
+    The values always equal those of n real refits, though plain LDA and QDA get them from a closed
+    form. As in the textbooks, single rows are left out even if they have copies. To keep copies or
+    groups together, use `evaluate` with `LeaveOneOut`.
+
+    Parameters
+    ----------
+    model : classifier
+        One of manyfit's classifiers. Only its settings are used.
+    X : array-like of shape (n_rows, n_columns)
+        The table of numbers, as an array or a DataFrame.
+    y : array-like of shape (n_rows,)
+        Each row's class.
+    backend : {"auto", "c", "jax"}, default="auto"
+        The kernels to use if the model's own ``backend`` is "auto".
+    n_jobs : int, default=-1
+        The number of cores to use; -1 means all of them.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the refits on a pool or a cluster. See :doc:`/docs/large-runs`.
+    progress : "auto", bool or callable, default="auto"
+        Whether to show a progress bar, or a function of ``(done, total)``. See `evaluate`.
+
+    Returns
+    -------
+    ndarray of shape (n_rows, n_classes)
+        The probabilities, with the classes in sorted order.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> posteriors = mf.leave_one_out_proba(mf.LinearDiscriminant(), X, y)
+    >>> (posteriors.argmax(axis=1) != y).nonzero()[0]
+    array([ 96, 121])
+    """
     execution = Execution(backend, n_jobs, executor, progress)
     return np.exp(left_out_log_posteriors(model, check_table(X, y), execution))
 
@@ -48,10 +84,51 @@ def error_rates(
     executor: "Remote | None" = None,
     progress: Progress = "auto",
 ) -> "pd.DataFrame":
-    """Each class's error by counting, and from the posteriors, with prior-weighted totals.
+    """Estimate each class's error rate in the ways that SAS's PROC DISCRIM does.
 
-    `method` is "leave_one_out", "resubstitution", or "test" for a fitted model and new rows.
-    The posterior estimates trust the model, and may be negative. A rejected row is an error.
+    Besides counting the errors, it estimates them from the posterior probabilities. Those estimates
+    vary less, but they trust the model and can be negative. For confidence intervals, use
+    `evaluate`.
+
+    Parameters
+    ----------
+    model : classifier
+        One of manyfit's classifiers. For ``method="test"`` it must be fitted.
+    X : array-like of shape (n_rows, n_columns)
+        The table of numbers, as an array or a DataFrame.
+    y : array-like of shape (n_rows,)
+        Each row's class.
+    method : {"leave_one_out", "resubstitution", "test"}, default="leave_one_out"
+        Score each row by a fit to all the others, or by a fit to all the rows, or take ``X`` as new
+        rows for the fitted model.
+    backend : {"auto", "c", "jax"}, default="auto"
+        The kernels to use if the model's own ``backend`` is "auto".
+    n_jobs : int, default=-1
+        The number of cores to use; -1 means all of them.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the refits on a pool or a cluster. See :doc:`/docs/large-runs`.
+    progress : "auto", bool or callable, default="auto"
+        Whether to show a progress bar, or a function of ``(done, total)``. See `evaluate`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each class, and a total that is weighted by the priors. ``count`` is the share of
+        rows misclassified, including the share ``rejected``. ``posterior`` and
+        ``posterior_stratified`` are the two estimates from probabilities.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> mf.error_rates(mf.LinearDiscriminant(), X, y)[["count", "posterior"]].round(2)
+             count  posterior
+    class
+    0         0.00       0.00
+    1         0.04       0.04
+    2         0.02       0.01
+    (total)   0.02       0.02
     """
     check_option("method", method, ("leave_one_out", "resubstitution", "test"))
     table, execution = check_table(X, y), Execution(backend, n_jobs, executor, progress)

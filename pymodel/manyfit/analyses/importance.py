@@ -58,19 +58,78 @@ def importance(
     executor: "Remote | None" = None,
     progress: Progress = "auto",
 ) -> "pd.DataFrame":
-    """The paired loss from refitting without each column, on the same resamples.
+    """Measure how much worse a model does when it is refitted without each column.
 
-    Returns a DataFrame by column, in X's order, of `estimate`, `low` and `high`. A positive value
-    means that the model does worse without the column, whichever way the measure runs. Each 95%
-    interval stands alone. Two columns that say the same thing can each be spared, so both score 0.
+    The fits with and without a column use the same resamples, so the difference is paired. It is
+    the value of a column given all the others: two columns that say the same thing can each be
+    spared, so both score near 0. A categorical column counts as one, and so do indicator columns
+    with a common stem, such as "soil=clay" and "soil=sand".
 
-    A categorical column counts as one, and so do indicator columns such as "soil=clay" and
-    "soil=sand". `columns` maps names to other sets of columns, and then only those are left out.
-    The other arguments are those of `evaluate`.
+    Parameters
+    ----------
+    model : estimator or Pipeline
+        Any scikit-learn classifier or regressor.
+    X : array-like of shape (n_rows, n_columns)
+        The table, as an array or a DataFrame.
+    y : array-like of shape (n_rows,)
+        Each row's class, or its numeric target for a regressor.
+    plan : plan, scikit-learn splitter or list of splits, optional
+        How to resample the rows, as in `evaluate`. The default is ``KFold(10, 10)``.
+    measure : str or callable, optional
+        One measure, as in `evaluate`. The default is the error, or a regressor's squared error. A
+        smooth measure such as "brier" finds smaller effects.
+    columns : dict, optional
+        Sets of columns to leave out together, as lists by name. Only these sets are then tried.
+    groups : array-like of shape (n_rows,), optional
+        A label for each row, such as its patient. The rows of a group are resampled together.
+        Without groups, a row and its exact copies are.
+    sample_weight : array-like of shape (n_rows,), optional
+        Survey weights, as in `evaluate`.
+    positive : class label, optional
+        The class that sensitivity, PPV and similar measures are about. Of two classes, the default
+        is the second in sorted order.
+    threshold : float, optional
+        Call a row positive if its posterior probability of the positive class is at least this, in
+        place of the model's own prediction.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the loss for predicting class j when the truth is class i. It affects
+        only the scoring, as in `evaluate`.
+    priors : "equal", array-like or dict, optional
+        The classes' shares of the population, if they differ from the table's. They affect only the
+        scoring, as in `evaluate`.
+    random_state : int, Generator or None, default=0
+        The seed, which fixes the result. None draws a new one.
+    backend : {"auto", "c", "jax"}, default="auto"
+        The kernels for models whose own ``backend`` is "auto".
+    n_jobs : int, default=-1
+        The number of cores to use; -1 means all of them.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the refits on a pool or a cluster. See :doc:`/docs/large-runs`.
+    progress : "auto", bool or callable, default="auto"
+        Whether to show a progress bar, or a function of ``(done, total)``. See `evaluate`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each column or set, with the ``estimate`` and the ``low`` and ``high`` ends of its
+        95% interval. A positive value means that the model does worse without the column, whichever
+        way the measure runs. The intervals are not adjusted for their number.
+
+    See Also
+    --------
+    manyfit.report.plot_importance : Draw the result.
 
     Examples
     --------
-    >>> importance(LinearDiscriminant(), X, y, measure="auc")  # doctest: +SKIP
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> sets = {"sepal": X.columns[:2], "petal": X.columns[2:]}
+    >>> mf.importance(mf.LinearDiscriminant(), X, y, measure="brier", columns=sets).round(2)
+            estimate   low  high
+    column
+    sepal       0.03 -0.01  0.07
+    petal       0.24  0.17  0.32
     """
     import pandas as pd
 

@@ -51,10 +51,50 @@ def input_survival(
     executor: "Remote | None" = None,
     progress: Progress = "auto",
 ) -> "pd.Series":
-    """The share of bootstrap refits in which each input keeps a weight, by column.
+    """Show how often each input of a network survives weight elimination.
 
-    A row that is drawn several times counts once. Its copies would double the variance of a chance
-    association, and make noise look useful.
+    The network is refitted on bootstrap samples. A row that is drawn several times counts once,
+    because its copies would double the variance of a chance association and make noise look useful.
+
+    Parameters
+    ----------
+    model : NeuralClassifier or NeuralRegressor
+        A network with ``elimination`` turned on.
+    X : array-like of shape (n_rows, n_columns)
+        The table, as an array or a DataFrame.
+    y : array-like of shape (n_rows,)
+        Each row's class, or its numeric target for a regressor.
+    replicates : int, default=200
+        The number of refits.
+    random_state : int, Generator or None, default=0
+        The seed, which fixes the result. None draws a new one.
+    backend : {"auto", "c", "jax"}, default="auto"
+        The kernels for models whose own ``backend`` is "auto".
+    n_jobs : int, default=-1
+        The number of cores to use; -1 means all of them.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the refits on a pool or a cluster. See :doc:`/docs/large-runs`.
+    progress : "auto", bool or callable, default="auto"
+        Whether to show a progress bar, or a function of ``(done, total)``. See `evaluate`.
+
+    Returns
+    -------
+    Series
+        For each column, the share of refits in which it keeps a weight.
+
+    See Also
+    --------
+    stability : Selected columns and predictions, for any model.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(100, 4))
+    >>> network = mf.NeuralClassifier(hidden=2, elimination="auto")
+    >>> survival = mf.input_survival(network, X, X[:, 0] > 0, replicates=10)
+    >>> float(survival[0])
+    1.0
     """
     import pandas as pd
 
@@ -83,10 +123,46 @@ def split_losses(
     executor: "Remote | None" = None,
     progress: Progress = "auto",
 ) -> "pd.DataFrame":
-    """Train on many random splits by the model's own `validation` and `test` shares.
+    """Train a network on many random splits, to show how far a single run can mislead.
 
-    Returns a row for each split: the loss on "all" rows and on the "training", "validation" and
-    "test" rows, the "epochs", and the reason to "stop".
+    The rows are split by the network's own ``validation`` and ``test`` shares.
+
+    Parameters
+    ----------
+    model : NeuralClassifier or NeuralRegressor
+        The network.
+    X : array-like of shape (n_rows, n_columns)
+        The table, as an array or a DataFrame.
+    y : array-like of shape (n_rows,)
+        Each row's class, or its numeric target for a regressor.
+    splits : int, default=1000
+        The number of splits.
+    random_state : int, Generator or None, default=0
+        The seed, which fixes the result. None draws a new one.
+    backend : {"auto", "c", "jax"}, default="auto"
+        The kernels for models whose own ``backend`` is "auto".
+    n_jobs : int, default=-1
+        The number of cores to use; -1 means all of them.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the refits on a pool or a cluster. See :doc:`/docs/large-runs`.
+    progress : "auto", bool or callable, default="auto"
+        Whether to show a progress bar, or a function of ``(done, total)``. See `evaluate`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each split, with the loss on ``all`` rows and on the ``training``, ``validation``
+        and ``test`` rows, the number of ``epochs``, and the reason to ``stop``.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> network = mf.NeuralClassifier(hidden=3, validation=0.15, test=0.15)
+    >>> losses = mf.split_losses(network, X, y, splits=10)
+    >>> len(losses), list(losses)
+    (10, ['all', 'training', 'validation', 'test', 'epochs', 'stop'])
     """
     import pandas as pd
 

@@ -51,15 +51,71 @@ _SHOWN_ROWS = 20
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stability:
-    """The fits to B bootstrap samples of n rows. A fit that failed is left out."""
+    """How a model varies between bootstrap refits, as `stability` returns it.
+
+    Fits that failed are left out. Coefficients are on the scale that a Pipeline's last step sees,
+    and behind an encoder the columns are the encoder's.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each row of ``X``. ``prediction`` is that of the fit on all rows, and ``low`` and
+        ``high`` enclose 95% of the refits' predictions. ``mape`` is their mean absolute distance
+        from ``prediction``, and ``changed`` is the share of refits that predict another class. A
+        classifier's prediction is its probability of the positive class. If there are more than two
+        classes and none is positive, it is that of the class which the original fit favours for the
+        row.
+    column_table : DataFrame
+        A row for each column: the share of refits in which it is ``selected``, and any
+        ``coefficient`` with its ``standard_error`` and 95% range. A model with coefficients for
+        each class has a row for each class and column.
+    verdict : str
+        The finding in a sentence or two.
+    predictions : ndarray of shape (n_replicates, n_rows, n_classes)
+        Each refit's probabilities for every row. A regressor's have no last axis. A classifier
+        without probabilities has 1 for the class that it predicts.
+    original : ndarray of shape (n_rows, n_classes)
+        The same from the fit on all rows.
+    changed : ndarray of shape (n_rows,) or None
+        The share of refits that predict another class than the original fit does.
+    selected : ndarray of shape (n_replicates, n_columns)
+        Whether the column passed every selector, and kept a coefficient or a network's weight.
+    coefficients : ndarray or None
+        Each refit's ``coef_``, with 0 for a column that it did not select, and NaN if its sample
+        lacked a class. It is None if the model has no ``coef_``, or follows a PCA, since each refit
+        then has components of its own.
+    original_coefficients : ndarray or None
+        The same from the fit on all rows.
+    columns : tuple of str
+        The columns' names.
+    name, classes, positive, seed : object
+        The model's name, the sorted labels, the positive class and the seed.
+    notes : tuple of str
+        Anything unusual, such as failed fits.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> from sklearn.pipeline import make_pipeline
+    >>> model = make_pipeline(mf.StepwiseSelector(max_features=2), mf.QuadraticDiscriminant())
+    >>> mf.stability(model, X, y, replicates=100).column_table
+                       selected
+    column
+    sepal length (cm)      0.13
+    sepal width (cm)       0.81
+    petal length (cm)      0.85
+    petal width (cm)       0.21
+    """
 
     name: str
     classes: Values | None
-    predictions: Floats  # (B, n, K) posteriors, or (B, n) for a regressor
-    original: Floats  # (n, K) or (n,), from the fit on all rows
-    changed: Floats | None  # (n,) the share of fits whose answer is not the original's
+    predictions: Floats
+    original: Floats
+    changed: Floats | None
     columns: tuple[str, ...]
-    selected: Flags  # (B, p)
+    selected: Flags
     # (B, *coef_.shape), or None if the model has no `coef_`. NaN if the sample lacked a class.
     coefficients: Floats | None
     original_coefficients: Floats | None
@@ -202,16 +258,72 @@ def stability(
     executor: "Remote | None" = None,
     progress: Progress = "auto",
 ) -> Stability:
-    """How each row's prediction, each coefficient and the selected columns vary between refits.
+    """Show how much a model's predictions and coefficients depend on the sample.
 
-    The whole model, with any Pipeline steps and tuning, is refitted on each of the samples that
-    `Bootstrap(replicates)` draws, and predicts every row of X. A classifier without posteriors
-    predicts 1 for its answer and 0 for the other classes. The arguments are those of `evaluate`.
+    The whole model, with any Pipeline steps and tuning, is refitted on bootstrap samples, and each
+    refit predicts every row (Riley and Collins 2023). Large variation means that the table is too
+    small for the model.
+
+    Parameters
+    ----------
+    model : estimator or Pipeline
+        Any scikit-learn classifier or regressor.
+    X : array-like of shape (n_rows, n_columns)
+        The table, as an array or a DataFrame.
+    y : array-like of shape (n_rows,)
+        Each row's class, or its numeric target for a regressor.
+    replicates : int, default=1000
+        The number of bootstrap samples. At most 2**28 predictions can be kept in all.
+    groups : array-like of shape (n_rows,), optional
+        A label for each row, such as its patient. The rows of a group are resampled together.
+        Without groups, a row and its exact copies are.
+    sample_weight : array-like of shape (n_rows,), optional
+        Survey weights, as in `evaluate`.
+    positive : class label, optional
+        The class whose probability the result's ``table`` describes. Of two classes, the default is
+        the second in sorted order.
+    threshold : float, optional
+        Call a row positive if its posterior probability of the positive class is at least this, in
+        place of the model's own prediction.
+    random_state : int, Generator or None, default=0
+        The seed, which fixes the result. None draws a new one.
+    backend : {"auto", "c", "jax"}, default="auto"
+        The kernels for models whose own ``backend`` is "auto".
+    n_jobs : int, default=-1
+        The number of cores to use; -1 means all of them.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the refits on a pool or a cluster. See :doc:`/docs/large-runs`.
+    progress : "auto", bool or callable, default="auto"
+        Whether to show a progress bar, or a function of ``(done, total)``. See `evaluate`.
+
+    Returns
+    -------
+    Stability
+        The refits' ``predictions``, ``coefficients`` and ``selected`` columns, summarised by row in
+        ``table`` and by column in ``column_table``.
+
+    Warns
+    -----
+    sklearn.exceptions.FitFailedWarning
+        If some fits fail. They are left out.
+
+    See Also
+    --------
+    manyfit.report.plot_instability : Draw the refits' predictions against the original ones.
 
     Examples
     --------
-    >>> found = stability(LinearDiscriminant(), X, y)  # doctest: +SKIP
-    >>> found.table, found.column_table, report.plot_instability(found)  # doctest: +SKIP
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)  # Class 0 is malignant.
+    >>> found = mf.stability(mf.LinearDiscriminant(), X[:150, :5], y[:150], replicates=200)
+    >>> found.predictions.shape
+    (200, 150, 2)
+    >>> found.table.nlargest(2, "mape").round(2)  # the least stable rows
+         prediction   low  high  mape  changed
+    row
+    112        0.66  0.04  0.94  0.23     0.36
+    76         0.65  0.17  0.97  0.18     0.27
     """
     check_number("replicates", replicates, 2, 2**31, whole=True)
     execution, seed = Execution(backend, n_jobs, executor, progress), check_seed(random_state)

@@ -160,8 +160,8 @@ def evaluate(
     "sensitivity", "specificity"
         The share of positive rows that are called positive, and of other rows that are not.
     "ppv", "npv"
-        The share of positive calls that are right, and of other calls that are not positive in
-        truth. With ``priors``, they are the values at that prevalence.
+        Of the rows called positive, the share that are positive, and of the other rows, the share
+        that are not. With ``priors``, they are the values at that prevalence.
     "f1"
         The harmonic mean of sensitivity and PPV.
     "mcc"

@@ -41,12 +41,48 @@ def write_report(
     importance: pd.DataFrame | None = None,
     n_jobs: int | None = -1,
 ) -> None:
-    """Write a result or a comparison as one HTML file that needs nothing else.
+    """Write a result or a comparison as one self-contained HTML file.
 
-    `bootstrap` is the same models under a Bootstrap plan. `data`, from `read_table`, adds its audit
-    and canonical variates. With `models` too, each network is drawn, and the best model is refitted
-    on `n_jobs` cores for its instability and importance, unless either of those is given. `lines`
-    says where each row is in its file.
+    The report gives the conclusion first, then the pictures and tables behind it, and then a
+    methods paragraph. :doc:`/docs/reports` lists its parts.
+
+    Parameters
+    ----------
+    results : Result or Comparison
+        The output of `manyfit.evaluate`, `manyfit.validate` or `manyfit.compare`. For ROC,
+        calibration and decision curves, it must have kept its posteriors.
+    path : path
+        The file to write.
+    bootstrap : Comparison, optional
+        The same models under a `manyfit.Bootstrap` plan, whose estimates are shown alongside.
+    data : Dataset, optional
+        The table, from `manyfit.files.read_table`. It adds the audit and the canonical variates.
+    models : dict, optional
+        The models by name. With ``data``, each network is drawn, and the best model is refitted for
+        its stability and importance, unless you give one of those.
+    descriptions : dict, optional
+        A phrase for each model's name, for the methods paragraph.
+    audit : sequence of (str, str), optional
+        Headings and sentences that describe the data, in place of the audit of ``data``.
+    command : str, optional
+        A command that repeats the run, to show at the end.
+    lines : array-like of shape (n_rows,), optional
+        Each row's line in its file, by which the worst rows are listed. ``data`` supplies it too.
+    stability : Stability, optional
+        The output of `manyfit.stability`, to include.
+    importance : DataFrame, optional
+        The output of `manyfit.importance`, to include.
+    n_jobs : int, default=-1
+        The number of cores for any refits; -1 means all of them.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from manyfit import report
+    >>> models = {"lda": mf.LinearDiscriminant(), "qda": mf.QuadraticDiscriminant()}
+    >>> report.write_report(mf.compare(models, X, y), "iris.html")
     """
     comparison = result_plots.as_comparison(results)
     best, left_out = comparison[comparison.best], list[str]()

@@ -18,7 +18,31 @@ if TYPE_CHECKING:
 
 
 def plot_dominance(result: "Dominance", *, ax: Axes | None = None) -> Axes:
-    """Each model's score on each set, shaded by how often it matched that set's own model."""
+    """Draw each model's score on each data set, shaded by how often it matched the set's own.
+
+    Parameters
+    ----------
+    result : Dominance
+        The output of `manyfit.dominance`.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> few, many = rng.normal(size=(80, 3)), rng.normal(size=(640, 3))
+    >>> sets = {"clinic": (few, few[:, 0] > 0), "registry": (many, many[:, 1] > 0)}
+    >>> found = mf.dominance(sets, mf.LinearDiscriminant())
+    >>> from manyfit import report
+    >>> ax = report.plot_dominance(found)
+    """
     ax = prepared(ax, f"Dominance: mean {result.measure}, and matches")
     scores, matches = result.scores.to_numpy(), result.matches.to_numpy()
     texts = [
@@ -37,7 +61,31 @@ def write_dominance_report(
     audit: Sequence[tuple[str, str]] = (),
     command: str | None = None,
 ) -> None:
-    """Write a dominance analysis as one HTML file that needs nothing else."""
+    """Write a dominance analysis as one self-contained HTML file.
+
+    Parameters
+    ----------
+    result : Dominance
+        The output of `manyfit.dominance`.
+    path : path
+        The file to write.
+    audit : sequence of (str, str), default=()
+        Headings and sentences that describe the data, such as those of
+        `manyfit.files.Audit.entries`.
+    command : str, optional
+        A command that repeats the run, to show at the end.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> few, many = rng.normal(size=(80, 3)), rng.normal(size=(640, 3))
+    >>> sets = {"clinic": (few, few[:, 0] > 0), "registry": (many, many[:, 1] > 0)}
+    >>> found = mf.dominance(sets, mf.LinearDiscriminant())
+    >>> from manyfit import report
+    >>> report.write_dominance_report(found, "dominance.html")
+    """
     caption = "A darker cell matched the set's own model in more of the repeats."
     methods = (
         "One model was trained on each data set and one on their union, and each was tested on "

@@ -34,7 +34,35 @@ _MOST_INPUTS = 30
 def plot_variates(
     X: ArrayLike, y: ArrayLike, *, model: BaseEstimator | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The rows on the first two canonical variates of a fitted LDA, or of one fitted here."""
+    """Draw the rows on the first two canonical variates, the directions that separate classes.
+
+    With two classes there is one variate, which is drawn as a histogram. Of a long table, 3,000
+    random rows are shown.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_columns)
+        The table of numbers, as an array or a DataFrame.
+    y : array-like of shape (n_rows,)
+        Each row's class.
+    model : LinearDiscriminant, optional
+        A fitted model whose variates to use. By default one is fitted to ``X`` and ``y``.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from manyfit import report
+    >>> ax = report.plot_variates(X, y)
+    """
     ax = prepared(ax, "Canonical variates")
     model = mf.LinearDiscriminant().fit(X, y) if model is None else model
     scores, labels = np.asarray(model.transform(X)), np.asarray(y)
@@ -61,7 +89,29 @@ def plot_variates(
 
 
 def plot_training(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
-    """A fitted network's loss at each epoch."""
+    """Draw a network's training, validation and test loss at each epoch.
+
+    Parameters
+    ----------
+    model : NeuralClassifier or NeuralRegressor
+        A fitted network.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from manyfit import report
+    >>> network = mf.NeuralClassifier(hidden=3, random_state=0).fit(X, y)
+    >>> ax = report.plot_training(network)
+    """
     ax = prepared(ax, "Training curves")
     for place, (name, losses) in enumerate(model.curves_.items()):
         ax.plot(losses, line_style(place), color=colour(place), label=name)
@@ -77,7 +127,34 @@ def plot_training(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
 def plot_error_histogram(
     model: BaseEstimator, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None
 ) -> Axes:
-    """Targets minus outputs. A classifier has a target of 0 or 1 for each row and class."""
+    """Draw a histogram of the targets minus a fitted model's outputs.
+
+    A classifier has an output for each row and class, its probability, whose target is 0 or 1.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted regressor, or a fitted classifier that has ``predict_proba``.
+    X : array-like of shape (n_rows, n_columns)
+        The table, as an array or a DataFrame.
+    y : array-like of shape (n_rows,)
+        Each row's class, or its numeric target for a regressor.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from manyfit import report
+    >>> ax = report.plot_error_histogram(mf.LinearDiscriminant().fit(X, y), X, y)
+    """
     ax = prepared(ax, "Error histogram")
     if hasattr(model, "classes_"):
         errors = (np.asarray(y)[:, None] == model.classes_) - model.predict_proba(X)
@@ -90,7 +167,31 @@ def plot_error_histogram(
 
 
 def plot_network(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
-    """A fitted network's links, thicker for larger weights. Pruned links are left out."""
+    """Draw a network's links, thicker for larger weights, leaving out those that were pruned.
+
+    The weights are those on standardised inputs. Of more than 30 inputs, the strongest are shown.
+
+    Parameters
+    ----------
+    model : NeuralClassifier or NeuralRegressor
+        A fitted network.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from manyfit import report
+    >>> network = mf.NeuralClassifier(hidden=3, random_state=0).fit(X, y)
+    >>> ax = report.plot_network(network)
+    """
     layers = _standardised_layers(model)
     kept, total = sum(map(np.count_nonzero, layers)), sum(layer.size for layer in layers)
     ax = prepared(ax, f"Network: {kept:,} of {counted(total, 'weight')} in use")

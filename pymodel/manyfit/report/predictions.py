@@ -45,7 +45,36 @@ _BINS, _LEAST_IN_BIN = 10, 10
 def plot_calibration(
     results: Results, positive: Hashable = None, *, ax: Axes | None = None
 ) -> Axes:
-    """What was observed against what was predicted, for a result or a comparison's best model."""
+    """Draw observed against predicted values, as a smooth curve with a 95% band.
+
+    Where the curve lies above the diagonal, the model predicts too low. It works for classifiers
+    and regressors. Of a comparison, it shows the best model.
+
+    Parameters
+    ----------
+    results : Result or Comparison
+        The output of `manyfit.validate`, or of `manyfit.evaluate` or `manyfit.compare` with
+        ``posteriors=True``.
+    positive : class label, optional
+        The class of interest. The default is the result's positive class, or else the last class in
+        sorted order.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)  # Class 0 is malignant.
+    >>> result = mf.evaluate(mf.LinearDiscriminant(), X, y, positive=0, posteriors=True)
+    >>> from manyfit import report
+    >>> ax = report.plot_calibration(result)
+    """
     place, result = next(scored(results))
     curve, ink = result.calibration(positive), colour(place)
     about = "" if result.classes is None else f" for {class_name(result, positive)}"
@@ -99,7 +128,36 @@ def _diagonal(ax: Axes, through: float) -> Line2D:
 
 
 def plot_decisions(results: Results, positive: Hashable = None, *, ax: Axes | None = None) -> Axes:
-    """Decision curves: the net benefit of acting on the rows whose risk reaches each threshold."""
+    """Draw decision curves: each model's net benefit at every threshold of risk.
+
+    A model is worth acting on where its curve is above those for treating all and treating none.
+    The values are those of `manyfit.Result.net_benefit`.
+
+    Parameters
+    ----------
+    results : Result or Comparison
+        The output of `manyfit.validate`, or of `manyfit.evaluate` or `manyfit.compare` with
+        ``posteriors=True``.
+    positive : class label, optional
+        The class of interest. The default is the result's positive class, or else the last class in
+        sorted order.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)  # Class 0 is malignant.
+    >>> result = mf.evaluate(mf.LinearDiscriminant(), X, y, positive=0, posteriors=True)
+    >>> from manyfit import report
+    >>> ax = report.plot_decisions(result)
+    """
     kept = with_scores(results, posteriors=True)
     ax, lines = prepared(ax, f"Decision curve for {class_name(kept[0][1], positive)}"), []
     for place, result in kept:
@@ -118,7 +176,34 @@ def plot_decisions(results: Results, positive: Hashable = None, *, ax: Axes | No
 def plot_instability(
     stability: "Stability", positive: Hashable = None, *, ax: Axes | None = None
 ) -> Axes:
-    """Riley and Collins' plot: the refits' predictions of each row against the original model's."""
+    """Draw the bootstrap refits' predictions for each row against the original model's.
+
+    This is the instability plot of Riley and Collins (2023). The dashed lines enclose 95% of the
+    refits, and are close to the diagonal if the model is stable.
+
+    Parameters
+    ----------
+    stability : Stability
+        The output of `manyfit.stability`.
+    positive : class label, optional
+        The class whose probability is drawn. The default is that of ``stability.table``.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)  # Class 0 is malignant.
+    >>> from manyfit import report
+    >>> found = mf.stability(mf.LinearDiscriminant(), X[:, :5], y, replicates=100)
+    >>> ax = report.plot_instability(found, positive=0)
+    """
     ax = prepared(ax, f"Instability of {literal(stability.name)}")
     original, others = stability.values(positive)
     replicate, row = np.divmod(
@@ -158,7 +243,32 @@ def _smoothed(original: Floats, ends: Floats) -> tuple[Floats, Floats]:
 
 
 def plot_selection(stability: "Stability", *, ax: Axes | None = None) -> Axes:
-    """The share of refits that select each column; of many columns, the most often selected."""
+    """Draw the share of bootstrap refits that select each column.
+
+    Of more than 15 columns, it shows those that are selected most often.
+
+    Parameters
+    ----------
+    stability : Stability
+        The output of `manyfit.stability`, for a model that selects columns.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> from manyfit import report
+    >>> from sklearn.pipeline import make_pipeline
+    >>> model = make_pipeline(mf.StepwiseSelector(), mf.LinearDiscriminant())
+    >>> ax = report.plot_selection(mf.stability(model, X, y, replicates=100))
+    """
     shares = pd.Series(stability.selected.mean(axis=0), list(stability.columns))
     ax = prepared(ax, f"Selected columns{_out_of(len(shares))}")
     shares = shares.sort_values(ascending=False, kind="stable")[:MOST_COLUMNS]
@@ -169,7 +279,30 @@ def plot_selection(stability: "Stability", *, ax: Axes | None = None) -> Axes:
 
 
 def plot_importance(importance: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """The table from `mf.importance`, largest first, and grey where the interval holds 0."""
+    """Draw the loss from leaving out each column, largest first.
+
+    An interval is grey if it includes 0. Of more than 15 columns, it shows the most important.
+
+    Parameters
+    ----------
+    importance : DataFrame
+        The output of `manyfit.importance`.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> from manyfit import report
+    >>> ax = report.plot_importance(mf.importance(mf.LinearDiscriminant(), X, y, measure="brier"))
+    """
     ax = prepared(ax, f"Loss without each column{_out_of(len(importance))}")
     rows = importance.dropna().sort_values("estimate", ascending=False, kind="stable")[
         :MOST_COLUMNS

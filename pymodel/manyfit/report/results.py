@@ -71,7 +71,34 @@ def draw_interval(
 
 
 def plot_errors(results: Results, *, ax: Axes | None = None) -> Axes:
-    """Each model's estimate with its 95% interval, best first. One that is ruled out is faint."""
+    """Draw each model's estimate with its 95% interval, best first.
+
+    A model that is ruled out as the best is faint. The winner's estimate is drawn a second time,
+    corrected for its having been chosen. To judge whether two models differ, use
+    `plot_differences`: these intervals can overlap even when they do.
+
+    Parameters
+    ----------
+    results : Result or Comparison
+        The output of `manyfit.evaluate`, `manyfit.validate` or `manyfit.compare`.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from manyfit import report
+    >>> models = {"lda": mf.LinearDiscriminant(), "qda": mf.QuadraticDiscriminant()}
+    >>> ax = report.plot_errors(mf.compare(models, X, y))
+    >>> ax.figure.savefig("errors.png")
+    """
     ax, found = prepared(ax, "Estimates with 95% intervals"), list(scored(results))
     comparison = as_comparison(results)
     contenders = set(comparison.contenders)
@@ -91,7 +118,31 @@ def plot_errors(results: Results, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_differences(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
-    """Each model's gap to the best, grey if the model could itself be the best."""
+    """Draw each model's gap to the best, with its 95% interval.
+
+    The interval is grey if it includes 0, which means that the model could itself be the best.
+
+    Parameters
+    ----------
+    comparison : Comparison
+        The output of `manyfit.compare`, with at least two models that have estimates.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from manyfit import report
+    >>> models = {"lda": mf.LinearDiscriminant(), "qda": mf.QuadraticDiscriminant()}
+    >>> ax = report.plot_differences(mf.compare(models, X, y))
+    """
     if not (pairs := ranked_pairs(comparison)):
         raise ValueError("differences need two models with estimates")
     ax = prepared(ax, "Paired differences from the best")
@@ -106,7 +157,32 @@ def plot_differences(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_distributions(results: Results, *, ax: Axes | None = None) -> Axes:
-    """How the held-out measure varies over bootstrap samples, or over another plan's rounds."""
+    """Draw a histogram of each model's held-out measure over the resamples.
+
+    There is one value for each bootstrap sample, holdout split or repeat of the folds. Their spread
+    is not a confidence interval.
+
+    Parameters
+    ----------
+    results : Result or Comparison
+        The output of `manyfit.evaluate` or `manyfit.compare`.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from manyfit import report
+    >>> models = {"lda": mf.LinearDiscriminant(), "qda": mf.QuadraticDiscriminant()}
+    >>> ax = report.plot_distributions(mf.compare(models, X, y, mf.Bootstrap(500)))
+    """
     drawn = [
         (place, result.name, result.distribution[np.isfinite(result.distribution)])
         for place, result in scored(results)
@@ -127,7 +203,30 @@ def plot_distributions(results: Results, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_confusion(results: Results, *, ax: Axes | None = None) -> Axes:
-    """A result's held-out answers, or those of a comparison's best model, for each true class."""
+    """Draw the confusion matrix of the held-out predictions.
+
+    Each cell is shaded by its share of the true class.
+
+    Parameters
+    ----------
+    results : Result or Comparison
+        A classifier's result, or a comparison for its best model.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from manyfit import report
+    >>> ax = report.plot_confusion(mf.evaluate(mf.LinearDiscriminant(), X, y))
+    """
     _, result = next(scored(results))
     counts, rates = result.confusion, result.class_rates
     ax = prepared(ax, f"Confusion matrix of {literal(result.name)}")
@@ -155,9 +254,35 @@ def class_name(result: Result, positive: Hashable) -> str:
 
 
 def plot_roc(results: Results, positive: Hashable = None, *, ax: Axes | None = None) -> Axes:
-    """ROC curves of one class, by default the positive one, against the rest.
+    """Draw each model's ROC curve for one class against the rest.
 
-    A curve pools the scores of all the fits, so its area is not the AUC, which is found in each.
+    A curve pools the held-out scores of all the fits. Its area can therefore differ from the
+    measure "auc", which is computed within each fit.
+
+    Parameters
+    ----------
+    results : Result or Comparison
+        The output of `manyfit.validate`, or of `manyfit.evaluate` or `manyfit.compare` with
+        ``posteriors=True``.
+    positive : class label, optional
+        The class of interest. The default is the result's positive class, or else the last class in
+        sorted order.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from manyfit import report
+    >>> models = {"lda": mf.LinearDiscriminant(), "qda": mf.QuadraticDiscriminant()}
+    >>> ax = report.plot_roc(mf.compare(models, X, y, posteriors=True), positive=1)
     """
     kept = with_scores(results, posteriors=False)
     ax = prepared(ax, f"ROC for {class_name(kept[0][1], positive)}")
@@ -174,7 +299,35 @@ def plot_roc(results: Results, positive: Hashable = None, *, ax: Axes | None = N
 
 
 def plot_costs(results: Results, positive: Hashable = None, *, ax: Axes | None = None) -> Axes:
-    """Expected cost when missing one class, by default the positive, costs more or less than 1."""
+    """Draw each model's expected cost as missing one class grows more or less costly.
+
+    Any other error costs 1. The values are those of `manyfit.Result.cost_sweep`.
+
+    Parameters
+    ----------
+    results : Result or Comparison
+        The output of `manyfit.validate`, or of `manyfit.evaluate` or `manyfit.compare` with
+        ``posteriors=True``.
+    positive : class label, optional
+        The class of interest. The default is the result's positive class, or else the last class in
+        sorted order.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> from manyfit import report
+    >>> models = {"lda": mf.LinearDiscriminant(), "qda": mf.QuadraticDiscriminant()}
+    >>> ax = report.plot_costs(mf.compare(models, X, y, posteriors=True), positive=1)
+    """
     kept = with_scores(results, posteriors=True)
     ax, lines = prepared(ax, "Loss against cost ratio"), []
     for place, result in kept:

@@ -22,9 +22,35 @@ if TYPE_CHECKING:
 def plot_time_course(
     found: "Scan", times: ArrayLike | None = None, *, level: float = 0.05, ax: Axes | None = None
 ) -> Axes:
-    """The estimate at each time with its 95% band, and the spans of adjusted p up to `level`.
+    """Draw a scan's estimate at each time, with its 95% band and its significant spans.
 
-    Of a scan with `across=True` it draws the diagonal.
+    Parameters
+    ----------
+    found : Scan
+        The output of `manyfit.scan`, with the places along one axis. If it was made with
+        ``across=True``, the diagonal is drawn.
+    times : array-like of shape (n_places,), optional
+        The time of each place, in rising order. By default the places are numbered.
+    level : float, default=0.05
+        The significance level for the adjusted p-values.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> y = np.arange(80) % 2
+    >>> X = np.random.default_rng(0).normal(size=(80, 6, 20))  # trials, channels, times
+    >>> X[y == 1, :, 8:12] += 1
+    >>> from manyfit import report
+    >>> found = mf.scan(mf.LinearDiscriminant(), X, y, permutations=99)
+    >>> ax = report.plot_time_course(found, times=np.arange(20) / 100)
     """
     at, edges = _axis(found, times, level)
     line = np.diagonal if found.across else np.asarray
@@ -51,9 +77,37 @@ def plot_time_course(
 def plot_generalisation(
     found: "Scan", times: ArrayLike | None = None, *, level: float = 0.05, ax: Axes | None = None
 ) -> Axes:
-    """The matrix of a scan with `across=True`, outlined where adjusted p is at most `level`.
+    """Draw how well the fit from each time predicts at every other time.
 
-    Red is better than the mean under shuffled labels, and blue is worse.
+    Red is better than the mean under shuffled labels, and blue is worse. The significant cells are
+    outlined.
+
+    Parameters
+    ----------
+    found : Scan
+        The output of `manyfit.scan` with ``across=True``, with the places along one axis.
+    times : array-like of shape (n_places,), optional
+        The time of each place, in rising order. By default the places are numbered.
+    level : float, default=0.05
+        The significance level for the adjusted p-values.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> y = np.arange(80) % 2
+    >>> X = np.random.default_rng(0).normal(size=(80, 6, 20))  # trials, channels, times
+    >>> X[y == 1, :, 8:12] += 1
+    >>> from manyfit import report
+    >>> found = mf.scan(mf.LinearDiscriminant(), X, y, permutations=99, across=True)
+    >>> ax = report.plot_generalisation(found)
     """
     if not found.across:
         raise ValueError("a generalisation matrix needs a scan with across=True")

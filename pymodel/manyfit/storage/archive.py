@@ -21,7 +21,36 @@ _MANIFEST, _CONTENT = "manifest.json", "content.json"
 
 
 def save(value: object, path: str | os.PathLike[str]) -> None:
-    """Write a model, a Pipeline, a result or a comparison. On any failure `path` is untouched."""
+    """Save a model or a result to a file that later releases can open, without pickle.
+
+    Parameters
+    ----------
+    value : object
+        One of manyfit's estimators, fitted or not; a Pipeline of them and of common scikit-learn
+        steps; the result of any analysis; or a list, tuple or dict of these, of arrays and of
+        DataFrames. :doc:`/docs/storage` lists the steps.
+    path : path
+        The file to write, by convention ending in ".manyfit". If anything goes wrong, a file that
+        is already there is left as it was.
+
+    Raises
+    ------
+    TypeError
+        If ``value`` holds something that cannot be saved. The message names it.
+
+    See Also
+    --------
+    load : Read the file back.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> mf.save(mf.LinearDiscriminant().fit(X, y), "iris.manyfit")
+    >>> mf.load("iris.manyfit").predict(X[[0, 50, 100]])
+    array([0, 1, 2])
+    """
     if isinstance(value, str | os.PathLike):
         raise TypeError("save takes the model first and the path second")
     encoder = Encoder()
@@ -44,7 +73,38 @@ def save(value: object, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str], *, backend: str | None = None) -> Any:
-    """Read what `save` wrote. Its models run on `backend`; by default their own, if installed."""
+    """Read a model or a result that `save`, or the command ``manyfit fit``, wrote.
+
+    Loading runs no code from the file. It builds only classes from a fixed list.
+
+    Parameters
+    ----------
+    path : path
+        The file.
+    backend : {"auto", "c", "jax"}, optional
+        The backend on which the file's models will run. By default each keeps its own, or takes
+        "auto" if that is not installed.
+
+    Returns
+    -------
+    object
+        What was saved. A file from ``manyfit fit`` gives a Pipeline that takes a DataFrame with the
+        training file's column names.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, was not written by manyfit, or has a newer format.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> mf.save({"lda": mf.evaluate(mf.LinearDiscriminant(), X, y)}, "results.manyfit")
+    >>> round(mf.load("results.manyfit")["lda"].error, 2)
+    0.02
+    """
     if backend is not None:
         get_backend(backend)
     with open(path, "rb") as stream:

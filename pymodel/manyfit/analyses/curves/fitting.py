@@ -46,20 +46,78 @@ def fit_curves(
     executor: "Remote | None" = None,
     progress: "Progress" = "auto",
 ) -> CurveFits:
-    """Fit `model(x, *params)`, a NumPy function as for SciPy's `curve_fit`, to every row of Y.
+    """Fit one nonlinear model to many curves at once, by Levenberg-Marquardt.
 
-    Y is (curves, points), and points that are NaN or masked are left out. `x` and `sigma` are
-    (points,) or shaped like Y; a tuple of such arrays as `x` holds several predictors. `start` is
-    (P,) or (curves, P), or a dict by name. `bounds` is (lower, upper).
+    It takes the function that you would give to SciPy's ``curve_fit``, and calls it for many fits
+    at a time. A curve that fails does not affect the others. It needs the C backend.
+    :doc:`/docs/least-squares` describes the losses, the intervals and the method.
 
-    `loss` is "squared", "poisson" for counts, or one of "soft_l1", "huber" and "cauchy", which
-    discount residuals beyond `loss_scale` times sigma. `sigma` is relative unless `absolute_sigma`.
+    Parameters
+    ----------
+    model : callable
+        ``model(x, *params)``, written in NumPy. If it does not broadcast over arrays of parameters,
+        it is called for one fit at a time, which is far slower.
+    x : array-like of shape (n_points,) or (n_curves, n_points)
+        The predictor. For several predictors give a tuple of such arrays, which the model reads as
+        ``x[0]``, ``x[1]`` and so on. Integers become floats.
+    Y : array-like of shape (n_curves, n_points)
+        The observations, as an array or a DataFrame. A single curve may have one axis. A point is
+        left out if its ``Y``, ``x`` or ``sigma`` is NaN or masked.
+    start : array-like or dict
+        The starting values, of shape (n_params,) or (n_curves, n_params). A dict by name holds a
+        number, or an array over the curves, for each parameter. The search is local, so give each
+        the right sign and rough size.
+    sigma : float or array-like, optional
+        Each point's error, which divides its residual: one number, or an array of shape
+        (n_points,), (n_curves, 1) or (n_curves, n_points).
+    loss : {"squared", "soft_l1", "huber", "cauchy", "poisson"}, default="squared"
+        "soft_l1", "huber" and "cauchy" discount outliers. "poisson" gives maximum likelihood for
+        counts, and takes no ``sigma``.
+    bounds : (lower, upper), optional
+        Each is a number, or has one for each parameter. The model is never evaluated outside them.
+        Equal bounds hold a parameter fixed.
+    replicates : int, default=0
+        The number of bootstrap refits of each curve. With 0, the intervals come from the standard
+        errors.
+    absolute_sigma : bool, default=False
+        Whether ``sigma`` is in the data's own units. Otherwise it is only relative, and the size of
+        the noise is estimated from the residuals.
+    loss_scale : float, default=1.0
+        The residual, in multiples of ``sigma``, beyond which a robust loss discounts a point. Set
+        it to about the size of ordinary noise.
+    level : float, default=0.95
+        The confidence level of the intervals.
+    max_iterations : int, default=1000
+        The most evaluations of each curve's residuals and Jacobian.
+    random_state : int, Generator or None, default=0
+        The seed of the bootstrap.
+    n_jobs : int, default=-1
+        The number of cores for the bootstrap; -1 means all of them.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the bootstrap on a pool or a cluster. See :doc:`/docs/large-runs`.
+    progress : "auto", bool or callable, default="auto"
+        Whether to show a progress bar for the bootstrap, as in `evaluate`.
 
-    Intervals come from the standard errors, or from a bootstrap of each curve with
-    `replicates` refits. The last four arguments are those of `compare`, and govern that bootstrap.
+    Returns
+    -------
+    CurveFits
+        The ``params``, ``standard_errors``, ``interval`` and ``status`` of every curve, and a
+        ``table`` of them all.
 
-    >>> fits = fit_curves(lambda t, size, rate: size * np.exp(-rate * t), t, Y, [1, 1])
-    >>> fits.table[["rate", "rate_low", "rate_high", "status"]]
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> def decay(t, size, rate):
+    ...     return size * np.exp(-rate * t)
+    >>> t = np.linspace(0, 5, 30)
+    >>> Y = decay(t, 3, 0.7) + np.random.default_rng(0).normal(0, 0.05, size=(1000, 30))
+    >>> fits = mf.fit_curves(decay, t, Y, start=[1, 1])
+    >>> fits.table[["rate", "rate_low", "rate_high", "status"]].head(2).round(2)
+           rate  rate_low  rate_high     status
+    curve
+    0      0.71      0.69       0.73  converged
+    1      0.67      0.65       0.69  converged
     """
     if not callable(model):
         raise TypeError(f"model must be a function of x and the parameters, not {model!r}")

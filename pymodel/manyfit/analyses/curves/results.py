@@ -25,22 +25,73 @@ _WORDS: dict[int, str] = {
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CurveFits:
-    """Every array has a row for each curve. P is the number of parameters."""
+    """The fits of many curves, as `fit_curves` returns them.
 
-    names: tuple[str, ...]  # (P,) from the model's signature
-    params: Floats  # (curves, P)
-    standard_errors: Floats  # (curves, P), from the covariance
-    covariance: Floats  # (curves, P, P)
-    status: Codes  # bits of `manyfit_kernels.Status`; 0 is a converged fit
-    rss: Floats  # the sum of the losses: of the squared residuals over sigma, or the deviance
-    points: Codes  # that were not left out
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each curve. A parameter named ``rate`` has the columns ``rate``, ``rate_se``,
+        ``rate_low`` and ``rate_high``. Then come ``rss``, ``points`` and the ``status`` in words.
+    names : tuple of str
+        The parameters' names, from the model's signature.
+    params : ndarray of shape (n_curves, n_params)
+        The estimates.
+    standard_errors : ndarray of shape (n_curves, n_params)
+        Their standard errors. A parameter that ends on a bound has 0.
+    covariance : ndarray of shape (n_curves, n_params, n_params)
+        Their covariance matrices.
+    interval : (ndarray, ndarray)
+        The low and high ends of the confidence intervals, each shaped like ``params``. They come
+        from the bootstrap if there was one, and otherwise from the standard errors.
+    status : ndarray of shape (n_curves,)
+        0 for a fit that converged, and otherwise bits of `manyfit_kernels.Status`.
+    rss : ndarray of shape (n_curves,)
+        The sum of the losses: of the squared residuals over ``sigma``, or the Poisson deviance.
+    points : ndarray of shape (n_curves,)
+        The number of points that were not left out.
+    iterations : ndarray of shape (n_curves,)
+        The number of iterations.
+    refits : ndarray of shape (n_curves,) or None
+        The number of bootstrap refits that converged.
+    bootstrap_interval : (ndarray, ndarray) or None
+        The bootstrap's interval, if there was one.
+    broadcasts : bool
+        False if the model had to be called for one fit at a time.
+    scale_is_known : bool
+        Whether the size of the noise was given, and not estimated from the residuals.
+    level, bounds, labels : object
+        The confidence level, the bounds, and the index of ``Y`` if it was a DataFrame.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> def decay(t, size, rate):
+    ...     return size * np.exp(-rate * t)
+    >>> t = np.linspace(0, 5, 30)
+    >>> Y = decay(t, 3, 0.7) + np.random.default_rng(0).normal(0, 0.05, size=(1000, 30))
+    >>> fits = mf.fit_curves(decay, t, Y, start=[1, 1])
+    >>> fits.names, fits.params.mean(axis=0).round(2)
+    (('size', 'rate'), array([3. , 0.7]))
+    >>> low, high = fits.interval
+    >>> print(f"{np.mean((low[:, 1] < 0.7) & (0.7 < high[:, 1])):.0%} hold the true rate")
+    95% hold the true rate
+    """
+
+    names: tuple[str, ...]
+    params: Floats
+    standard_errors: Floats
+    covariance: Floats
+    status: Codes
+    rss: Floats
+    points: Codes
     iterations: Codes
-    level: float  # of the interval
-    bounds: tuple[Floats, Floats]  # (P,) each
-    scale_is_known: bool  # If so, the standard errors do not rest on the residuals.
-    broadcasts: bool  # False if the model had to be called for one fit at a time
-    labels: "pd.Index | None" = None  # the index of Y, if it was a DataFrame
-    refits: Codes | None = None  # the bootstrap replicates that converged
+    level: float
+    bounds: tuple[Floats, Floats]
+    scale_is_known: bool
+    broadcasts: bool
+    labels: "pd.Index | None" = None
+    refits: Codes | None = None
     bootstrap_interval: tuple[Floats, Floats] | None = None
 
     @property

@@ -71,26 +71,93 @@ def scan(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: Progress = "auto",
 ) -> Scan:
-    """Evaluate a model at every place, and test each against shuffled labels.
+    """Evaluate a model at every time point or place, and test each against shuffled labels.
 
-    All places share the splits and the shuffles. The arguments not listed are those of `compare`.
+    This is decoding over time in MEG and EEG, and searchlight analysis in fMRI. A place is
+    whichever set of columns the model gets: the channels at one time, or the voxels in one sphere.
+    All places share the folds and the shuffles, and the p-values are adjusted for the number of
+    places. :doc:`/docs/scans` explains the test.
 
     Parameters
     ----------
-    model : a scikit-learn estimator or Pipeline; `LinearDiscriminant` is by far the fastest
-    X : (rows, columns, *places), as MNE's epochs are; or (rows, columns) with `windows`
-    plan : `KFold`, `Holdout`, `LeaveOneOut` or a scikit-learn splitter; by default `KFold(5, 1)`
-    permutations : the number of shuffles; 0 gives estimates without a test
-    windows : the columns of each place, as a list, a dict by name, or a sparse matrix's rows
-    correction : "max" or "cluster", for the maximum statistic or the cluster mass
-    adjacency : a matrix that is not 0 where two places are neighbours, for clusters
-        By default those are one step apart along an axis, or are windows that overlap.
-    across : train at each place, and test at all of them
+    model : estimator or Pipeline
+        Any scikit-learn classifier or regressor. It gets each place as an array of rows and
+        columns. `LinearDiscriminant` is by far the fastest.
+    X : array-like of shape (n_rows, n_columns, ...)
+        The further axes are the places, such as time, or frequency and time, as in MNE's epochs.
+        With ``windows``, ``X`` has only rows and columns. A place that holds NaN or infinity is
+        left out with a warning, unless the model imputes.
+    y : array-like of shape (n_rows,)
+        Each row's class, or its numeric target for a regressor.
+    plan : KFold, Holdout, LeaveOneOut, splitter or list of splits, optional
+        How to resample the rows. The default is ``KFold(5, 1)``.
+    permutations : int, default=999
+        The number of shuffles. 0 gives estimates without a test, and fewer than 19 cannot reach p =
+        0.05.
+    groups : array-like of shape (n_rows,), optional
+        A label for each row, such as its patient. The rows of a group are resampled together.
+        Without groups, a row and its exact copies are.
+    measure : str or callable, optional
+        One measure, as in `evaluate`. The default is the error, or a regressor's squared error.
+    windows : list, dict or sparse matrix, optional
+        The columns of each place. Each item of a list or dict gives them as indices, names, a mask
+        or a slice. A sparse matrix has a row for each place. Windows may overlap and differ in
+        size.
+    correction : {"max", "cluster"}, default="max"
+        How to adjust the p-values. The maximum statistic suits brief or focal effects, and cluster
+        mass suits weak, extended ones.
+    adjacency : array-like or sparse matrix, optional
+        For "cluster", a square matrix that is nonzero between neighbouring places, with the places
+        in C order. By default neighbours are one step apart along an axis, or are windows that
+        share a column. If no windows do, they are consecutive windows.
+    across : bool, default=False
+        Whether to test each place's fit at every place, which is temporal generalisation.
+    random_state : int, Generator or None, default=0
+        The seed, which fixes the result. None draws a new one.
+    n_jobs : int, default=-1
+        The number of cores to use; -1 means all of them.
+    backend : {"auto", "c", "jax"}, default="auto"
+        The kernels for models whose own ``backend`` is "auto".
+    positive : class label, optional
+        The class that sensitivity, PPV and similar measures are about. Of two classes, the default
+        is the second in sorted order.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the loss for predicting class j when the truth is class i. It affects
+        only the scoring, as in `evaluate`.
+    priors : "equal", array-like or dict, optional
+        The classes' shares of the population, if they differ from the table's. They affect only the
+        scoring, as in `evaluate`.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the refits on a pool or a cluster. See :doc:`/docs/large-runs`.
+    checkpoint : path, optional
+        A file to which the run is saved as it goes. Repeating the call resumes from it, but a
+        finished scan cannot be extended.
+    progress : "auto", bool or callable, default="auto"
+        Whether to show a progress bar, or a function of ``(done, total)``. See `evaluate`.
+
+    Returns
+    -------
+    Scan
+        The estimates in ``error``, with ``interval``, ``p_value`` and ``p_adjusted``, each shaped
+        like the places.
+
+    See Also
+    --------
+    manyfit.report.plot_time_course : Draw a scan over time.
+    manyfit.report.plot_generalisation : Draw a scan with ``across=True``.
 
     Examples
     --------
-    >>> found = scan(LinearDiscriminant(shrinkage=0.1), epochs.get_data(), y, measure="auc")
-    >>> epochs.times[found.p_adjusted <= 0.05]
+    The classes differ only at times 8 to 11.
+
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> y = np.arange(80) % 2
+    >>> X = np.random.default_rng(0).normal(size=(80, 6, 20))  # trials, channels, times
+    >>> X[y == 1, :, 8:12] += 1
+    >>> found = mf.scan(mf.LinearDiscriminant(shrinkage=0.1), X, y, measure="auc")
+    >>> np.flatnonzero(found.p_adjusted <= 0.05)
+    array([ 8,  9, 10, 11])
     """
     check_model("model", model)
     regression = hasattr(model, "__sklearn_tags__") and is_regressor(model)

@@ -17,23 +17,68 @@ if TYPE_CHECKING:
 
 
 class Cluster(NamedTuple):
-    places: tuple[Indices, ...]  # an index for each axis, so `found.error[cluster.places]` works
-    mass: float  # the sum of its places' gains over their means under permutation
+    """Neighbouring places of a scan that each have an unadjusted p-value of at most 0.05.
+
+    Attributes
+    ----------
+    places : tuple of ndarray
+        An array of indices for each axis, so that ``found.error[cluster.places]`` selects them.
+    mass : float
+        The sum over its places of the estimate's gain on its mean under shuffled labels.
+    p_value : float
+        The adjusted p-value of the cluster as a whole.
+    """
+
+    places: tuple[Indices, ...]
+    mass: float
     p_value: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scan:
-    """Arrays are shaped like the places; with `across`, like (trained at, tested at).
+    """A model's performance at every place, as `scan` returns it.
+
+    The arrays are shaped like the places. With ``across=True`` they have two sets of axes: first
+    where the model was trained, and then where it was tested.
 
     Attributes
     ----------
-    error : the estimate of the measure, or NaN at a place that could not be evaluated
-    interval : (low, high), a 95% interval for each place on its own
-    p_value, p_adjusted : for each place on its own, and adjusted for all the places
-    permuted : the estimates under each permutation, (permutations, *places)
-    clusters : under the cluster correction, every `Cluster`, heaviest first
-    notes : whatever was not ordinary, such as the places that failed and why
+    error : ndarray
+        The estimate of the measure, which may be a score such as the AUC. The held-out rows of all
+        folds are pooled, which equals the mean over folds when they are alike in size. A place that
+        could not be evaluated has NaN.
+    interval : (ndarray, ndarray)
+        The low and high ends of a 95% confidence interval for each place on its own.
+    p_value : ndarray
+        Each place's p-value on its own.
+    p_adjusted : ndarray
+        The p-values adjusted for all the places. These are the ones to report.
+    permuted : ndarray of shape (n_permutations, ...)
+        The estimates under each shuffle.
+    clusters : list of Cluster
+        Under the cluster correction, each cluster's ``places``, ``mass`` and ``p_value``, with the
+        largest mass first.
+    table : DataFrame
+        A row for each place, with ``estimate``, ``low``, ``high``, ``p_value`` and ``p_adjusted``.
+    notes : tuple of str
+        Anything unusual, such as the places that failed and why.
+    fits : Fits
+        Counts of the fits, as in a `Result`.
+    names : list of str or None
+        The windows' names, if they were given as a dict.
+    measure, correction, across, plan, seed, backend : object
+        What was run.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> y = np.arange(80) % 2
+    >>> X = np.random.default_rng(0).normal(size=(80, 6, 20))  # trials, channels, times
+    >>> X[y == 1, :, 8:12] += 1
+    >>> found = mf.scan(mf.LinearDiscriminant(), X, y, permutations=99, correction="cluster")
+    >>> found.clusters[0].places, found.clusters[0].p_value
+    ((array([ 8,  9, 10, 11]),), 0.01)
     """
 
     measure: str
@@ -49,7 +94,7 @@ class Scan:
     seed: int
     backend: str
     fits: Fits
-    names: list[str] | None = None  # of the windows, if they were named
+    names: list[str] | None = None
     notes: tuple[str, ...] = ()
 
     @property

@@ -196,9 +196,13 @@ class Bootstrap(_AnyBootstrap):
     >>> from sklearn.datasets import load_wine
     >>> X, y = load_wine(return_X_y=True)
     >>> result = mf.evaluate(mf.QuadraticDiscriminant(), X, y, mf.Bootstrap(1000))
-    >>> {name: round(value, 3) for name, value in result.estimates.items()}
-    {'apparent': 0.006, 'optimism_corrected': 0.014, 'out_of_bag': 0.025, '.632': 0.018, '.632+':
-    0.018}
+    >>> for name, value in result.estimates.items():
+    ...     print(name, round(value, 3))
+    apparent 0.006
+    optimism_corrected 0.014
+    out_of_bag 0.025
+    .632 0.018
+    .632+ 0.018
     """
 
     replicates: int = 2000
