@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := pyproject.toml $(shell find csrc -type f)
+BUILD_INPUTS := pyproject.toml kernels/write_declarations.py $(shell find csrc -type f)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo test lint docs guides bench clean
@@ -46,4 +46,4 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@ .venv/built
 
-include csrc/tests/checks.mk
+include csrc/tests/checks.mk release/release.mk

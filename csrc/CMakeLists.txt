@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(manyfit VERSION 0.1.0 LANGUAGES NONE)
+project(manyfit VERSION 0.2.0 LANGUAGES NONE)
 
 option(MANYFIT_REQUIRE_C "Fail, rather than leave the library out, without GCC or Clang" ON)
 option(MANYFIT_WERROR "Treat warnings as errors" OFF)
@@ -43,16 +43,32 @@ file(GLOB sources_f32 CONFIGURE_DEPENDS dense/*.c network/*.c)
 list(FILTER sources_f64 EXCLUDE REGEX "/(core|tests)/[^/]*$|entry\\.c$")
 list(FILTER sources_f32 EXCLUDE REGEX "entry\\.c$")
 
+# The compiler knows its target. CMAKE_SYSTEM_PROCESSOR names the host under `-arch` or `-m32`.
+if(CMAKE_OSX_ARCHITECTURES MATCHES ";")
+  message(FATAL_ERROR "Build libmanyfit for one processor at a time")
+endif()
+include(CheckSymbolExists)
+check_symbol_exists(__x86_64__ stddef.h MANYFIT_X86_64)
 set(isas baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(MANYFIT_X86_64)
   list(APPEND isas avx2 avx512)
   set(flags_avx2 -mavx2 -mfma)
   set(flags_avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma -mprefer-vector-width=512)
+  if(WIN32 AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    # On Windows, GCC does not align the stack for AVX, yet spills to it with aligned moves.
+    add_compile_options(-Wa,-muse-unaligned-vector-move)
+  endif()
 endif()
 
 add_library(manyfit SHARED ${once})
 target_compile_definitions(manyfit PRIVATE MF_VERSION="${PROJECT_VERSION}")
-target_link_libraries(manyfit PRIVATE m)
+if(NOT WIN32)
+  target_link_libraries(manyfit PRIVATE m)
+elseif(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  # Python does not look on the PATH for the libraries that a DLL needs.
+  target_link_options(manyfit PRIVATE -static)
+endif()
+set_target_properties(manyfit PROPERTIES PREFIX lib WINDOWS_EXPORT_ALL_SYMBOLS ON)
 add_library(manyfit::manyfit ALIAS manyfit)
 target_include_directories(manyfit INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 foreach(isa IN LISTS isas)
@@ -72,8 +88,12 @@ endif()
 
 if(SKBUILD)
   # A wheel cannot hold symbolic links, so its copy has no version in its name.
-  install(TARGETS manyfit LIBRARY DESTINATION manyfit_kernels/lib)
-  install(FILES include/manyfit.h DESTINATION manyfit_kernels/lib)
+  install(TARGETS manyfit DESTINATION manyfit_kernels/lib)
+  set(header ${PROJECT_SOURCE_DIR}/include/manyfit.h)
+  set(declarations ${PROJECT_BINARY_DIR}/declarations.cffi)
+  add_custom_target(declarations ALL VERBATIM COMMAND ${Python_EXECUTABLE}
+                    ${PROJECT_SOURCE_DIR}/../kernels/write_declarations.py ${header} ${declarations})
+  install(FILES ${header} ${declarations} DESTINATION manyfit_kernels/lib)
   return()
 endif()
 

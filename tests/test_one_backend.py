@@ -24,7 +24,7 @@ sys.exit(run(["compare", "wine", "--repeats", "1", "--replicates", "16", "--json
 
 
 def test_the_main_job_needs_only_one_backend(backend):
-    missing = "jax" if backend == "c" else "cffi"
+    missing = "jax" if backend == "c" else "_cffi_backend"
     command = [sys.executable, "-c", WITHOUT, missing, backend]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

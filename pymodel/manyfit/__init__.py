@@ -6,7 +6,7 @@ such as ``LinearDiscriminant`` and ``LogisticClassifier``, and any of scikit-lea
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The names in __init__.pyi load on first use, so that --help need not import scikit-learn.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-HEAVY = ("numpy", "pandas", "sklearn", "scipy", "jax", "matplotlib", "rich", "cffi")
+HEAVY = ("numpy", "pandas", "sklearn", "scipy", "jax", "matplotlib", "rich", "_cffi_backend")
 MANYFIT = [sys.executable, "-m", "manyfit"]
 # A test run in the background passes on an ignored Ctrl-C.
 IN_FOREGROUND = (

@@ -71,9 +71,9 @@ def test_a_table_of_the_wrong_length_is_refused_by_name(backend, family):
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [
-        ("manyfit_kernels", "cffi jax pandas scipy sklearn"),
+        ("manyfit_kernels", "_cffi_backend jax pandas scipy sklearn"),
         ("manyfit_kernels.c", "jax pandas scipy sklearn"),
-        ("manyfit_kernels.jax", "cffi pandas sklearn"),
+        ("manyfit_kernels.jax", "_cffi_backend pandas sklearn"),
     ],
 )
 def test_imports_load_only_what_they_need(module, unwanted):

@@ -1,6 +1,6 @@
 """Loads libmanyfit and calls it: scratch memory, instruction set, cancellation and errors."""
 
-import re
+import runpy
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cffi import FFI
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from manyfit_kernels.cancellation import current_flag
@@ -24,17 +23,19 @@ _KEPT_SCRATCH_BYTES = 64 << 20  # a thread holds on to this much between calls
 
 def library_path() -> Path:
     folder = files("manyfit_kernels") / "lib"
-    for name in ("libmanyfit.so", "libmanyfit.dylib"):
+    for name in ("libmanyfit.so", "libmanyfit.dylib", "libmanyfit.dll"):
         if folder.is_dir() and (folder / name).is_file():
             return Path(str(folder / name))
-    raise ImportError("libmanyfit was not built; install manyfit again with GCC or Clang on PATH")
+    raise ImportError(
+        "libmanyfit was not built; install one of manyfit's wheels, or install from source again "
+        "with GCC or Clang on the PATH"
+    )
 
 
 def _open() -> tuple[Any, Any]:
     path = library_path()
-    interface = FFI()
-    header = path.with_name("manyfit.h").read_text()
-    interface.cdef(re.split(r"/\* (?:BEGIN|END) DECLARATIONS \*/", header)[1])
+    # The build writes this file from manyfit.h, with kernels/write_declarations.py.
+    interface = runpy.run_path(str(path.with_name("declarations.cffi")))["ffi"]
     try:
         return interface, interface.dlopen(str(path))
     except OSError as error:

@@ -1,0 +1,1 @@
+# Building and checking a release. The top-level Makefile includes this file.
