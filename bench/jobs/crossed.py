@@ -24,7 +24,7 @@ from harness import Job
 from jobs.bootstraps import TheirLDA, TheirQDA
 from jobs.sides import whole_call, with_numeric_target
 from peers.loops import Standardised
-from peers.splits import held_out, needs_posteriors, score, splits_of
+from peers.splits import cv_of, held_out, needs_posteriors, score
 
 JOBS, PENALTY = 60, 0.05
 
@@ -126,7 +126,7 @@ def _draw(rng: np.random.Generator, seed: int) -> Job | None:
         found = mf.evaluate(pipeline, x, y, plan, 0, backend, 1, progress=False, **options)
         return found.estimates.get("out_of_bag", found.error)
 
-    fit, cv = partial(_fit, peer), splits_of(plan, x, y, groups).cv()
+    fit, cv = partial(_fit, peer), cv_of(plan, x, y, groups)
     theirs = partial(_loop, fit, x, y, cv, measure, weights, isinstance(plan, mf.Bootstrap))
     words = step, name, measure, plan_name, "groups" * has_groups, "weights" * (weights is not None)
     # Our AUC weights each fit by its rows, which changes the mean a little where the fits differ.
@@ -145,7 +145,7 @@ def _fit(model, x, y, weights=None):
 
 def _loop(fit: Callable, x, y, cv, measure: str, weights, by_row: bool) -> float:
     """A bootstrap's out-of-bag estimate is `by_row`: a row counts once in all."""
-    found = held_out(fit, x, y, cv, needs_posteriors(measure), weights)
+    found = held_out(fit, x, y, cv(), needs_posteriors(measure), weights)
     each = np.ones(len(y)) if weights is None else weights
     each = each / np.maximum(np.bincount(found.rows, minlength=len(y)), 1) if by_row else each
     return score(measure, y, found, each[found.rows])

@@ -22,7 +22,7 @@ from jobs.bootstraps import TheirLDA, TheirQDA
 from jobs.sides import LIBRARY, NUMPY, SAME, whole_call
 from peers import gaussian
 from peers.loops import best_class
-from peers.splits import expert_error, held_out, needs_posteriors, score, splits_of
+from peers.splits import cv_of, expert_error, held_out, needs_posteriors, score, splits_of
 
 LDA, EXPERT_LDA = mf.LinearDiscriminant(ddof=0), partial(gaussian.textbook, pooled=True)
 
@@ -33,11 +33,11 @@ def _error(model, plan, x, y, **options) -> Callable[[str], float]:
 
 def _job(name, plan, x, y, ours=LDA, theirs=None, rule=EXPERT_LDA, measure="error", groups=None):
     """The expert draws the splits as we do, since that is a good part of so short a job."""
-    fit, cv = (theirs or TheirLDA()).fit, splits_of(plan, x, y, groups).cv()
+    fit, cv = (theirs or TheirLDA()).fit, cv_of(plan, x, y, groups)
     job = whole_call(
         name,
         _error(ours, plan, x, y, measure=measure, groups=groups),
-        lambda: score(measure, y, held_out(fit, x, y, cv, needs_posteriors(measure))),
+        lambda: score(measure, y, held_out(fit, x, y, cv(), needs_posteriors(measure))),
         SAME,
     )
     if rule:

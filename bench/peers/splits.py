@@ -31,6 +31,14 @@ def splits_of(plan, x, y, groups=None, stream: str = MAIN) -> Splits:
     return Splits(weights, weights == 0 if tested is None else tested)
 
 
+def cv_of(plan, x, y, groups=None) -> Callable[[], list]:
+    """The peer's splits. It runs a scikit-learn splitter as we do, and is handed any others."""
+    if hasattr(plan, "get_n_splits"):
+        return lambda: list(plan.split(x, y, groups))
+    cv = splits_of(plan, x, y, groups).cv()
+    return lambda: cv
+
+
 def expert_error(rule: Callable, x, y, splits: Splits) -> float:
     predicted = loops.in_chunks(rule(x, y), splits.weights, loops.cached_replicates(x))
     return np.count_nonzero((predicted != y) & splits.tested) / np.count_nonzero(splits.tested)

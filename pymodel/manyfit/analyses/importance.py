@@ -23,8 +23,8 @@ from manyfit.engine.process import one_blas_thread
 from manyfit.engine.progress import Progress, reporting
 from manyfit.engine.runner import Execution
 from manyfit.evaluation.api import check_models, check_suits, planned
-from manyfit.evaluation.data import Data, check_data
-from manyfit.evaluation.pairing import paired
+from manyfit.evaluation.data import Data, read_columns
+from manyfit.evaluation.pairing import difference
 from manyfit.evaluation.plans.standard import Plan, Splits
 from manyfit.evaluation.results import Result
 from manyfit.evaluation.run import Evaluation
@@ -171,7 +171,7 @@ def importance(
             rows[name] = [np.nan] * 3
             if finding is not None:
                 results = {"without": result, "with": whole}
-                gap = paired(results, {"without": finding, "with": reference}, plan).differences[0]
+                gap = difference(results, {"without": finding, "with": reference}, plan)
                 rows[name] = [
                     0.0 + sign * gap.difference,
                     *sorted([sign * gap.low, sign * gap.high]),
@@ -246,7 +246,9 @@ def _addresses_columns(model: BaseEstimator) -> bool:
 
 
 def _without(data: Data, places: list[int]) -> Data:
-    kept = np.setdiff1d(np.arange(_width(data)), places)
+    kept = np.delete(np.arange(_width(data)), places)
+    if type(data.given) is np.ndarray:  # `_safe_indexing` would leave it in column order.
+        return _with_columns(data, data.given.take(kept, axis=1))
     return _with_columns(data, _safe_indexing(data.given, kept, axis=1))
 
 
@@ -270,7 +272,5 @@ def _held_constant(data: Data, places: list[int]) -> Data:
 
 def _with_columns(data: Data, X: object) -> Data:
     """The rows keep their units, so that every refit sees the same resamples."""
-    table = data.table
-    read = check_data(X, table.y, np.arange(table.rows), regression=True)
-    changed = replace(table, x=read.table.x, feature_names=read.table.feature_names)
-    return replace(read, table=changed)
+    x, names, not_numeric = read_columns(X)
+    return Data(X, replace(data.table, x=x, feature_names=names), not_numeric)

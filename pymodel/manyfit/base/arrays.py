@@ -18,6 +18,8 @@ T = TypeVar("T")
 def namespace(*values: object) -> ModuleType:
     """A device's array namespace if any of `values`, or of their tuples, is on one; else NumPy."""
     for value in values:
+        if type(value) is np.ndarray:  # The usual case, which every small call pays for.
+            continue
         if isinstance(value, tuple) and (xp := namespace(*value)) is not np:
             return xp
         if not isinstance(value, np.ndarray | np.generic) and hasattr(value, "__array_namespace__"):

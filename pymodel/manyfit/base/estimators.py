@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from numbers import Real
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -92,6 +92,12 @@ class BatchedModel(BaseEstimator, ABC):
     # Numeric parameters that `Batch.settings` may give for each replicate: a grid is one batch.
     batched_settings: ClassVar[tuple[str, ...]] = ()
     backend: str = "auto"
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        # scikit-learn inspects the signature anew for every clone, which takes longer than a fit.
+        return list(super()._get_param_names())
 
     def check_settings(self, table: Table) -> None:
         """Raise ValueError for a bad parameter or too large a table, before any work is done.

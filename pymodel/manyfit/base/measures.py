@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -374,7 +375,7 @@ class Scoring:
 
     @property
     def parts(self) -> list["Scoring"]:
-        return [replace(self, measure=part) for part in self.measure.parts]
+        return [replace(self, measure=part) for part in self.measure.of] or [self]
 
     @property
     def shares(self) -> Floats | None:
@@ -383,7 +384,7 @@ class Scoring:
             return np.full(self.n_classes, 1 / self.n_classes)
         return self.priors
 
-    @property
+    @cached_property
     def matrix(self) -> Floats | None:
         """The loss of [truth, answer], (K, K + 1). The last answer, none, costs the most."""
         if not self.measure.counts_answers:

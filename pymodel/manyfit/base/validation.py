@@ -183,21 +183,28 @@ def check_targets(
     if not regression:
         return encode_labels(y, rows)
     check_length(y, rows)
-    targets = check_array(column_or_1d(y), ensure_2d=False, dtype=np.float64, input_name="y")
-    return None, np.asarray(targets)
+    return None, _as_vector(y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y), "y")
+
+
+def _as_vector(values: Any, name: str) -> NDArray[np.float64]:
+    """Finite floats. A plain vector skips scikit-learn's checks, which outlast a small fit."""
+    is_plain = type(values) is np.ndarray and values.dtype == np.float64 and values.ndim == 1
+    if is_plain and values.size and np.isfinite(values).all():
+        return np.ascontiguousarray(values)
+    return np.asarray(check_array(values, ensure_2d=False, dtype=np.float64, input_name=name))
 
 
 def with_groups(table: Table, groups: ArrayLike | Units | None) -> Table:
     """The table with the caller's groups. An evaluation may hand down the `Units` that it found."""
     if groups is None or isinstance(groups, Units):
-        return replace(table, units=groups)
+        return table if groups is table.units else replace(table, units=groups)
     import pandas as pd
 
     if np.shape(groups) != (table.rows,):
         raise ValueError(
             f"groups has shape {np.shape(groups)}; expected one for each of {table.rows} rows"
         )
-    codes, names = pd.factorize(pd.Series(groups))
+    codes, names = pd.factorize(groups if type(groups) is np.ndarray else pd.Series(groups))
     if codes.min() < 0:
         raise ValueError(f"groups has a missing value at row {codes.argmin()}")
     if len(names) < 2:
@@ -207,8 +214,7 @@ def with_groups(table: Table, groups: ArrayLike | Units | None) -> Table:
 
 def with_sample_weight(table: Table, sample_weight: ArrayLike | None) -> Table:
     """Equal weights of at most 1 are no weights at all, since a fit scales them up to 1."""
-    weights = check_weights(sample_weight, table.rows)
-    if (weights == 1).all():
+    if sample_weight is None or (check_weights(sample_weight, table.rows) == 1).all():
         return table
     return replace(table, sample_weight=np.full(table.rows, np.asarray(sample_weight, np.float64)))
 
@@ -233,9 +239,7 @@ def check_weights(sample_weight: ArrayLike | None, rows: int) -> Values:
         return np.ones(rows, np.uint8)
     if isinstance(sample_weight, Real):
         sample_weight = np.full(rows, sample_weight)
-    weights: NDArray[np.float64] = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
-    )
+    weights = _as_vector(sample_weight, "sample_weight")
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}; expected ({rows},)")
     if weights.min() < 0:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -275,6 +276,11 @@ class GivenSplits(Draws):
     @property
     def count(self) -> int:
         return len(self.tests)
+
+    @cached_property
+    def least_weight(self) -> int:
+        splits = zip(self.trains, self.tests, strict=True)
+        return min(self.rows - len(test) if train is None else len(train) for train, test in splits)
 
     def round_of(self, numbers: Numbers) -> Values:
         return self.rounds[numbers]

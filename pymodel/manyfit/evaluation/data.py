@@ -53,13 +53,18 @@ def check_data(
         if known is None
         else (known, _among(known, y, rows))
     )
-    names = tuple(map(str, given.columns)) if hasattr(given, "columns") else None
-    try:
-        x, not_numeric = _as_numbers(given), None
-    except ValueError as error:
-        x, not_numeric = np.empty((rows, 0)), str(error)
+    x, names, not_numeric = read_columns(given)
     table = with_groups(Table(x, codes, classes, feature_names=names), groups)
     return Data(given, with_units(table, given), not_numeric)
+
+
+def read_columns(given: Any) -> tuple[NDArray[np.float64], tuple[str, ...] | None, str | None]:
+    """X as numbers, with its columns' names; or else with no columns, and with the reason."""
+    names = tuple(map(str, given.columns)) if hasattr(given, "columns") else None
+    try:
+        return _as_numbers(given), names, None
+    except ValueError as error:
+        return np.empty((given.shape[0], 0)), names, str(error)
 
 
 def _among(known: Values, y: ArrayLike | None, rows: int) -> Values:

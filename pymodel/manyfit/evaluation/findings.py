@@ -18,6 +18,7 @@ from manyfit.evaluation.statistics.estimates import (
     Finding,
     gather,
     mean_loss,
+    row_weights,
 )
 from manyfit.evaluation.statistics.totals import Fits, Totals
 from manyfit.models.real_fits import last_estimator
@@ -143,14 +144,17 @@ def unlike_the_full_fit(finding: Finding, share: float) -> Finding:
 
 
 def _vote_measures(totals: Totals, evidence: Evidence) -> dict[str, float]:
-    scoring = evidence.scoring
-    return {
-        name: gather(totals, evidence.table, replace(scoring, measure=each), evidence.by_row).mean
-        for name, each in MEASURES.items()
-        if each.counts_answers
-        and each != scoring.measure
-        and (scoring.costs is not None or not each.uses_costs)
-    }
+    scoring, table, found = evidence.scoring, evidence.table, {}
+    for name, each in MEASURES.items():
+        is_offered = each.counts_answers and (scoring.costs is not None or not each.uses_costs)
+        if not is_offered or each is scoring.measure:
+            continue
+        own = replace(scoring, measure=each)
+        if each.loss is not evidence.scoring.measure.loss:
+            evidence = gather(totals, table, own, evidence.by_row)
+        weight = row_weights(evidence.times, table, own, evidence.by_row)
+        found[name] = float(weight @ evidence.row_loss)
+    return found
 
 
 def _posterior_measures(scores: Scores, table: Table, scoring: Scoring) -> dict[str, float]:
@@ -209,8 +213,10 @@ def _row_notes(table: Table, scored: np.ndarray) -> list[str]:
             "which is never predicted from its own class."
         )
     if table.groups is not None:
-        pairs = np.unique(table.groups.astype(np.int64) * table.n_classes + table.y)
-        alone = (np.bincount(pairs % table.n_classes, minlength=len(sizes)) == 1) & (sizes > 1)
+        some_group = np.zeros(len(sizes), table.groups.dtype)
+        some_group[table.y] = table.groups
+        elsewhere = np.bincount(table.y, table.groups != some_group[table.y], len(sizes))
+        alone = (elsewhere == 0) & (sizes > 1)
         if alone.any():
             notes.append(
                 "These classes lie in one group each, so they are never predicted from their own "

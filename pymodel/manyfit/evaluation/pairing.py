@@ -1,16 +1,18 @@
 """Setting the models' findings against each other, which makes a comparison of their results."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
 from manyfit.base.batch import Floats
+from manyfit.base.intervals import TAIL
 from manyfit.base.measures import Scoring
 from manyfit.evaluation.comparison import Comparison, Difference, Selected
 from manyfit.evaluation.plans.standard import Plan
 from manyfit.evaluation.results import Result
-from manyfit.evaluation.statistics.contrasts import simultaneous_tails
+from manyfit.evaluation.statistics.contrasts import Contrasts, simultaneous_tails
 from manyfit.evaluation.statistics.estimates import Finding
 from manyfit.evaluation.statistics.selection import winners_optimism
 
@@ -31,18 +33,8 @@ def paired(results: dict[str, Result], findings: dict[str, Finding], plan: Plan)
         return Comparison(results, ())
     names, found = list(findings), list(findings.values())
     scoring = found[0].evidence[0].scoring
-    contrasts = plan.contrasts(found, [results[name].fits.failed > 0 for name in names])
-
-    def ends(tail: Floats | float) -> tuple[Floats, Floats]:
-        margin = contrasts.margin(tail)
-        low = np.minimum(contrasts.least - margin, contrasts.gap)
-        high = np.maximum(margin - contrasts.least.T, contrasts.gap)
-        return np.maximum(low, -scoring.largest), np.minimum(high, scoring.largest)
-
-    def shown(gap: Floats, low: Floats, high: Floats) -> Floats:
-        flips = scoring.measure.higher_is_better
-        return np.stack([0 - gap, -high, -low] if flips else [gap, low, high], axis=-1)
-
+    contrasts = _contrasts(results, findings, plan)
+    ends, shown = partial(_ends, contrasts, scoring), partial(_shown, scoring)
     of_all, of_each = simultaneous_tails(contrasts.apart)
     cells = shown(contrasts.gap, *ends(of_all)).tolist()
     pairs = combinations(enumerate(names), 2)
@@ -66,6 +58,32 @@ def paired(results: dict[str, Result], findings: dict[str, Finding], plan: Plan)
         selected=_selected(results[ranked.best], optimism, scoring),
         method=" ".join([plan.difference_method(found[best]), _MULTIPLICITY, _SELECTION]),
     )
+
+
+def difference(results: dict[str, Result], findings: dict[str, Finding], plan: Plan) -> Difference:
+    """The first of two models minus the second, as in `paired`, but with no choice between them."""
+    first, second = findings
+    contrasts, scoring = _contrasts(results, findings, plan), findings[first].evidence[0].scoring
+    cells = _shown(scoring, contrasts.gap, *_ends(contrasts, scoring, TAIL))
+    return Difference(first, second, *cells[0, 1].tolist())
+
+
+def _contrasts(results: dict[str, Result], findings: dict[str, Finding], plan: Plan) -> Contrasts:
+    return plan.contrasts(
+        [*findings.values()], [results[name].fits.failed > 0 for name in findings]
+    )
+
+
+def _ends(contrasts: Contrasts, scoring: Scoring, tail: Floats | float) -> tuple[Floats, Floats]:
+    margin = contrasts.margin(tail)
+    low = np.minimum(contrasts.least - margin, contrasts.gap)
+    high = np.maximum(margin - contrasts.least.T, contrasts.gap)
+    return np.maximum(low, -scoring.largest), np.minimum(high, scoring.largest)
+
+
+def _shown(scoring: Scoring, gap: Floats, low: Floats, high: Floats) -> Floats:
+    flips = scoring.measure.higher_is_better
+    return np.stack([0 - gap, -high, -low] if flips else [gap, low, high], axis=-1)
 
 
 def _selected(winner: Result, optimism: float, scoring: Scoring) -> Selected:

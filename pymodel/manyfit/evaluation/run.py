@@ -237,7 +237,7 @@ class Evaluation:
             found = [each.changed(widened) for each in found]
         notes = cost_notes(self.models[name], scoring) if self.card.threshold is None else ()
         result = fill_result(
-            replace(blank, notes=notes),
+            replace(blank, notes=notes) if notes else blank,
             found[: len(self.card.scorings)],
             found[list(wanted).index(self.card.by_row)].finding.evidence[0],
             self.plan,

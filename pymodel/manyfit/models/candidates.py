@@ -11,7 +11,13 @@ from manyfit.base.batch import Batch, Effort, Outcome, Table, take_replicates
 from manyfit.base.decisions import Decision
 from manyfit.base.estimators import BatchedClassifier, BatchedModel
 from manyfit.models.pipelines import Steps, flatten, refit_at_widths, without_idle_scalers
-from manyfit.models.real_fits import batch_equals_fit, is_ours, real_effort, refit_one_by_one
+from manyfit.models.real_fits import (
+    Prototype,
+    batch_equals_fit,
+    is_ours,
+    real_effort,
+    refit_one_by_one,
+)
 from manyfit.models.steps import is_imputer
 from manyfit_kernels import Backend, get_backend
 
@@ -77,7 +83,9 @@ class Whole(BatchedModel):
         if not batch.settings:
             given = batch.table.x if self.given is None else self.given
             ranks = any(hasattr(self.estimator, m) for m in ("predict_proba", "decision_function"))
-            found = refit_one_by_one(self.estimator, given, kernels, batch, posteriors and ranks)
+            found = refit_one_by_one(
+                Prototype(self.estimator), given, kernels, batch, posteriors and ranks
+            )
             flat = Outcome.failed(batch.size, batch.table, posteriors).log_posterior
             return found.outcome if ranks else found.outcome._replace(log_posterior=flat)
         each = []

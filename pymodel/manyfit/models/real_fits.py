@@ -3,8 +3,9 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from inspect import signature
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +46,13 @@ def batch_equals_fit(estimator: BaseEstimator) -> bool:
     inner = vars(estimator).get("model")
     if isinstance(inner, BatchedModel) and not batch_equals_fit(inner):
         return False
-    kinds = type(estimator).__mro__
+    kind = type(estimator)
+    is_kept = is_ours(kind) or _keeps_our_methods(kind)
+    return is_kept and not _PUBLIC_METHODS & vars(estimator).keys()
+
+
+def _keeps_our_methods(own: type) -> bool:
+    kinds = own.__mro__
     last_of_ours = max((place for place, kind in enumerate(kinds) if is_ours(kind)), default=-1)
     for place, kind in enumerate(kinds[: last_of_ours + 1]):
         is_mixin = kind.__module__.startswith("sklearn.") and kind.__name__.endswith("Mixin")
@@ -56,7 +63,7 @@ def batch_equals_fit(estimator: BaseEstimator) -> bool:
         replaced = {name for name in methods if any(hasattr(base, name) for base in finished)}
         if methods & _PUBLIC_METHODS or any(not n.startswith(("__", "set_")) for n in replaced):
             return False
-    return last_of_ours >= 0 and not _PUBLIC_METHODS & vars(estimator).keys()
+    return last_of_ours >= 0
 
 
 def _is_finished(kind: type) -> bool:
@@ -70,7 +77,7 @@ def refit_as_fitted(
     """What real fits of one of our models would give, by its batch methods if they can."""
     if batch_equals_fit(model):
         return model.refit(kernels, model.seeded(batch), posteriors)
-    return refit_one_by_one(model, batch.table.x, kernels, batch, posteriors).outcome
+    return refit_one_by_one(Prototype(model), batch.table.x, kernels, batch, posteriors).outcome
 
 
 def real_effort(table: Table) -> Effort:
@@ -79,15 +86,43 @@ def real_effort(table: Table) -> Effort:
     return Effort(max(1e8, 1e4 * cells), 8 * table.rows * (table.n_classes + 2))
 
 
+class _Template(NamedTuple):
+    model: BaseEstimator  # a private, unfitted copy
+    is_followed: bool  # Its inner splits must know the rows' units.
+    is_pairwise: bool
+    unseeded: list[Any]  # its parts and splitters that have no seed of their own
+
+
+@dataclass(frozen=True, eq=False)
+class Prototype:
+    """An estimator for many real fits. It is looked through once, and each fit only clones it."""
+
+    estimator: BaseEstimator
+    _templates: dict[bool, _Template] = field(default_factory=dict, init=False)
+
+    def __reduce__(self) -> tuple[type, tuple[BaseEstimator]]:
+        return Prototype, (self.estimator,)  # A template's classes may exist only in this process.
+
+    def template(self, rows_are_joined: bool) -> _Template:
+        if rows_are_joined not in self._templates:
+            model = clone(self.estimator)
+            holders = (each for part in parts_of(model) for each in (part, vars(part).get("cv")))
+            unseeded = [each for each in holders if getattr(each, "random_state", 0) is None]
+            pairwise = hasattr(model, "__sklearn_tags__") and get_tags(model).input_tags.pairwise
+            followed = follow_rows(model, rows_are_joined)
+            self._templates[rows_are_joined] = _Template(model, followed, pairwise, unseeded)
+        return self._templates[rows_are_joined]
+
+
 def refit_one_by_one(
-    estimator: BaseEstimator, given: Any, kernels: Backend, batch: Batch, posteriors: bool
+    prototype: Prototype, given: Any, kernels: Backend, batch: Batch, posteriors: bool
 ) -> Refitted:
     """Fit a clone to each replicate's repeated rows of `given`, which is X as the user has it."""
     table, counts = batch.table, np.asarray(batch.weights).astype(np.intp)
     seeds = np.asarray(kernels.random_bits(batch.seed, batch.replicates, 1, Purpose.START))[:, 0]
-    units, template = units_of(table), clone(estimator)
-    followed = follow_rows(template, units.given or units.joined is not None or counts.max() > 1)
-    pairwise = hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise
+    units = units_of(table)
+    template = prototype.template(units.given or units.joined is not None or counts.max() > 1)
+    followed, pairwise = template.is_followed, template.is_pairwise
     outcome, causes = Outcome.failed(batch.size, table, posteriors), []
     for replicate, seed in enumerate((seeds >> 1).tolist()):
         x = given if table.x.ndim == 2 else _framed(table.x[replicate], given)
@@ -104,7 +139,7 @@ def refit_one_by_one(
             warnings.simplefilter("always")
             try:
                 # Indexing copies, so a step that works in place never reaches the user's table.
-                model, train = _seeded_clone(template, seed), _safe_indexing(x, rows)
+                model, train = _seeded_clone(template, seed), _take(x, rows)
                 has_classes = table.classes is not None
                 with fitting_on(train, rows, units, has_classes) if followed else nullcontext():
                     model.fit(train, targets, **weight_arguments(model, weights))
@@ -154,14 +189,18 @@ def last_estimator(model: BaseEstimator) -> BaseEstimator:
     return model
 
 
-def _seeded_clone(template: BaseEstimator, seed: int) -> BaseEstimator:
-    """Whatever the user left unseeded follows the run's seed, and not NumPy's global generator."""
-    model = clone(template)
-    for part in parts_of(model):
-        for holder in (part, vars(part).get("cv")):
-            if holder is not None and getattr(holder, "random_state", 0) is None:
-                holder.random_state = seed
-    return model
+def _seeded_clone(template: _Template, seed: int) -> BaseEstimator:
+    """Whatever the user left unseeded follows the run's seed, and not NumPy's global generator.
+
+    Only one real fit runs at a time, so nobody else is using the template.
+    """
+    for holder in template.unseeded:
+        holder.random_state = seed
+    return clone(template.model)
+
+
+def _take(x: Any, rows: Indices) -> Any:
+    return x.take(rows, axis=0) if type(x) is np.ndarray else _safe_indexing(x, rows)
 
 
 def _framed(x: Floats, given: Any) -> object:
@@ -169,7 +208,7 @@ def _framed(x: Floats, given: Any) -> object:
 
 
 def real_answers(model: BaseEstimator, x: object, rows: Indices, table: Table) -> Values:
-    predicted = np.asarray(model.predict(_safe_indexing(x, rows))).ravel()
+    predicted = np.asarray(model.predict(_take(x, rows))).ravel()
     if len(predicted) != len(rows):
         raise ValueError(f"the model gave {len(predicted)} answers for {len(rows)} rows")
     if table.classes is None:
@@ -181,6 +220,9 @@ def real_answers(model: BaseEstimator, x: object, rows: Indices, table: Table) -
 
 
 def _places(labels: NDArray[np.generic], classes: NDArray[np.generic]) -> Indices:
+    if labels.dtype == classes.dtype != object:
+        places = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
+        return np.where(classes[places] == labels, places, -1)
     place_of = {label: place for place, label in enumerate(classes.tolist())}
     return np.array([place_of.get(label, -1) for label in labels.tolist()], np.intp)
 
@@ -188,7 +230,7 @@ def _places(labels: NDArray[np.generic], classes: NDArray[np.generic]) -> Indice
 def real_scores(model: BaseEstimator, x: object, rows: Indices, table: Table) -> Floats:
     """Log posteriors, or decision values scaled like them, with a column for every class."""
     assert table.classes is not None
-    x, last = _safe_indexing(x, rows), last_estimator(model)
+    x, last = _take(x, rows), last_estimator(model)
     if _ends_in_exact_logs(model):
         known = model.predict_log_proba(x)  # These still rank rows whose posteriors underflow.
     elif hasattr(model, "predict_proba"):

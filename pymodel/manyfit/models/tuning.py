@@ -71,6 +71,11 @@ def _group_arguments(model: BaseEstimator, groups: object) -> dict[str, object]:
     return {"groups": groups} if takes else {}
 
 
+def _grid_of(table: Table, tuned: "Tuned") -> Grid:
+    """Cloning the candidates can take longer than fitting them, so a table's chunks share them."""
+    return Grid(tuned.model, tuned.grid)
+
+
 def _offered(method: str) -> Any:
     return available_if(lambda tuned: hasattr(tuned.model, method))
 
@@ -144,7 +149,7 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
         )
 
     def stays_batched(self, table: Table) -> bool:
-        models = (as_batched(candidate.model, table) for candidate in self._candidates())
+        models = (as_batched(candidate.model, table) for candidate in self._candidates(table))
         return all(
             model.steps_for(table)
             if isinstance(model, Whole)
@@ -155,13 +160,13 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.model)
 
-    def _candidates(self) -> list[Candidate]:
-        return [candidate for batch in Grid(self.model, self.grid).batches for candidate in batch]
+    def _candidates(self, table: Table) -> list[Candidate]:
+        return [candidate for batch in table.derived(_grid_of, self).batches for candidate in batch]
 
-    def _runs(self) -> list[tuple[Indices, list[Candidate]]]:
+    def _runs(self, table: Table) -> list[tuple[Indices, list[Candidate]]]:
         """The candidates that can be refitted at once, with their places among all of them."""
         runs, first = [], 0
-        for batch in Grid(self.model, self.grid).batches:
+        for batch in table.derived(_grid_of, self).batches:
             together = batch_equals_fit(flatten(batch[0].model)[-1])
             for run in runs_of(batch) if together else [[place] for place in range(len(batch))]:
                 runs.append((first + np.array(run), [batch[place] for place in run]))
@@ -175,12 +180,13 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
 
     def check_settings(self, table: Table) -> None:
         self._check_own_settings()
-        for candidate in self._candidates():
+        for candidate in self._candidates(table):
             as_batched(candidate.model, table).check_settings(table)
 
     def effort(self, table: Table) -> Effort:
         efforts = [
-            as_batched(candidate.model, table).effort(table) for candidate in self._candidates()
+            as_batched(candidate.model, table).effort(table)
+            for candidate in self._candidates(table)
         ]
         scoring = 400 * table.rows * table.n_classes
         flops = sum(effort.flops + scoring for effort in efforts) * (self.folds + 1)
@@ -189,11 +195,11 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
         return Effort(flops, size, on_host if is_ours(type(flatten(self.model)[-1])) else size)
 
     def ignores_units(self) -> bool:
-        models = [candidate.model for candidate in self._candidates()]
+        models = Grid(self.model, self.grid).values()
         return all(isinstance(model, BatchedModel) and model.ignores_units() for model in models)
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> Choices:
-        return self._choose(kernels, batch, self._runs())
+        return self._choose(kernels, batch, self._runs(batch.table))
 
     def _choose(
         self,
@@ -213,7 +219,7 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
         return Choices(best, loss, np.zeros(batch.size, np.int32))
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
-        runs = self._runs()
+        runs = self._runs(batch.table)
         best = self._choose(kernels, batch, runs).best
         run_of = np.zeros(sum(len(run) for _, run in runs), np.intp)
         member_of = np.zeros_like(run_of)
@@ -261,7 +267,7 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
         else:
             table = self._table(check_features(self, X, reset=True), y, groups)
             self._fit_table(table, check_weights(sample_weight, table.rows))
-        candidates = self._candidates()
+        candidates = self._candidates(table)
         best = candidates[self.fits_.best[0]]
         self.losses_ = {
             c.name: float(v) for c, v in zip(candidates, self.fits_.loss[0], strict=True)
@@ -304,7 +310,9 @@ class Tuned(MetaEstimatorMixin, BatchedModel):
         weights = check_weights(sample_weight, table.rows)
         batch = Batch.single(table, weights, check_seed(self.random_state))
         given = None if is_batched else given
-        self.fits_ = self._run(lambda kernels: self._choose(kernels, batch, self._runs(), given))
+        self.fits_ = self._run(
+            lambda kernels: self._choose(kernels, batch, self._runs(batch.table), given)
+        )
         return table
 
     def _best(self) -> BaseEstimator:

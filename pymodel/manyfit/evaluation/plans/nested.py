@@ -91,7 +91,7 @@ class NestedKFold(KFold):
 def _row_weighted(totals: Floats, table: Table, scoring: Scoring) -> Floats:
     """Rows, loss and squared loss, (..., 3), with each stratum's losses scaled to its share."""
     shares = 1.0 if scoring.shares is None else scoring.shares
-    scale = shares / strata_of(table, scoring).mean(axis=0)
+    scale = shares / strata_of(table, scoring).mean(axis=1)
     return np.asarray((totals * scale ** np.arange(3)[:, None]).sum(axis=-1))
 
 

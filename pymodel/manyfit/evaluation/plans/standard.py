@@ -506,7 +506,8 @@ def _check_split(
     counts = np.bincount(train, minlength=table.rows)
     if counts[test].any():
         raise ValueError("a split tests on rows that it also trains on")
-    if table.groups is not None and np.isin(table.groups[test], table.groups[train]).any():
+    groups = table.groups
+    if groups is not None and np.bincount(groups, counts)[groups[test]].any():
         raise ValueError("a split has one group on both sides; use a splitter that honours groups")
     counts[test] = 1
     return None if (counts == 1).all() else train, test

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from sklearn import config_context, get_config
@@ -29,6 +30,7 @@ from manyfit.models.grids import Candidate, runs_of, settings_of
 from manyfit.models.linear import LinearRegressor
 from manyfit.models.pipelines import Steps, flatten, narrowed, refit_at_widths
 from manyfit.models.real_fits import (
+    Prototype,
     is_ours,
     real_effort,
     refit_one_by_one,
@@ -57,13 +59,17 @@ class Refitter:
         batch = batch.on_host()
         with config_context(**self.config):
             return [
-                refit_one_by_one(self._model(c), self.given, kernels, batch, posteriors)
-                for c in self.candidates
+                refit_one_by_one(each, self.given, kernels, batch, posteriors)
+                for each in self._prototypes
             ]
 
     def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Outcome, Flags] | None:
         """All rows' leave-one-out answers as one replicate, and where they are exact, (n,)."""
         return None
+
+    @cached_property
+    def _prototypes(self) -> list[Prototype]:
+        return [Prototype(self._model(candidate)) for candidate in self.candidates]
 
     def _model(self, candidate: Candidate) -> BaseEstimator:
         model = clone(candidate.model)

@@ -82,17 +82,23 @@ def row_sums(totals: Totals, table: Table, scoring: Scoring) -> tuple[Floats, Fl
     if (matrix := scoring.matrix) is None:
         return totals.loss, totals.scored.astype(np.float64)
     blocks = [slice(block.start, block.stop) for block in row_blocks(table.rows, len(matrix))]
-    sums = [(totals.votes[:, rows] * matrix.T[:, table.y[rows]]).sum(axis=0) for rows in blocks]
-    return np.concatenate(sums), totals.votes.sum(axis=0, dtype=np.float64)
+    sums, times = np.empty((2, table.rows))
+    for rows in blocks:
+        votes = totals.votes[:, rows].astype(np.float64)
+        times[rows] = votes.sum(axis=0)
+        votes *= matrix.T.take(table.y[rows], axis=1)
+        sums[rows] = votes.sum(axis=0)
+    return sums, times
 
 
 def row_weights(times: Floats, table: Table, scoring: Scoring, by_row: bool = False) -> Floats:
     """Each row's part in a mean, within its class if the classes have fixed shares."""
-    presence = (np.minimum(times, 1) if by_row else times) * table.row_weights
+    presence = np.minimum(times, 1) if by_row else times
+    presence = presence if table.sample_weight is None else presence * table.sample_weight
     if (shares := scoring.shares) is not None:
         in_class = np.bincount(table.y, presence, scoring.n_classes)
         presence = presence * ratio_or_zero(shares, in_class)[table.y]
-    return ratio_or_zero(presence, presence.sum())
+    return presence / (presence.sum() or 1.0)
 
 
 def mean_loss(loss: Floats, times: Floats, table: Table, scoring: Scoring) -> float:
@@ -102,10 +108,10 @@ def mean_loss(loss: Floats, times: Floats, table: Table, scoring: Scoring) -> fl
 def gather(totals: Totals, table: Table, scoring: Scoring, by_row: bool) -> Evidence:
     loss, times = row_sums(totals, table, scoring)
     weight = row_weights(times, table, scoring, by_row)
-    if not weight.any() and scoring.measure.ranks_rows:
-        title = scoring.measure.title
-        raise ValueError(f"{title} needs rows of two classes held out together; use KFold")
     if not weight.any():
+        if scoring.measure.ranks_rows:
+            title = scoring.measure.title
+            raise ValueError(f"{title} needs rows of two classes held out together; use KFold")
         raise ValueError("no successful fit had a row held out; use more replicates")
     sample = totals.sample_loss, totals.sample_scored
     return Evidence(scoring, table, ratio_or_zero(loss, times), times, by_row, weight, *sample)
@@ -127,15 +133,19 @@ def _with_instability(evidence: Evidence, totals: Totals) -> Evidence:
     counts, table, weight = totals.counts, evidence.table, evidence.weight
     if counts.total == 1 and not evidence.by_row:
         return replace(evidence, tested=1.0, instability=0.0, is_fixed=True)
-    times = totals.votes.sum(axis=0, dtype=np.float64) if table.n_classes else evidence.times
-    tested = float(times.mean()) / max(counts.total - counts.failed, 1)
+    votes = totals.votes.astype(np.float64)
+    times = votes.sum(axis=0) if table.n_classes else evidence.times
+    tested, repeated = (
+        float(times.sum()) / table.rows / max(counts.total - counts.failed, 1),
+        times > 1,
+    )
     # Repeats that hold out about one unit at a time only make the same fits again.
-    if weight @ (times > 1) < 0.5 or tested * units_of(table).size < 1.5 or tested >= 1:
+    if (share := weight @ repeated) < 0.5 or tested * units_of(table).size < 1.5 or tested >= 1:
         return replace(evidence, tested=tested)
     odds = 1.0 if evidence.by_row else tested / (1 - tested)
-    weight = weight * (times > 1) / (weight @ (times > 1))
+    weight = weight * repeated / share
     if table.n_classes:
-        between, total = _disagreement(totals.votes, times, weight)
+        between, total = _disagreement(votes, times, weight)
         if total < 1e-9:  # One answer for all rows says nothing of how the scores vary.
             instability = UNMEASURED * (evidence.scoring.matrix is None)
         else:  # Answers change with the distance that the boundary moves, so with the odds' root.
@@ -161,43 +171,48 @@ def _by_round(evidence: Evidence) -> tuple[Floats, float | None]:
 
     The estimate is nearly linear in the rounds, so its variance is the sum of their influences'.
     """
-    scoring, level = evidence.scoring, evidence.row_loss
-    members = strata_of(evidence.table, scoring)
+    scoring, level, table = evidence.scoring, evidence.row_loss, evidence.table
+    members, own_weight = strata_of(table, scoring), table.row_weights
     if not evidence.by_row:
-        level = members @ ratio_or_zero(
-            (evidence.weight * level) @ members, evidence.weight @ members
-        )
-    per_cell = ratio_or_zero(evidence.weight, evidence.times)
-    members *= evidence.table.row_weights[:, None]
-    loss = _times(evidence.loss, np.column_stack([per_cell, members]))
-    rows = _times(evidence.scored, np.column_stack([per_cell * level, members]))
-    used = rows[:, 1:].any(axis=1)
-    influence = (loss[:, 0] - rows[:, 0])[used]
-    noise = None
-    if len(influence) > 1:
-        rounds = len(influence) * (evidence.times @ evidence.table.row_weights) / rows[:, 1:].sum()
-        noise = float(influence.std(ddof=1) * np.sqrt(rounds))
+        sums, sizes = members @ (evidence.weight * level), members @ evidence.weight
+        level = ratio_or_zero(sums, sizes) @ members
+    columns = np.empty((1 + len(members), table.rows))
+    columns[0], columns[1:] = ratio_or_zero(evidence.weight, evidence.times), members * own_weight
+    loss = products_of_cells(evidence.loss, columns)
+    columns[0] *= level
+    rows = products_of_cells(evidence.scored, columns)
+    if not (used := rows[:, 1:].any(axis=1)).all():
+        loss, rows = loss[used], rows[used]
+    influence, noise = loss[:, 0] - rows[:, 0], None
+    if (count := len(influence)) > 1:
+        rounds = count * (evidence.times @ own_weight) / rows[:, 1:].sum()
+        influence -= influence.sum() / count
+        noise = float(influence @ influence * rounds / (count - 1)) ** 0.5
         noise *= noise > 1e-12 * evidence.mean  # Identical rounds leave only rounding.
-    return _mean_over_strata(loss[used, 1:], rows[used, 1:], scoring), noise
+    return _mean_over_strata(loss[:, 1:], rows[:, 1:], scoring), noise
 
 
-def _times(cells: Values, columns: Floats) -> Floats:
-    """cells @ columns, in blocks whose conversion to float stays in the cache."""
-    step = max(1, 15_000 // cells.shape[1])
-    blocks = (cells[start : start + step] for start in range(0, len(cells), step))
-    return np.concatenate([block.astype(np.float64) @ columns for block in blocks])
+def products_of_cells(cells: Values, vectors: Floats) -> Floats:
+    """cells @ vectors.T, in blocks whose conversion to float stays in the cache."""
+    step, found = max(1, 15_000 // cells.shape[1]), np.empty((len(cells), len(vectors)))
+    for start in range(0, len(cells), step):
+        some = slice(start, start + step)
+        np.matmul(cells[some].astype(np.float64, copy=False), vectors.T, out=found[some])
+    return found
 
 
 def strata_of(table: Table, scoring: Scoring) -> Floats:
-    """Membership, (n, strata): of the classes if they have fixed shares, else of one stratum."""
+    """Membership, (strata, n): of the classes if they have fixed shares, else of one stratum."""
     if scoring.shares is None:
-        return np.ones((table.rows, 1))
-    return np.asarray(table.y[:, None] == np.arange(scoring.n_classes), np.float64)
+        return np.ones((1, table.rows))
+    return np.asarray(table.y == np.arange(scoring.n_classes)[:, None], np.float64)
 
 
 def _mean_over_strata(loss: Floats, rows: Floats, scoring: Scoring) -> Floats:
     """Mean losses from sums (..., strata), over the strata that have rows. NaN if none has."""
-    shares = (rows > 0) * (1.0 if scoring.shares is None else scoring.shares)
+    if (fixed := scoring.shares) is None:
+        return np.asarray(loss / np.where(rows > 0, rows, np.nan))[..., 0]
+    shares = (rows > 0) * fixed
     total = shares.sum(axis=-1)
     means = (ratio_or_zero(loss, rows) * shares).sum(axis=-1)
     return np.asarray(means / np.where(total > 0, total, np.nan))
