@@ -7,19 +7,18 @@ means the same in the site as it does in the repository.
 import re
 import sys
 from pathlib import Path
-from pkgutil import resolve_name
 
 sys.path.insert(0, str(Path(__file__).parent))
 import manyfit
-from entries import public_methods
+from entries import DOCS, entries, public_methods
 
 project, release = "manyfit", manyfit.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "numpydoc"]
 root_doc = "docs/index"
 include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**"]
 exclude_patterns = [".*", "build", "dist", "docs/templates"]
-templates_path = ["templates"]
-default_role = "code"
+templates_path = [str(DOCS / "templates")]
+default_role = "py:obj"
 myst_heading_anchors = 4
 
 html_theme = "furo"
@@ -28,8 +27,8 @@ html_show_copyright = html_copy_source = False
 
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
-numpydoc_attributes_as_param_list = True
-autosummary_context = {"methods_of": lambda name: public_methods(resolve_name(name))}
+toc_object_entries_show_parents = "hide"
+autosummary_context = {"shown": {name: public_methods(each) for name, each in entries().items()}}
 # Windows and macOS would take the pages of `Scan` and `scan` for one file.
 autosummary_filename_map = {
     f"manyfit.{name}": f"manyfit.{name}-class"

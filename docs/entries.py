@@ -1,28 +1,47 @@
-"""Which methods the reference shows. The site and the tests of the docstrings both ask here."""
+"""What the reference shows. The site and the tests of the docstrings both ask here."""
 
 import inspect
+import re
+from pathlib import Path
+from pkgutil import resolve_name
 
+from manyfit import Normal
 from manyfit.base import BatchedClassifier, BatchedModel
 from manyfit.evaluation.plans.standard import Plan
+from manyfit_kernels import Backend
 
-# The engine calls these on a model. They are documented once, on the base classes.
-HOOKS = {"check_settings", "effort", "fit_batch", "log_density", "log_posterior", "setting"}
+DOCS = Path(__file__).parent
+
+# The engine calls these on a model. Each is documented once, on the base class that introduces it.
+HOOKS = {
+    BatchedModel: {"check_settings", "effort", "fit_batch", "setting"},
+    BatchedClassifier: {"log_density", "log_posterior"},
+}
 
 # These have no underscore only because other modules of manyfit call them.
 INTERNAL = {
-    *("architecture", "category_codes", "check_rows", "column_names", "critical_values"),
-    *("decision", "encode", "failure_cause", "holds_whole_estimators", "ignores_units"),
-    *("in_training_unit", "leave_one_out", "outcome", "place_of", "predictors", "read_table"),
-    *("refit", "seeded", "stays_batched", "sweep_weights", "target_count", "targets"),
-    *("transform_batch", "values"),
+    *("architecture", "category_codes", "check_rows", "column_names", "decision", "encode"),
+    *("failure_cause", "ignores_units", "in_training_unit", "last_layer", "last_sums"),
+    *("leave_one_out", "outcome", "place_of", "predictors", "read_table", "refit", "seeded"),
+    *("stays_batched", "surviving_inputs", "target_count", "targets", "transform_batch", "values"),
 }
+
+
+def entries():
+    """The classes and functions that reference.md lists, by their full names."""
+    page, found = (DOCS / "reference.md").read_text(encoding="utf-8"), {}
+    for module, block in re.findall(r"currentmodule:: (\S+)(.*?)```", page, re.DOTALL):
+        for name in re.findall(r"^   ~?([\w.]+)$", block, re.MULTILINE):
+            found[f"{module}.{name}"] = resolve_name(f"{module}.{name}")
+    return found
 
 
 def public_methods(cls):
     """The names of the methods that manyfit gives a class for its users to call or to define."""
-    if issubclass(cls, Plan):
-        return ["split"] if hasattr(cls, "split") else []
-    hidden = INTERNAL if cls in (BatchedClassifier, BatchedModel) else INTERNAL | HOOKS
+    # A plan or a population is only ever handed to `evaluate`, and kernels.md has the kernels.
+    if not inspect.isclass(cls) or cls is Backend or issubclass(cls, Plan | Normal):
+        return []
+    hidden = INTERNAL.union(*(names for base, names in HOOKS.items() if base is not cls))
     return [
         name
         for name, method in inspect.getmembers(cls, inspect.isfunction)
