@@ -12,6 +12,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 import manyfit as mf
+from manyfit_kernels import available_backends
 from support import three_classes
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -120,6 +121,16 @@ def test_dominance(copy):
     sets = {"even": (X[::2], Y[::2]), "odd": (X[1::2], Y[1::2])}
     result = mf.dominance(sets, mf.LinearDiscriminant(), repeats=3)
     pd.testing.assert_frame_equal(copy(result).table, result.table)
+
+
+@pytest.mark.skipif("c" not in available_backends(), reason="fit_curves needs the C backend")
+@pytest.mark.parametrize("replicates", [0, 50])
+def test_curve_fits(copy, replicates):
+    t = np.linspace(0, 3, 12)
+    curves = np.exp(-t) + np.random.default_rng(0).normal(0, 0.02, (2, 12))
+    named = pd.DataFrame(curves, pd.Index(["a", "b"], name="well"))
+    fits = mf.fit_curves(lambda t, rate: np.exp(-rate * t), t, named, [2], replicates=replicates)
+    pd.testing.assert_frame_equal(copy(fits).table, fits.table)
 
 
 def test_plain_values_and_tables(copy):

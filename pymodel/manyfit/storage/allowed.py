@@ -21,6 +21,7 @@ _MODULES: dict[str, dict[str, str]] = {
     },
     "record": {
         "manyfit.analyses.bootstrap_statistic": "Distribution",
+        "manyfit.analyses.curves.results": "CurveFits",
         "manyfit.models.discriminant.diagonal": "DiagonalFits",
         "manyfit.models.discriminant.equal_mean": "AbsoluteFits",
         "manyfit.models.discriminant.estimators": "TunedFits",
