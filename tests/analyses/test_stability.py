@@ -171,3 +171,11 @@ def test_bad_input_is_named():
         mf.stability(LDA, X, 0 * y)
     with pytest.raises(ValueError, match=r"could not be fitted.*singular"):
         mf.stability(mf.LinearDiscriminant(shrinkage=0), np.c_[X, y], y)
+
+
+def test_a_wide_table_prints_the_columns_that_are_selected_most():
+    wide = two_classes(80, 40)[0]
+    wide[:, 37] += 3 * y
+    found = mf.stability(make_pipeline(SelectKBest(k=2), mf.QuadraticDiscriminant()), wide, y, 20)
+    rows = [line.split()[0] for line in repr(found).splitlines() if line.startswith("x")]
+    assert (rows[0], len(rows)) == ("x37", 20)

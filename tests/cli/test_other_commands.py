@@ -94,7 +94,10 @@ def test_dominance_keeps_repeated_subjects_together(manyfit):
     visits = manyfit("dominance first.csv second.csv -m knn:k=1 --json").json
     assert max(abs(row["drop"]) for row in visits["table"]) < 0.05  # -0.35 if visits leak
     for tables in ("both.csv --by site", "north.csv south.csv"):
-        assert "Not learned even alone" in manyfit(f"dominance {tables} -m knn:k=1").out
+        assert (
+            "Not learned, even by a model trained on that set alone"
+            in manyfit(f"dominance {tables} -m knn:k=1").out
+        )
     leaky = manyfit("dominance both.csv --by site --ignore patient_id -m knn:k=1")
     assert "Not learned" not in leaky.out
 

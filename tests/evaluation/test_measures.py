@@ -180,7 +180,7 @@ def test_no_model_wins_by_failing(plan):
     assert found["strict"].error < found["lenient"].error
     assert found.difference("lenient", "strict").difference == pytest.approx(0, abs=1e-12)
     assert found.best == "lenient"
-    assert "ranks first on the resamples that the models could all fit" in found.verdict
+    assert "ranks first on the resamples where no model failed" in found.verdict
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(50) // 5], ids=["rows", "groups of one class"])

@@ -68,7 +68,7 @@ def test_weights_the_positive_class_and_a_threshold_reach_every_measure():
     options = {"positive": "ill", "threshold": 0.2, "sample_weight": WEIGHTS}
     result = mf.evaluate(LDA, X, y, SPLITS, measure=list(wanted), **options)
     check(result, wanted)
-    assert "ill, from a posterior of 0.2" in repr(result)
+    assert "ill, predicted when its probability is at least 0.2" in repr(result)
 
 
 def test_priors_give_the_predictive_values_at_that_prevalence():

@@ -272,7 +272,10 @@ def _check_size(values: int, replicates: int) -> None:
 def _effort_of_moments(table: Table) -> Effort:
     square = table.columns**2 * table.n_classes
     if square * 2 > MOST_VALUES:
-        raise ValueError(f"the moments of {table.columns} columns are too large; select fewer")
+        raise ValueError(
+            f"the covariance matrices of {table.columns} columns are too large; select fewer "
+            "columns"
+        )
     return Effort(table.rows * table.columns**2 + 200.0 * square, 64.0 * (4 * square + table.rows))
 
 
@@ -294,7 +297,10 @@ def _choose(
     table = check_table(X, y, labelled=y is not None)
     if against is not None:
         if statistic != "canonical_correlation" or y is not None:
-            raise ValueError("against= goes with 'canonical_correlation', and without y")
+            raise ValueError(
+                "against= can be used only with 'canonical_correlation', and then y must be left "
+                "out"
+            )
         other = check_table(against, None, labelled=False)
         if other.rows != table.rows:
             raise ValueError(f"X has {table.rows} rows, but against has {other.rows}")

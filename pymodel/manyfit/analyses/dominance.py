@@ -328,22 +328,31 @@ def _verdict(table: pd.DataFrame, tolerance: float) -> str:
         for role in ("dominant", "recessive", "cannot tell", "not learned")
     )
     if dominant:
-        words = f"Dominant: {dominant}. Recessive, as the union's model loses it: {recessive}."
+        words = (
+            f"Dominant: {dominant}. The model trained on all the sets does clearly worse on "
+            f"{recessive} (recessive) than a model trained on that set alone."
+        )
     elif recessive:
-        words = f"No set is shown to dominate, but the union's model loses {recessive}."
+        words = (
+            "No set is shown to dominate, but the model trained on all the sets does clearly "
+            f"worse on {recessive} than a model trained on that set alone."
+        )
         spared = table.drop_high + tolerance < table.drop_low[table.role == "recessive"].max()
         if favoured := named(spared & (table.role != "not learned")):
-            words += f" It leans toward {favoured}, on which it loses clearly less."
+            words += f" It leans toward {favoured}, where its score drops clearly less."
     else:
         words = "No dominance was found."
     if unsure:
-        words += f" Cannot tell whether the union's model is worse on {unsure}."
+        words += f" Cannot tell whether training on all the sets does harm on {unsure}."
     if unlearned:
-        words += f" Not learned even alone: {unlearned}."
+        words += f" Not learned, even by a model trained on that set alone: {unlearned}."
     if table.foreign.all():
         words += " The sets are foreign to each other: no set's model carries over to another."
     elif table.foreign.any():
-        words += f" Foreign, as no model carries over to it or from it: {named(table.foreign)}."
+        words += (
+            " Foreign to the others, since their models do worse on it and its model on them: "
+            f"{named(table.foreign)}."
+        )
     return words
 
 
@@ -355,7 +364,10 @@ def _notes(
         notes.append("This is one run, tested on its training rows: another seed may differ.")
     unequal = stack.sizes.max() >= _UNEQUAL * stack.sizes.min() and not design.balance
     if unequal and table.role.iloc[stack.sizes.argmax()] == "dominant":
-        notes.append("The dominant set is much the largest; balancing shows if that is the cause.")
+        notes.append(
+            "The dominant set is much the largest. To see whether its size is the cause, run "
+            "again with balancing (balance=True, or --balance)."
+        )
     if conflicts := _count_conflicts(stack, rows):
         notes.append(
             f"At {counted(conflicts, 'point')} the sets have equal inputs and different targets, "

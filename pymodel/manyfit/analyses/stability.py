@@ -191,12 +191,14 @@ class Stability:
             f"average, and by {moved.max():.3g} for the least stable row."
         )
         if self.changed is not None:
-            words += f" {self.changed.mean():.1%} of the answers change."
+            words += f" {self.changed.mean():.1%} of the predicted classes change."
         return words
 
     def __repr__(self) -> str:
         lines, table = [visible(text) for text in (self.verdict, *self.notes)], self.column_table
         if self.coefficients is not None or not self.selected.all():
+            if len(table) > _SHOWN_ROWS:
+                table = table.sort_values("selected", ascending=False, kind="stable")
             lines.append(table_text(table[:_SHOWN_ROWS]))
             lines += [f"and {len(table) - _SHOWN_ROWS:,} more in column_table"] * (
                 len(table) > _SHOWN_ROWS

@@ -48,6 +48,7 @@ def estimates_table(bootstrap: Comparison) -> pd.DataFrame:
 def dominance_tables(result: "Dominance") -> dict[str, pd.DataFrame]:
     return {
         f"Mean {result.measure} on each set": result.scores,
-        "Share of repeats that match the set's own model": result.matches,
-        "Each set's share of the matches, and its drop in the union (95% intervals)": result.table,
+        "Share of repeats in which a model did as well as the set's own model": result.matches,
+        "Each set's share of those matches, and its drop in score when all sets are trained on "
+        "together (95% intervals)": result.table,
     }

@@ -207,8 +207,9 @@ def _trace(x: Any, parent: _Rows) -> Indices:
         return _match(x, parent)
     if parent.units.are_groups:
         raise ValueError(
-            "an estimator changes and selects rows at once, so a search inside it cannot keep "
-            "the groups together; move the transformation into a Pipeline"
+            "an estimator both transforms the rows and takes a subset of them, so a search "
+            "inside it cannot tell which group each row is in; move the transformation into a "
+            "Pipeline"
         )
     return _unused(parent) + np.unique(keys, return_inverse=True)[1]
 

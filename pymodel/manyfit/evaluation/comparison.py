@@ -241,16 +241,17 @@ class Comparison(Mapping[str, Result]):
 
     @property
     def verdict(self) -> str:
-        return wording.verdict(self)
+        return " ".join(wording.verdict_sentences(self))
 
     def __repr__(self) -> str:
         table = table_text(wording.comparison_table(self))
-        return "\n".join([table, *map(visible, self._remarks())])
+        remarks = [*wording.verdict_sentences(self), *wording.comparison_notes(self)]
+        return "\n".join([visible(self._title()), table, "", *map(visible, remarks)])
 
     def _repr_html_(self) -> str:
         table = wording.comparison_table(self).to_html(border=0)
-        return f"<div>{table}{paragraphs(self._remarks())}</div>"
+        remarks = [self.verdict, *wording.comparison_notes(self)]
+        return f"<div>{paragraphs([self._title()])}{table}{paragraphs(remarks)}</div>"
 
-    def _remarks(self) -> list[str]:
-        title = f"{wording.comparison_title(self)}, seed {self[self.best].seed}."
-        return [title, self.verdict, *wording.comparison_notes(self)]
+    def _title(self) -> str:
+        return f"{wording.comparison_title(self)}, seed {self[self.best].seed}"

@@ -131,7 +131,9 @@ def _notes(table: Table) -> list[str]:
     units, notes = units_of(table), []
     if units.joined is not None:
         kind = "group" if units.given else "distinct row"
-        notes.append(f"The rows form {counted(units.size, kind)}, and the intervals allow for it.")
+        notes.append(
+            f"The rows form {counted(units.size, kind)}, so the intervals treat them as clustered."
+        )
     if table.classes is not None:
         absent = table.classes[np.bincount(table.y, minlength=table.n_classes) == 0].tolist()
         notes += [f"These classes have no new rows: {listed(map(repr, absent))}."] * bool(absent)

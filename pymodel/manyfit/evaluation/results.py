@@ -46,8 +46,9 @@ class Result:
     verdict : str
         The result in a sentence.
     method : str
-        How the intervals were made, in sentences for a methods section. ``methods`` has them by
-        measure.
+        How the intervals were made, in sentences for a methods section.
+    methods : dict
+        The same for each measure.
     notes : tuple of str
         Anything unusual, such as failed fits or copied rows.
     estimates : dict
@@ -466,7 +467,11 @@ class Result:
                 )
             )
         if self.positive is not None:
-            called = "" if self.threshold is None else f", from a posterior of {self.threshold:g}"
+            called = (
+                ""
+                if self.threshold is None
+                else f", predicted when its probability is at least {self.threshold:g}"
+            )
             facts.append(("positive class", f"{self.positive}{called}"))
         seed = f", seed {self.seed}" if self.refitted else ""
         facts.append(("plan", f"{self.plan}, {counted(len(self.y), 'row')}{seed}"))
@@ -480,12 +485,14 @@ class Result:
             facts.append(("Monte Carlo error", f"{self.monte_carlo_error:.2g}"))
         if not self.refitted:
             return [*facts, ("fits", "none; the model was scored as it was given")]
-        refits = "each refitted from scratch; `validate` scores a fitted model"
+        refits = "each refitted from scratch (to score a fitted model, use `validate`)"
         return [*facts, ("fits", f"{self.fits.total:,}, {refits}")]
 
     def _answers(self) -> Floats:
         if self.classes is None:
-            raise ValueError("a regressor has no classes to count")
+            raise ValueError(
+                "a regressor has no classes, so it has no confusion matrix or class rates"
+            )
         votes = self._need(self.votes)
         shares = ratio_or_zero(votes, votes.sum(axis=1, keepdims=True)) * self._weights()[:, None]
         return np.transpose([np.bincount(self.y, each, len(self.classes)) for each in shares.T])

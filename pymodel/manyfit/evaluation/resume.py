@@ -130,8 +130,8 @@ def _restore(refitting: Refitting | None, key: str, saved: Saved, checkpoint: Ch
     stored = [Totals.of_sums(sums) for sums in saved.variants]
     if key.endswith(MAIN) and not _reproduces(refitting, stored, saved.done):
         checkpoint.refuse(
-            "is from a run that differs in its models: their first fits now give other answers, "
-            "so one has changed, or draws random numbers that no random_state fixes"
+            "is from a run that differs in its models: their first fits now give other answers. "
+            "Either a model has changed, or it uses random numbers that no random_state fixes"
         )
     refitting.totals[:], refitting.stream.done = stored, saved.done
 

@@ -46,14 +46,15 @@ def judgement(comparison: "Comparison", pair: "Difference") -> str:
     return CANNOT_TELL
 
 
-def verdict(comparison: "Comparison") -> str:
+def verdict_sentences(comparison: "Comparison") -> list[str]:
+    """`Comparison.shortfall` alone decides who could be the best, here and in every picture."""
     measure, (best, *others) = MEASURES[comparison.measure], comparison.ranking
     error, low, high = map(measure.format, (comparison[best].error, *comparison[best].interval))
     scored = [name for name in others if not comparison[name].failure]
     lead = f"has the {'highest' if measure.higher_is_better else 'lowest'}" if scored else "has"
     losses = [measure.shown(comparison[name].error) for name in (best, *scored)]
     if min(losses) < losses[0] - 1e-12:
-        lead = "ranks first on the resamples that the models could all fit, with"
+        lead = "ranks first on the resamples where no model failed, with an overall"
     words = [f"{best} {lead} {measure.title}, {error} (95% interval {low} to {high})."]
     contenders = set(comparison.contenders)
     beaten = [name for name in scored if comparison.difference(name, best).is_clear]
@@ -68,7 +69,7 @@ def verdict(comparison: "Comparison") -> str:
         words.append(
             f"Corrected for choosing it on these rows, expect {fair} ({low} to {high})."
             if fair != error
-            else "Correcting for its choice on these rows leaves that estimate as it is."
+            else "Correcting for choosing it on these rows does not change that estimate."
         )
     for name in comparison.ranking:
         result = comparison[name]
@@ -80,12 +81,14 @@ def verdict(comparison: "Comparison") -> str:
                 + ", and is compared with the others on the rest" * bool(scored)
                 + "."
             )
-    return " ".join(words)
+    return words
 
 
 def comparison_title(comparison: "Comparison") -> str:
     title = MEASURES[comparison.measure].title
-    return f"{title[0].upper()}{title[1:]} by {comparison[comparison.best].plan}"
+    # A metric function's name is an identifier, which must keep its case.
+    heading = title if "_" in title else title[0].upper() + title[1:]
+    return f"{heading} by {comparison[comparison.best].plan}"
 
 
 def comparison_table(
@@ -105,7 +108,7 @@ def comparison_table(
             "95% interval": "-" if result.failure else scale.span(*result.interval),
             ".632+": scale.value(beside),
             "vs best": scale.value(gap.difference, "+") if compared else "",
-            "its interval": scale.span(gap.low, gap.high, "+") if compared else "",
+            "interval vs best": scale.span(gap.low, gap.high, "+") if compared else "",
             "regularised": "-" if result.failure else f"{sum(r.fits.regularised for r in runs):,}",
         }
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
@@ -132,5 +135,7 @@ def comparison_notes(comparison: "Comparison", bootstrap: "Comparison | None" = 
         ]
     if noise := max(result.monte_carlo_error or 0 for result in comparison.values()):
         amount = f"{noise:.2%}" if Scale(comparison).is_percent else f"{noise:.2g}"
-        notes.append(f"Monte Carlo error, which another seed would show, is at most {amount}.")
+        notes.append(
+            f"Monte Carlo error (the typical change with another seed) is at most {amount}."
+        )
     return notes

@@ -129,7 +129,11 @@ def _lead(comparison: Comparison, bootstrap: Comparison | None) -> list[str]:
     if best.positive is not None:
         count = np.count_nonzero(best.y == best.place_of())
         basis += f", of which {count:,} are {best.positive}, the positive class"
-    basis += "." if best.threshold is None else f". It is called from a risk of {best.threshold}."
+    basis += (
+        "."
+        if best.threshold is None
+        else f". A row is called positive if its predicted risk is at least {best.threshold}."
+    )
     basis += " The model was scored as it was given." * (not best.refitted)
     title = wording.comparison_title(comparison)
     if len(comparison) > 1:
@@ -171,8 +175,9 @@ def _ranking(comparison: Comparison, bootstrap: Comparison | None) -> list[str]:
     failed = {name: result for name, result in comparison.items() if result.failure}
     sampled = Comparison({n: r for n in comparison if (r := sampled.get(n, failed.get(n)))}, ())
     caption = (
-        f"The held-out rows' score in each round of {sampled[sampled.best].plan}. "
-        "This spread is not an interval for the true value."
+        "The score on the held-out rows in each sample or repeat of "
+        f"{sampled[sampled.best].plan}. This spread is not a confidence interval for the true "
+        "value."
     )
     spread = page.figure(partial(result_plots.plot_distributions, sampled), caption, height)
     details = page.folded(
@@ -185,8 +190,8 @@ def _ranking(comparison: Comparison, bootstrap: Comparison | None) -> list[str]:
             "Each interval is for the value on new rows. A faint model is ruled out as the best."
         ),
         result_plots.plot_differences: (
-            "Each 95% interval is for a model's gap to whichever is truly the best. Where it is "
-            "grey it holds 0, and the model could be the best."
+            "Each 95% interval is for a model's gap to whichever is truly the best. A grey "
+            "interval includes 0, so that model could be the best."
         ),
     }
     figures = [
@@ -212,7 +217,10 @@ def _prediction_figures(comparison: Comparison) -> list[str]:
     positive, why = _subject(best)
     if _has_risks(best) or best.predictions is not None:
         caption = "Where the curve is above the diagonal, the model predicts too low."
-        caption += " The bars show where the rows lie." * _has_risks(best) + why
+        caption += (
+            " The bars at the bottom are a histogram of the predicted risks." * _has_risks(best)
+            + why
+        )
         figures.append(
             page.figure(partial(predictions.plot_calibration, comparison, positive), caption)
         )
@@ -221,19 +229,23 @@ def _prediction_figures(comparison: Comparison) -> list[str]:
         figures.append(page.figure(draw, _roc_caption(best) + why))
     if any(map(_has_risks, comparison.values())):
         caption = (
-            "True positives per row, less the false ones at the odds of the threshold. A model is "
-            "worth acting on where it is above both treating all and treating none."
+            "Net benefit is the share of true positives, minus the share of false positives "
+            "times the odds of the threshold. A model is worth acting on where its curve is "
+            "above those for treating all and treating none."
         )
         figures.append(
             page.figure(partial(predictions.plot_decisions, comparison, positive), caption)
         )
-        caption = "The same fits, answering with the class of least expected cost at each ratio."
+        caption = (
+            "The expected cost if each row is given its class of least expected cost, as missing "
+            "this class becomes more costly. Nothing is refitted."
+        )
         figures.append(page.figure(partial(result_plots.plot_costs, comparison, positive), caption))
     return figures
 
 
 def _roc_caption(best: Result) -> str:
-    reasons = ["found within each fit's own held-out rows"] * (best.fits.total > 1)
+    reasons = ["computed within each fit's own held-out rows"] * (best.fits.total > 1)
     reasons += ["averaged over the classes"] * (best.classes is not None and len(best.classes) > 2)
     caption = "One class against the rest, at every threshold."
     if best.fits.total > 1:

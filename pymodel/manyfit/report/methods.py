@@ -38,7 +38,9 @@ def methods_paragraph(
             f"Performance ({titles}) was measured on new rows, and nothing was refitted."
         )
     if best.positive is not None:
-        called = f", called from a posterior of {best.threshold}" * (best.threshold is not None)
+        called = f", predicted at a probability of {best.threshold} or more" * (
+            best.threshold is not None
+        )
         sentences.append(f"The positive class was {best.positive}{called}.")
     sentences += [*(_preparation(data) if data else ()), best.method, comparison.method]
     if bootstrap:
@@ -60,5 +62,7 @@ def _preparation(data: Dataset) -> list[str]:
     if data.audit.named("categorical"):
         sentences.append("Categorical columns were one-hot encoded.")
     if np.isnan(data.X.to_numpy()).any():
-        sentences.append("Missing cells took the mean of each resample's training rows.")
+        sentences.append(
+            "Missing values were imputed with the mean of each resample's training rows."
+        )
     return sentences

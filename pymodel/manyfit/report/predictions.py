@@ -222,7 +222,7 @@ def plot_instability(
     if (classes := stability.classes) is not None:
         label = classes[-1] if positive is None else positive
         what = (
-            "top posterior"
+            "top probability"
             if positive is None and len(classes) > 2
             else f"risk of {literal(label)}"
         )

@@ -78,18 +78,22 @@ def refit_section(stable: Stability | None, ranked: pd.DataFrame | None) -> list
         figures.append(page.figure(partial(predictions.plot_instability, stable), caption))
     if ranked is not None:
         caption = (
-            "What is lost by refitting without a column, given all the others, with 95% intervals. "
-            "Grey ones hold 0. Columns that say the same thing can each be spared."
+            "How much worse the model does when it is refitted without each column, with 95% "
+            "intervals. A grey interval includes 0. Columns that carry the same information all "
+            "score near 0, since each can stand in for the other."
         )
         figures.append(page.figure(partial(predictions.plot_importance, ranked), caption))
     if stable is not None and not stable.selected.all():
-        caption = "A column far from 0% and 100% is in the model, or out of it, partly by chance."
+        caption = (
+            "How often the refits select each column. If that is far from both 0% and 100%, its "
+            "selection is partly a matter of chance."
+        )
         figures.append(page.figure(partial(predictions.plot_selection, stable), caption))
     parts.append(page.figures(figures))
     if stable is not None and stable.coefficients is not None:
         table = stable.column_table.rename(columns=lambda name: name.replace("_", " "))
         table = table.drop(columns="selected") if stable.selected.all() else table
-        title = "Coefficients, with the range that holds 95% of the refits'"
+        title = "Coefficients, with the range of the middle 95% of the refits"
         if len(table) > _MOST_LISTED:
             title += f"; the first {_MOST_LISTED} of {len(table):,}"
         parts.append(page.folded("Coefficients", [page.table(title, table[:_MOST_LISTED])]))
@@ -100,10 +104,11 @@ def refit_methods(stable: Stability | None, ranked: pd.DataFrame | None) -> list
     sentences = []
     if stable is not None:
         refits = counted(len(stable.predictions), "bootstrap refit")
-        sentences.append(f"Instability is over {refits} (Riley and Collins 2023).")
+        sentences.append(f"Instability was assessed from {refits} (Riley and Collins 2023).")
     if ranked is not None:
         plan = f", by {plan}" if (plan := ranked.attrs.get("plan")) else ""
         sentences.append(
-            f"A column's importance is the paired loss from refitting without it{plan}."
+            "A column's importance is the loss in performance when the model is refitted without "
+            f"it on the same resamples{plan}."
         )
     return sentences

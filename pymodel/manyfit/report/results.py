@@ -189,7 +189,9 @@ def plot_distributions(results: Results, *, ax: Axes | None = None) -> Axes:
         if result.distribution is not None and np.isfinite(result.distribution).any()
     ]
     if not drawn:
-        raise ValueError("this plan keeps no distribution")
+        raise ValueError(
+            "this plan keeps no distribution of the measure over resamples; use KFold or Bootstrap"
+        )
     ax = prepared(ax, "Spread over resamples")
     edges = np.histogram_bin_edges(np.concatenate([values for *_, values in drawn]), 24)
     for row, (place, _, values) in enumerate(drawn):

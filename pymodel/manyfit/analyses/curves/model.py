@@ -105,7 +105,8 @@ def parameter_names(function: Function, count: int) -> tuple[str, ...]:
         signature.bind(*range(count + 1))
     except TypeError as error:
         raise ValueError(
-            f"start has {count} values, which do not suit the model{signature}: {error}"
+            f"start has {count} values, which do not match the parameters of the "
+            f"model{signature}: {error}"
         ) from None
     rest = next((each.name for each in declared if each.kind == each.VAR_POSITIONAL), "p")
     return (*named, *(f"{rest}{j}" for j in range(count - len(named))))[:count]

@@ -171,7 +171,7 @@ def scan(
     seed, places = check_seed(random_state), check_places(X, windows)
     _check_size(places, int(permutations), across)
     if adjacency is not None and correction != "cluster":
-        raise ValueError("adjacency only serves correction='cluster'")
+        raise ValueError("adjacency is used only with correction='cluster'")
     graph = check_adjacency(adjacency, places, across) if correction == "cluster" else None
     table = places.table(y, groups, regression)
     card = check_scorecard(measure, table, costs, priors, positive)
@@ -213,7 +213,10 @@ def _check_measure(card: Scorecard, labellings: Labellings, permutations: int) -
     if len(card.scorings) > 1:
         raise ValueError("a scan takes one measure")
     if permutations and not measure.ranks_models:
-        raise ValueError(f"neither end of the {measure.title} is better, so use permutations=0")
+        raise ValueError(
+            f"the {measure.title} is best neither high nor low, so it cannot be tested against "
+            "shuffled labels; use permutations=0"
+        )
     if measure.ranks_rows and not any(np.ptp(labellings.y[rows]) for rows in tested if rows.any()):
         raise ValueError(f"{measure.title} needs rows of two classes held out together; use KFold")
     if (fits := len(tested) * (permutations + 1)) > MOST_REPLICATES:
@@ -253,7 +256,10 @@ def _failure_notes(run: ScanRun) -> list[str]:
         return f"place{'s' * (len(names) > 1)} {listed(names)}"
 
     if not usable.all():
-        notes.append(f"X has NaN or infinity at {named(np.flatnonzero(~usable))}: left out.")
+        notes.append(
+            f"X has NaN or infinity at {named(np.flatnonzero(~usable))}, so no model was fitted "
+            "there."
+        )
     if run.causes:
         failed, cause = counted(Fits(*run.fits).failed, "fit"), run.causes[min(run.causes)]
         notes.append(f"{failed} failed, at {named(sorted(run.causes))}: {cause}")

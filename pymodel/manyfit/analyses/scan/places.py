@@ -70,9 +70,9 @@ class Places:
         if np.ndim(y) and (count := np.shape(y)[0]) != rows and count in each:
             axis = self.x.shape.index(count)
             raise ValueError(
-                f"X has shape {self.x.shape} and y has {count} rows, so X's axes seem to be in the "
-                f"wrong order; they must be (rows, columns, *places), as np.moveaxis(X, {axis}, 0) "
-                "would begin"
+                f"X has shape {self.x.shape} and y has {count} rows, so X's axes seem to be in "
+                "the wrong order; they must be (rows, columns, *places). To put the rows first, "
+                f"use np.moveaxis(X, {axis}, 0)"
             )
         classes, codes = check_targets(y, rows, regression=regression)
         cells = np.arange(math.prod(each))
@@ -142,13 +142,16 @@ def _check_window(name: object, given: Any, columns: int, labels: dict[object, i
         raise ValueError(f"window {name!r} must be a list of columns, not {given!r}")
     if window.dtype.kind == "b":
         if len(window) != columns:
-            raise ValueError(f"window {name!r} has {len(window)} flags for {columns} columns")
+            raise ValueError(
+                f"window {name!r} has {len(window)} flags for {columns} columns; a mask needs one "
+                "for each column"
+            )
         window = np.flatnonzero(window)
     if not window.size:
         raise ValueError(f"window {name!r} is empty")
     if window.dtype.kind not in "iu":
         if unknown := [label for label in window.tolist() if label not in labels]:
-            raise ValueError(f"window {name!r} names {unknown[0]!r}, which is no column of X")
+            raise ValueError(f"window {name!r} names {unknown[0]!r}, which is not a column of X")
         window = np.array([labels[label] for label in window.tolist()])
     if window.min() < 0 or window.max() >= columns:
         outside = window[(window < 0) | (window >= columns)][0]

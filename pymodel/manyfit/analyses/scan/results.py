@@ -127,8 +127,8 @@ class Scan:
             method = "the maximum statistic" if self.correction == "max" else "cluster mass"
             lines.append(
                 f"Against {counted(len(self.permuted), 'permutation')}, p is at most {LEVEL} at "
-                f"{counted(int((self.p_adjusted <= LEVEL).sum()), 'place')}, "
-                f"adjusted by {method}."
+                f"{counted(int((self.p_adjusted <= LEVEL).sum()), 'place')}, after adjusting for "
+                f"all places by {method}."
             )
         return "\n".join(map(visible, [*lines, *self.notes]))
 

@@ -129,7 +129,10 @@ class Simulation(Plan):
         if not isinstance(self.population, Normal) and not callable(self.population):
             raise ValueError(f"population must be a Normal or a function, not {self.population!r}")
         if isinstance(self.population, Normal) and len(self.population.means) != len(self.rows):
-            raise ValueError(f"rows gives {len(self.rows)} sizes for {self.population!r}")
+            raise ValueError(
+                f"rows gives {len(self.rows)} sizes for {self.population!r}, which needs one for "
+                "each class"
+            )
 
     def data(
         self,

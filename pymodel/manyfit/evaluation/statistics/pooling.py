@@ -161,7 +161,10 @@ def pooled_finding(found: Finding, totals: Totals) -> Finding:
         if not scoring.measure.ranks_models:
             found = replace(found, loss=corrected, headline=None)
     if np.isnan(found.loss) and not np.isnan(first.mean):
-        note = f"The {scoring.measure.title} on all rows is undefined, so it is out-of-bag."
+        note = (
+            f"The {scoring.measure.title} of the fit on all rows is undefined, so the estimate is "
+            "out-of-bag only."
+        )
         found = replace(found, loss=first.mean, headline=None, notes=(*found.notes, note))
     centres = [first.mean, found.loss][: len(found.evidence)]
     evidence = tuple(shifted(first, centre - first.mean) for centre in centres)

@@ -178,7 +178,9 @@ class GaussianClassifier(CovarianceClassifier):
         if isinstance(fits, DiagonalFits):
             covariance = ratio_or_zero(1, fits.precision[0])
         elif fits.span is not None:
-            raise AttributeError("with more columns than rows, no p x p covariance is formed")
+            raise AttributeError(
+                "with more columns than rows, the covariance matrix is never formed"
+            )
         else:
             whitener = fits.gaussians.whitener[0]
             unused = np.diagonal(whitener, axis1=1, axis2=2)[..., None] == 0

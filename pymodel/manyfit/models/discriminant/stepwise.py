@@ -128,7 +128,8 @@ class StepwiseSelector(SelectorMixin, BaseEstimator):
     ----------
     direction : {"stepwise", "forward", "backward"}, default="stepwise"
         "forward" only adds columns. "stepwise" also removes any that have become useless.
-        "backward" starts with all of them, and needs more rows than columns and classes together.
+        "backward" starts with all of them, and needs at least as many rows as the columns and
+        classes add up to.
     enter : float, default=0.15
         A column is added if its p-value is at most this.
     stay : float, default=0.15
@@ -182,7 +183,10 @@ class StepwiseSelector(SelectorMixin, BaseEstimator):
         if self.max_features is not None:
             check_number("max_features", self.max_features, 1, whole=True)
         if self.direction == "backward" and table.columns > table.rows - table.n_classes:
-            raise ValueError("backward selection needs more rows than columns and classes together")
+            raise ValueError(
+                "backward selection needs at least as many rows as the columns and classes add "
+                "up to; use direction='stepwise'"
+            )
 
     def _search(self, kernels: Backend, batch: Batch) -> _Search:
         self.check_settings(batch.table)
