@@ -39,7 +39,7 @@ def test_posteriors_equal_those_of_the_same_steps_in_scikit_learn(manyfit, plant
 def test_every_model_predicts_as_it_did_before_saving(manyfit, plants, name):
     fitted = manyfit(f"{FIT} --ignore farm,soil --model {name} --json").json
     answers = manyfit("predict model.mf plants.csv --json").json["predicted"]
-    for row in fitted["tables"]["Answers on the training rows"]:
+    for row in fitted["tables"]["Predicted classes of the training rows"]:
         mine = np.array(answers)[plants.Health == row.pop("truth")]
         assert row == {answer: int((mine == answer).sum()) for answer in row}
 
@@ -63,7 +63,7 @@ def test_unseen_missing_and_formula_cells(manyfit, plants):
     assert rows.predicted.tolist() == ["sick", "well", "well"]
     assert "predicted (input)" in rows
     assert "'peat'" in printed.err
-    assert "no row on line 3" in printed.err
+    assert "line 3 is empty or was skipped" in printed.err
 
 
 def test_rejected_rows_keep_their_place(manyfit, plants):

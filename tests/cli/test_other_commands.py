@@ -120,13 +120,13 @@ def test_dominance_knows_a_subject_however_each_file_writes_it(manyfit, column, 
     line = two_visits(*({column: list(map(form.format, range(100)))} for form in (first, second)))
     found = manyfit(line).json
     assert max(abs(row["drop"]) for row in found["table"]) < 0.05
-    assert f"{column!r} recurs in another table" in found["audit"][0]["notes"][0]
+    assert f"{column!r} has values that are in another table too" in found["audit"][0]["notes"][0]
 
 
 def test_dominance_asks_which_of_two_identifiers_names_the_subject(manyfit):
     rows = np.arange(100)
     line = two_visits({"id": rows, "patient": rows}, {"id": rows[::-1], "patient": rows})
-    assert "both 'id' and 'patient' recur" in manyfit(line).err
+    assert "both 'id' and 'patient' are identifiers that repeat" in manyfit(line).err
     assert max(abs(row["drop"]) for row in manyfit(f"{line} --groups patient").json["table"]) < 0.05
 
 

@@ -67,14 +67,14 @@ def test_subjects_are_known_by_their_rows(read, spelled, subjects, alike, one_cl
     if subjects > 100 and spelled in ("serial", "named"):  # It could not be a feature anyway.
         assert same_groups(read(frame).groups, who)
         return
-    with pytest.raises(ValueError, match=r"'v' could name subjects.* --groups .* --ignore"):
+    with pytest.raises(ValueError, match=r"'v' may identify subjects.* --groups .* --ignore"):
         read(frame)
     assert same_groups(read(frame, groups="v").groups, who)
     assert read(frame, categorical=["v"]).X.shape[1] == 4 + subjects
 
 
 def test_subjects_numbered_class_by_class(read):
-    with pytest.raises(ValueError, match="'v' could name subjects"):
+    with pytest.raises(ValueError, match="'v' may identify subjects"):
         read(NOISE.assign(v=ROWS // 6, label=ROWS // 120))
 
 
@@ -126,14 +126,14 @@ COPIES = {
 @pytest.mark.parametrize("copy", COPIES)
 def test_a_code_for_the_answer(read, copy):
     frame = TABLE.assign(outcome=COPIES[copy])
-    with pytest.raises(ValueError, match=r"'outcome' could .* the answer.* --ignore"):
+    with pytest.raises(ValueError, match=r"'outcome' may .*give away the answer.* --ignore"):
         read(frame)
     assert list(read(frame, ignore=["outcome"]).X) == list("abcd")
     assert read(frame, categorical=["outcome"]).X.shape[1] > 4
 
 
 def test_a_code_for_one_of_three_classes(read):
-    with pytest.raises(ValueError, match="'first' could be a code for the answer"):
+    with pytest.raises(ValueError, match="'first' may give away the answer"):
         read(NOISE.assign(label=ROWS % 3, first=(ROWS % 3 == 0) * 1))
 
 
@@ -141,7 +141,7 @@ def test_a_code_for_one_of_three_classes(read):
 def test_numbers_that_could_be_dates_raise_a_question_only_if_they_matter(read, days):
     spread = RNG.integers(0, 150, N)
     assert "seen" in read(TABLE.assign(seen=days + spread)).X
-    with pytest.raises(ValueError, match="'seen' could hold dates"):
+    with pytest.raises(ValueError, match="'seen' may hold dates"):
         read(TABLE.assign(seen=days + spread + 100 * SICK))
 
 

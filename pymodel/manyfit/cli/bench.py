@@ -17,18 +17,31 @@ _MOST_PRODUCTS = 10**9  # rows x columns^2 of a simulated table
 
 
 def bench(
-    backend: Annotated[str, option("c, jax or both, with a comma.", "NAMES")] = "all",
-    kernels: Annotated[str, option("Of covariance,lda,qda,lm,elimination.", "NAMES")] = "all",
-    precision: Annotated[str, option("float64, float32 or both.", "NAMES")] = "all",
-    batches: Annotated[str | None, option("Such as 100,10000; else 16 and up.", "SIZES")] = None,
-    shape: Annotated[
-        str | None, option("A simulated table, not wine.", "ROWS,COLS,CLASSES")
+    backend: Annotated[str, option("The backends to time: c, jax or c,jax.", "NAMES")] = "all",
+    kernels: Annotated[
+        str, option("The kernels to time, from covariance,lda,qda,lm,elimination.", "NAMES")
+    ] = "all",
+    precision: Annotated[str, option("float64, float32 or float64,float32.", "NAMES")] = "all",
+    batches: Annotated[
+        str | None,
+        option(
+            "The numbers of fits in a batch, such as 100,10000. By default they rise from 16.",
+            "SIZES",
+        ),
     ] = None,
-    seconds: Annotated[float, option("For each measurement.", "S", min=0, max=60)] = 0.1,
-    plot: Annotated[Path | None, option("Also draw the times: png, svg or pdf.", "FILE")] = None,
+    shape: Annotated[
+        str | None,
+        option("Use a simulated table of this shape, instead of wine.", "ROWS,COLS,CLASSES"),
+    ] = None,
+    seconds: Annotated[
+        float, option("The time to spend on each measurement.", "S", min=0, max=60)
+    ] = 0.1,
+    plot: Annotated[
+        Path | None, option("Also plot the times, in a .png, .svg or .pdf file.", "FILE")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Check the kernels against float64 NumPy, and time them on this machine."""
+    """Check the kernels against NumPy, and time them."""
     from manyfit.base.atomic import replacing
     from manyfit.benchmark import suite
     from manyfit.benchmark.workloads import WORKLOADS
@@ -85,7 +98,10 @@ def _sample(shape: str | None) -> "Sample":
         return tables.wine()
     sizes = _whole_numbers("--shape", shape)
     if len(sizes) != 3 or sizes[2] < 2 or sizes[0] < 4 * (sizes[1] + 1) * sizes[2]:
-        raise ValueError("--shape takes ROWS,COLS,CLASSES, with 4 (COLS + 1) rows a class or more")
+        raise ValueError(
+            "--shape takes ROWS,COLS,CLASSES, with at least two classes and at least 4 x (COLS + "
+            "1) rows for each"
+        )
     if sizes[0] * sizes[1] ** 2 > _MOST_PRODUCTS:
         raise ValueError(f"--shape is limited to ROWS x COLS x COLS = {_MOST_PRODUCTS:,}")
     return tables.simulated(*sizes)

@@ -43,8 +43,8 @@ def compare(
     models: Annotated[
         str | None,
         option(
-            f"From the list below, with commas. By default {USUAL_CLASSIFIERS}, or for a numeric "
-            f"target {USUAL_REGRESSORS}.",
+            f"The models to compare, from the list below. By default {USUAL_CLASSIFIERS}, or for a "
+            f"numeric target {USUAL_REGRESSORS}.",
             *("MODELS", "--models", "-m"),
         ),
     ] = None,
@@ -57,10 +57,11 @@ def compare(
     as_json: Json = False,
     layout: LayoutOptions,
 ) -> None:
-    """Compare classifiers, or regressors, on a table, with honest intervals.
+    """Find which model predicts a column best.
 
-    Models are ranked by repeated cross-validation on the same folds, with the bootstrap's .632+
-    estimate beside it. A difference whose interval holds 0 reads "cannot tell".
+    All models are cross-validated on the same folds, and ranked with 95% intervals. The
+    bootstrap's .632+ estimate is shown as a second opinion. A model could be the best if the
+    interval of its difference from the winner includes 0.
     """
     specs, seed = {} if models is None else split_models(models), resampling.seed
     check_outputs({"--report": report, **resampling.files()}, [source])
@@ -120,7 +121,7 @@ def _print(runs: Runs, called: list[tuple[str, str]]) -> None:
         print_entries(called)
     print_table(wording.comparison_title(folds) + beside, wording.comparison_table(*runs))
     if len(folds[folds.best].by_measure) > 1:
-        print_table("Every measure, with its 95% interval", measures_by_model(folds))
+        print_table("All measures, with their 95% intervals", measures_by_model(folds))
     print()
     print_paragraphs([folds.verdict])
     if notes := wording.comparison_notes(*runs):

@@ -7,8 +7,8 @@ from manyfit.cli.output import print_json
 
 
 def config(
-    cflags: Annotated[bool, option("The compiler's flags.", None, "--cflags")] = False,
-    libs: Annotated[bool, option("The linker's flags.", None, "--libs")] = False,
+    cflags: Annotated[bool, option("Print only the compiler's flags.", None, "--cflags")] = False,
+    libs: Annotated[bool, option("Print only the linker's flags.", None, "--libs")] = False,
     as_json: Json = False,
 ) -> None:
     """Print the flags that build a C program against libmanyfit.

@@ -16,15 +16,17 @@ class DecisionOptions:
     cost: Annotated[
         list[str] | None,
         option(
-            "CLASS=4: missing this class costs 4, and other mistakes 1. Also TRUTH:ANSWER=4, or "
-            "1:4 for the classes in sorted order. Repeatable.",
+            "The cost of a mistake, where others cost 1. sick=4 is for any wrong answer on a sick "
+            "row, and sick:well=4 for answering well. 4:1 gives a cost for each class in sorted "
+            "order. Can be repeated.",
             "COST",
         ),
     ] = None
     priors: Annotated[
         str | None,
         option(
-            "The classes' real shares, if not the table's: equal, a=9,b=1, or 9,1.",
+            "The classes' shares in the population, if they differ from the table's: equal, or "
+            "sick=1,well=9, or 1,9 in sorted order.",
             "SHARES",
         ),
     ] = None
@@ -37,7 +39,7 @@ class DecisionOptions:
         if not labels and (self.cost or self.priors):
             raise ValueError("a regressor has no classes, so it takes no --cost or --priors")
         if not labels and reject is not None:
-            raise ValueError("a regressor has no posteriors, so it takes no --reject")
+            raise ValueError("a regressor gives no probabilities, so it takes no --reject")
         priors = None if self.priors is None else _priors(self.priors, labels)
         costs = _costs(self.cost, labels) if self.cost else None
         return check_decision(priors, costs, reject, np.array(labels))
@@ -47,10 +49,15 @@ class DecisionOptions:
 class ThresholdOptions:
     positive: Annotated[
         str | None,
-        option("The class that is to be detected. Of two, by default the second.", "CLASS"),
+        option(
+            "The class to detect, for measures such as sensitivity. With two classes, by default "
+            "the second in sorted order.",
+            "CLASS",
+        ),
     ] = None
     threshold: Annotated[
-        float | None, option("Call a row positive from this posterior.", "POSTERIOR")
+        float | None,
+        option("Predict the positive class where its probability is at least this.", "PROBABILITY"),
     ] = None
 
     def positive_among(self, classes: Sequence[Hashable]) -> Hashable:
@@ -69,7 +76,9 @@ class ThresholdOptions:
         )
 
     def describe(self, positive: Hashable) -> list[tuple[str, str]]:
-        called = f", from a posterior of {self.threshold}" * (self.threshold is not None)
+        called = f", predicted where its probability is at least {self.threshold}" * (
+            self.threshold is not None
+        )
         return [] if positive is None else [("Positive", f"{positive}{called}")]
 
 
@@ -98,7 +107,7 @@ def _number(text: str, option_name: str) -> float:
     try:
         return float(text)
     except ValueError:
-        raise ValueError(f"{option_name} needs a number where it has {text!r}") from None
+        raise ValueError(f"{option_name} needs a number, but got {text!r}") from None
 
 
 def _place(name: str, labels: list[str], option_name: str) -> int:
@@ -137,8 +146,9 @@ def _in_class_order(text: str, labels: list[str], option_name: str) -> list[floa
         )
     if _has_two_orders(labels):
         raise ValueError(
-            f"the classes {listed(labels, 20)} sort differently as text and as numbers, "
-            f"so give {option_name} as CLASS=NUMBER"
+            f"{option_name} cannot tell which number is for which class, since "
+            f"{listed(labels, 20)} sort differently as text and as numbers; name each class, as "
+            "CLASS=NUMBER"
         )
     return values
 

@@ -39,19 +39,44 @@ def dominance(
         list[str], typer.Argument(metavar="TABLE...", help="Tables with the same columns.")
     ],
     *,
-    by: Annotated[str | None, option("Split one table into sets by this column.", "COLUMN")] = None,
+    by: Annotated[
+        str | None, option("Split one table into data sets by the values of this column.", "COLUMN")
+    ] = None,
     columns: ColumnOptions,
     groups: Groups = None,
-    kind: Annotated[str, option("The target: auto, class, numeric or rank.", "KIND")] = "auto",
+    kind: Annotated[
+        str, option("What the target holds: class, numeric or rank; auto detects it.", "KIND")
+    ] = "auto",
     spec: Annotated[
-        str | None, option("As in manyfit compare; by default net.", "MODEL", "--model", "-m")
+        str | None,
+        option(
+            "The model, from the list in manyfit compare --help. By default net.",
+            "MODEL",
+            "--model",
+            "-m",
+        ),
     ] = None,
-    repeats: Annotated[int, option("Random splits into training and test rows.", "N")] = 50,
-    tolerance: Annotated[float, option("A smaller drop in score still matches.", "DROP")] = 0.05,
+    repeats: Annotated[
+        int, option("The number of random splits into training and test rows.", "N")
+    ] = 50,
+    tolerance: Annotated[
+        float,
+        option(
+            "A model matches a data set if its score there is within this of the set's own model.",
+            "DROP",
+        ),
+    ] = 0.05,
     protocol: Annotated[
-        str, option("held_out, or paper for one run on the training rows.", "NAME")
+        str,
+        option(
+            "held_out scores on test rows. paper follows Iskandarani (2015), with one run that is "
+            "scored on the training rows.",
+            "NAME",
+        ),
     ] = "held_out",
-    balance: Annotated[bool, option("Train on sets of equal size.", None, "--balance")] = False,
+    balance: Annotated[
+        bool, option("Train on the same number of rows from each data set.", None, "--balance")
+    ] = False,
     report: Report = None,
     seed: Seed = 0,
     backend: BackendName = "auto",
@@ -59,7 +84,11 @@ def dominance(
     as_json: Json = False,
     layout: LayoutOptions,
 ) -> None:
-    """Find which data set a model follows when trained on several."""
+    """Find which of several data sets dominates a model.
+
+    The model is trained on each data set alone, and on all of them together. A set dominates if
+    the joint model does as well on it as that set's own model, but worse on the others.
+    """
     if (len(sources) == 1) != (by is not None):
         raise ValueError("give two or more tables, or one table and --by COLUMN")
     check_outputs({"--report": report}, sources)

@@ -35,12 +35,12 @@ _MOST_ROWS = 40
 def fit(
     source: Source,
     *,
-    output: Annotated[Path, option("Save the model here.", "FILE", "--output", "-o")],
+    output: Annotated[Path, option("The file to save the model in.", "FILE", "--output", "-o")],
     spec: Annotated[
         str | None,
         option(
-            "One of the models in manyfit compare --help. By default lda, or for a numeric target "
-            "linear.",
+            "The model, from the list in manyfit compare --help. By default lda, or for a numeric "
+            "target linear.",
             *("MODEL", "--model", "-m"),
         ),
     ] = None,
@@ -48,7 +48,10 @@ def fit(
     groups: Groups = None,
     decisions: DecisionOptions,
     reject: Annotated[
-        float | None, option("Give no class where the top posterior is lower.", "POSTERIOR")
+        float | None,
+        option(
+            "Predict no class for a row whose highest probability is below this.", "PROBABILITY"
+        ),
     ] = None,
     seed: Seed = 0,
     backend: BackendName = "auto",
@@ -57,8 +60,9 @@ def fit(
 ) -> None:
     """Fit one model to all rows, save it and describe it.
 
-    The file holds the encoding and imputation too, so manyfit predict takes tables as they come.
-    A model that tunes itself or stops early keeps each group's rows together, as in compare.
+    The saved file also records how text and missing cells are handled, so manyfit predict can
+    read new tables as they are. A model that tunes itself keeps each group's rows together, as
+    it does in manyfit compare.
     """
     if spec is not None and parse_model(spec)[0].estimator is None:
         raise ValueError(f"{spec} is a baseline for manyfit compare, and cannot be saved")
@@ -110,16 +114,18 @@ def _summary(model: Any, X: Any, y: Any) -> "tuple[list[str], dict[str, pd.DataF
     if not hasattr(model, "classes_"):
         rmse = np.sqrt(np.mean((model.predict(X) - y) ** 2))
         notes.append(
-            f"On its own training rows the model's RMSE is {rmse:.4g}, where the mean's is "
-            f"{np.std(y):.4g}. Expect more on new rows: manyfit compare estimates how much."
+            f"On its own training rows the model's RMSE is {rmse:.4g}; always predicting the mean "
+            f"gives {np.std(y):.4g}. Expect a larger error on new rows, which manyfit compare "
+            "estimates."
         )
         return notes, tables
     predicted = pd.Series(model.predict(X)).fillna("(no class)").to_numpy()
     confusion = pd.crosstab(y, predicted, rownames=["truth"], colnames=["answer"])
-    tables["Answers on the training rows"] = confusion
+    tables["Predicted classes of the training rows"] = confusion
+    unanswered = " or unanswered" * (getattr(model, "reject", None) is not None)
     notes.append(
-        f"The model gets {np.mean(predicted != y):.1%} of its own training rows wrong or "
-        "unanswered. Expect more on new rows: manyfit compare estimates how many."
+        f"The model gets {np.mean(predicted != y):.1%} of its own training rows wrong{unanswered}. "
+        "Expect a larger error on new rows, which manyfit compare estimates."
     )
     return notes, tables
 

@@ -37,11 +37,16 @@ CLASSIFIERS = {
     "knn": Choice("nearest neighbours", "NeighborsClassifier"),
     "kernel": Choice("kernel density discriminant analysis", "KernelDiscriminant"),
     "regression": Choice("linear regression on the classes", "LinearRegressionClassifier"),
-    "common-mean": Choice("a quadratic rule with one mean", "CommonMeanDiscriminant"),
-    "uniform": Choice("a rule with uniform covariances", "UniformCovarianceDiscriminant"),
+    "common-mean": Choice(
+        "quadratic discriminant analysis for classes with the same mean", "CommonMeanDiscriminant"
+    ),
+    "uniform": Choice(
+        "a discriminant with one variance and one correlation in each class",
+        "UniformCovarianceDiscriminant",
+    ),
     "absolute": Choice("the absolute linear discriminant", "AbsoluteDiscriminant"),
     "svm": Choice("a support vector machine on standardised columns", None),
-    "majority": Choice("the best guess without any feature", None),
+    "majority": Choice("a baseline that ignores the features", None),
 }
 REGRESSORS = {
     "linear": Choice("linear regression", "LinearRegressor"),
@@ -63,7 +68,7 @@ _FORMER_SETTINGS = {
 def model_list() -> str:
     """For --help. The first line of each list stops Click from rewrapping the others."""
     headings = {
-        "Models for classes (settings follow the name, as in net:hidden=20):": CLASSIFIERS,
+        "Models for classes (add settings after the name, as in net:hidden=20):": CLASSIFIERS,
         "Models for a numeric target:": REGRESSORS,
     }
     return "\n\n".join(
@@ -78,7 +83,9 @@ def split_models(text: str) -> dict[str, str]:
     for entry in filter(None, map(str.strip, text.split(","))):
         label, spec = entry.split("=", 1) if "=" in entry.split(":")[0] else (entry, entry)
         if not label or specs.setdefault(label, spec) != spec:
-            raise ValueError(f"each model needs a label of its own, which {entry!r} does not give")
+            raise ValueError(
+                f"{entry!r} repeats a label or has none; each model needs a label of its own"
+            )
     if not specs:
         raise ValueError(f"--models is empty; choose from {', '.join(CLASSIFIERS | REGRESSORS)}")
     for spec in specs.values():

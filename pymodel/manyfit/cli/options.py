@@ -21,31 +21,54 @@ Source = Annotated[
     str,
     typer.Argument(
         metavar="TABLE",
-        help="A CSV, TSV, gzip or xlsx file, or one of wine, iris, breast_cancer, digits.",
+        help="A CSV, TSV or .xlsx file, or a built-in table: wine, iris, breast_cancer or digits.",
     ),
 ]
 Json = Annotated[bool, option("Print JSON instead of text.", None, "--json")]
-Seed = Annotated[int, option("Fixes everything that is random.", "N", min=0, max=2**32 - 1)]
-BackendName = Annotated[str, option("auto, c or jax.", "NAME", "--backend")]
-Jobs = Annotated[int, option("Threads; -1 for every core.", "N", "--jobs", "-j")]
-Report = Annotated[Path | None, option("Also write a report with pictures.", "FILE.html")]
+Seed = Annotated[
+    int, option("The random seed. The same seed gives the same result.", "N", min=0, max=2**32 - 1)
+]
+BackendName = Annotated[
+    str, option("The backend that does the fitting: auto, c or jax.", "NAME", "--backend")
+]
+Jobs = Annotated[int, option("The number of cores to use, or -1 for all.", "N", "--jobs", "-j")]
+Report = Annotated[Path | None, option("Also write an HTML report with pictures.", "FILE.html")]
 Groups = Annotated[
     str | None,
-    option("Rows that share this column's value are held out together.", "COLUMN"),
+    option(
+        "Hold out together the rows that share this column's value, such as a patient's visits.",
+        "COLUMN",
+    ),
 ]
 
 
 @dataclass(frozen=True)
 class LayoutOptions:
-    encoding: Annotated[str, option("Such as cp1252 or utf-16.", "NAME")] = "utf-8-sig"
-    delimiter: Annotated[str | None, option("Between cells: a character, or tab.", "MARK")] = None
-    decimal: Annotated[str | None, option("The decimal mark: . or ,", "MARK")] = None
-    sheet: Annotated[str | None, option("The workbook's sheet.", "NAME")] = None
-    header: Annotated[int | None, option("The line of column names; 0 for none.", "LINE")] = None
-    skip: Annotated[list[int] | None, option("Leave this line out. Repeatable.", "LINE")] = None
+    encoding: Annotated[
+        str, option("The file's text encoding, such as cp1252 or utf-16.", "NAME")
+    ] = "utf-8-sig"
+    delimiter: Annotated[
+        str | None,
+        option("The character between cells, or tab. By default it is detected.", "MARK"),
+    ] = None
+    decimal: Annotated[
+        str | None, option("The decimal mark, . or , (by default it is detected).", "MARK")
+    ] = None
+    sheet: Annotated[str | None, option("The sheet to read from an Excel workbook.", "NAME")] = None
+    header: Annotated[
+        int | None,
+        option("The number of the line that has the column names, or 0 if there is none.", "LINE"),
+    ] = None
+    skip: Annotated[
+        list[int] | None, option("Leave out the line with this number. Can be repeated.", "LINE")
+    ] = None
     missing: Annotated[
         list[str] | None,
-        option("Means 'no value': ND, or glucose=0. Repeatable.", "[COLUMNS=]TEXT"),
+        option(
+            "Text that marks a missing value, such as ND, or glucose=0 for one column. Can be "
+            "repeated.",
+            "[COLUMNS=]TEXT",
+        ),
     ] = None
 
     def layout(self) -> "Layout":
@@ -61,20 +84,40 @@ class LayoutOptions:
 class ColumnOptions:
     target: Annotated[
         str | None,
-        option("The column to predict, if not named class.", "COLUMN", "--target", "-t"),
+        option(
+            "The column to predict. By default it is the one named class, target or label.",
+            "COLUMN",
+            "--target",
+            "-t",
+        ),
     ] = None
     ignore: Annotated[
-        list[str] | None, option("Leave out columns: a, a,b or 'a*'. Repeatable.", "COLUMNS")
+        list[str] | None,
+        option(
+            "Leave out these columns: a name, a list such as a,b or a pattern such as 'gene_*'. "
+            "Can be repeated.",
+            "COLUMNS",
+        ),
     ] = None
     numeric: Annotated[
-        list[str] | None, option("Use these as measurements, whatever they seem.", "COLUMNS")
+        list[str] | None,
+        option(
+            "Read these columns as numbers, even if they look like identifiers, dates or classes.",
+            "COLUMNS",
+        ),
     ] = None
     categorical: Annotated[
-        list[str] | None, option("Use these as categories, whatever they seem.", "COLUMNS")
+        list[str] | None,
+        option("Read these columns as categories, even if they hold numbers.", "COLUMNS"),
     ] = None
-    spellings: Annotated[str, option("For 'Male' beside 'male': check, merge or keep.", "RULE")] = (
-        "check"
-    )
+    spellings: Annotated[
+        str,
+        option(
+            "If a value has two spellings, such as Male and male: check (stop and ask), merge or "
+            "keep.",
+            "RULE",
+        ),
+    ] = "check"
 
     def read(self, source: str, layout: LayoutOptions, **more: Any) -> "Dataset":
         from manyfit.files import read_table

@@ -18,11 +18,12 @@ if TYPE_CHECKING:
 
 
 def predict(
-    saved: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from manyfit fit.")],
+    saved: Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by manyfit fit.")],
     source: Source,
     *,
     output: Annotated[
-        Path | None, option("Write the CSV here, not to standard output.", "FILE", "--output", "-o")
+        Path | None,
+        option("Write the CSV to this file, instead of printing it.", "FILE", "--output", "-o"),
     ] = None,
     calling: ThresholdOptions,
     backend: BackendName = "auto",
@@ -31,9 +32,9 @@ def predict(
 ) -> None:
     """Predict a table's rows with a saved model.
 
-    Columns are matched by name. Each row comes out in its order, with the columns that the model
-    does not use (such as identifiers), the prediction and, from a classifier, each class's
-    posterior.
+    Columns are matched by name. The output is CSV, with the rows in their original order. It has
+    the columns that the model does not use, such as identifiers, and then the prediction. A
+    classifier adds the probability of each class.
     """
     from manyfit.base.atomic import replacing
     from manyfit.evaluation.scorecard import at_threshold, check_positive
@@ -45,7 +46,7 @@ def predict(
     encoder, classes = encoder_of(model, saved), getattr(model, "classes_", None)
     positive = calling.positive_among([] if classes is None else classes.tolist())
     if positive is not None and calling.threshold is None:
-        raise ValueError("--positive changes no answer without --threshold")
+        raise ValueError("--positive has no effect on predictions without --threshold")
     rows = read_new_rows(source, encoder, layout.layout())
     predicted = model.predict(rows.frame)
     if predicted.size != len(predicted):
@@ -56,7 +57,10 @@ def predict(
         place = check_positive(positive, model.classes_)
         log_posterior = model.predict_log_proba(rows.frame)
         predicted = model.classes_[at_threshold(log_posterior, place, calling.threshold)]
-        remark(f"a row is {model.classes_[place]} from a posterior of {calling.threshold}")
+        remark(
+            f"predicting {model.classes_[place]} where its probability is at least "
+            f"{calling.threshold}"
+        )
     for note in rows.notes:
         remark(note)
     if output is not None or not as_json:
@@ -90,7 +94,7 @@ def encoder_of(model: Any, saved: Path) -> "TableEncoder":
     if isinstance(first, TableEncoder):
         return first
     if not hasattr(model, "feature_names_in_"):
-        raise ValueError(f"the model in {saved} knows no column names; fit it on a DataFrame")
+        raise ValueError(f"the model in {saved} has no column names; fit it on a DataFrame")
     return TableEncoder(dict.fromkeys(model.feature_names_in_))
 
 

@@ -37,30 +37,47 @@ class ResamplingOptions:
     measure: Annotated[
         str | None,
         option(
-            "Such as auc,brier,sensitivity. The first ranks the models. By default error, or cost.",
+            "The measures to report, such as auc,brier,sensitivity. The first ranks the models. "
+            "By default the error rate, the expected cost with --cost, or the squared error for a "
+            "numeric target.",
             "NAMES",
         ),
     ] = None
-    folds: Annotated[int | None, option("Of cross-validation; 10 by default.", "N", min=2)] = None
-    repeats: Annotated[int, option("Of cross-validation.", "N", min=1)] = 10
+    folds: Annotated[
+        int | None, option("The number of cross-validation folds, by default 10.", "N", min=2)
+    ] = None
+    repeats: Annotated[
+        int, option("How many times to repeat the cross-validation.", "N", min=1)
+    ] = 10
     replicates: Annotated[
         int | None,
         option(
-            "Bootstrap samples; 0 for none. 2000 by default, fewer for a large job.", "N", min=0
+            "The number of bootstrap samples, or 0 for none. By default 2000, or fewer for a "
+            "large job.",
+            "N",
+            min=0,
         ),
     ] = None
     separate_rows: Annotated[
         bool,
-        option("Take equal rows for separate observations, not copies.", None, "--separate-rows"),
+        option(
+            "Treat identical rows as independent observations. By default, duplicates are held "
+            "out together.",
+            None,
+            "--separate-rows",
+        ),
     ] = False
     seed: Seed = 0
     backend: BackendName = "auto"
     jobs: Jobs = -1
     scheduler: Annotated[
-        str | None, option("Run on the Dask cluster at this address.", "ADDRESS")
+        str | None, option("Run on the Dask cluster whose scheduler has this address.", "ADDRESS")
     ] = None
     checkpoint: Annotated[
-        Path | None, option("Save progress in FILE and FILE.folds, and resume from them.", "FILE")
+        Path | None,
+        option(
+            "Save progress in FILE and FILE.folds. The same command then resumes from them.", "FILE"
+        ),
     ] = None
 
     def files(self) -> dict[str, Path]:

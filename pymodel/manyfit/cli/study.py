@@ -14,14 +14,21 @@ def study(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="[NAME]", help="wine, costs, hybrid, dominance or varieties. Omit for a list."
+            metavar="[NAME]",
+            help="wine, costs, hybrid, dominance or varieties. Leave it out to list the studies.",
         ),
     ] = None,
     data: Annotated[
         Path | None,
-        option("The tables; without it, bundled or simulated ones.", "FOLDER", file_okay=False),
+        option(
+            "The folder with the study's tables. Without it, bundled or simulated tables are used.",
+            "FOLDER",
+            file_okay=False,
+        ),
     ] = None,
-    effort: Annotated[float, option("Scales the number of resamples.", "FACTOR")] = 1.0,
+    effort: Annotated[
+        float, option("Multiplies the number of resamples; 0.1 gives a quick look.", "FACTOR")
+    ] = 1.0,
     seed: Seed = 0,
     backend: BackendName = "auto",
     jobs: Jobs = -1,

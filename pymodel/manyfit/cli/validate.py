@@ -33,21 +33,35 @@ _MOST_CLASSES = 40
 
 def validate(
     context: typer.Context,
-    saved: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from manyfit fit.")],
+    saved: Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by manyfit fit.")],
     source: Source,
     *,
     target: Annotated[
         str | None, option("The column of true values.", "COLUMN", "--target", "-t")
     ] = None,
     groups: Annotated[
-        str | None, option("Rows that share this column's value are not independent.", "COLUMN")
+        str | None,
+        option(
+            "Rows that share a value in this column, such as one patient's visits, are not "
+            "independent. The intervals allow for that.",
+            "COLUMN",
+        ),
     ] = None,
     ignore: Annotated[
-        list[str] | None, option("Take these for neither the target nor the groups.", "COLUMNS")
+        list[str] | None,
+        option("Do not take these columns for the target or the groups.", "COLUMNS"),
     ] = None,
-    spellings: Annotated[str, option("Among groups: check, merge or keep.", "RULE")] = "check",
+    spellings: Annotated[
+        str,
+        option("If a group's name has two spellings: check (stop and ask), merge or keep.", "RULE"),
+    ] = "check",
     measure: Annotated[
-        str | None, option("Such as auc,brier,f1. By default, the usual ones.", "NAMES")
+        str | None,
+        option(
+            "The measures to report, such as auc,brier,f1. By default, the usual ones for the "
+            "kind of model.",
+            "NAMES",
+        ),
     ] = None,
     calling: ThresholdOptions,
     decisions: DecisionOptions,
@@ -119,7 +133,7 @@ def _print(result: "Result") -> None:
         counts = pd.DataFrame(
             result.confusion, pd.Index(result.classes, name="truth"), result.classes
         )
-        print_table("Answers", counts.round(), _MOST_CLASSES)
+        print_table("Predicted classes", counts.round(), _MOST_CLASSES)
     print()
     print_paragraphs([result.verdict, "Nothing was refitted.", *result.notes], hanging=2)
 

@@ -174,7 +174,10 @@ def read_table(
         columns, frame, encoder = read_features(grid, given | {place: "target"}, layout, spellings)
         evidence = ColumnTests(frame, pd.Series(y))
         if not groups and (groups := find_subjects(grid, columns, evidence, layout.missing)):
-            grid.notes.append(f"{groups!r} repeats, so it groups the rows, unless you --ignore it")
+            grid.notes.append(
+                f"{groups!r} repeats, so rows that share it are treated as one group; --ignore it "
+                "to undo that"
+            )
         subjects = _parts(grid, columns, groups, "groups", spellings) if groups else None
         sets = _parts(grid, columns, by, "by", spellings) if by else None
         evidence.check(frame, {grid.names[p] for p in given}, subjects)
@@ -209,7 +212,9 @@ def _find_target(grid: CellGrid, target: str | None) -> int:
     places = usual if target is None else [grid.find(target, "--target")]
     places = places or [p for p, cells in enumerate(grid.cells[:200].T) if _like_labels(cells)]
     if len(places) != 1:
-        raise ValueError(f"name the column of classes with --target: {listed(grid.names, 20)}")
+        raise ValueError(
+            f"name the column to predict with --target; the columns are {listed(grid.names, 20)}"
+        )
     if f"{grid.names[places[0]]} (2)" in grid.names:
         raise ValueError(f"two columns are named {grid.names[places[0]]!r}; rename one")
     return places[0]
@@ -274,9 +279,9 @@ def _labels(grid: CellGrid, target: int, spellings: str, forced: bool) -> NDArra
     name, cells = grid.names[target], grid.cells[:, target]
     if not forced and _has_too_many_values(cells):
         raise ValueError(
-            f"column {name!r} has {len(set(cells)):,} different values in {len(cells):,} rows, "
-            "so it does not hold classes; choose another with --target, or name it with "
-            "--categorical"
+            f"column {name!r} has {len(set(cells)):,} different values in {len(cells):,} rows, so "
+            "it does not hold classes; choose another with --target, or add --categorical "
+            f"{name!r} if they are classes"
         )
     labels = as_labels(settle_spellings(cells, name, grid.lines, spellings))
     if len(counts := Counter(labels.tolist())) < 2:
@@ -285,7 +290,9 @@ def _labels(grid: CellGrid, target: int, spellings: str, forced: bool) -> NDArra
         line = grid.lines[np.argmax(labels == label)]
         grid.notes.append(f"class {label!r} has one row (line {line}); check its spelling")
     for label in filter(rarely_a_category, counts):
-        grid.notes.append(f"{label!r} is taken for a class; name it with --missing if it is none")
+        grid.notes.append(
+            f"{label!r} is read as a class; if it means no value, name it with --missing"
+        )
     return labels
 
 
@@ -295,7 +302,9 @@ def _parts(
     """Each row's group or data set. The audit's entry for the column gets their number."""
     cells = grid.cells[:, place := grid.find(name, f"--{role}")]
     if (empty := grid.lines[cells == ""]).size:
-        raise ValueError(f"column {name!r} gives no group on line {listed(empty)}")
+        raise ValueError(
+            f"column {name!r} is empty on line {listed(empty)}, but every row needs a group"
+        )
     cells = settle_spellings(cells, name, grid.lines, rule)
     count = counted(len(set(cells)), "set" if role == "by" else "group")
     columns[place] = Column(grid.names[place], role, count)

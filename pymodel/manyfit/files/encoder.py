@@ -151,7 +151,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 return exact[str(value)]
             text, places = str(value), near.get(category_key(value, self.decimal), [])
             if len(places) > 1 and not isinstance(cell, str):
-                raise ValueError(f"{text} fits several categories of {name!r}; {_ADVICE}")
+                raise ValueError(f"{text} matches several categories of {name!r}; {_ADVICE}")
             if text in marks or (text in _LOST_BY_PANDAS and not places):
                 return blank
             return places[0] if len(places) == 1 else -1
@@ -160,7 +160,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         # None says outright that a cell is missing. NaN is what pandas makes of several words.
         lost = (codes < 0) & np.array([cell is not None for cell in cells], bool)
         if lost.any() and (words := sorted(_LOST_BY_PANDAS & set(exact))):
-            raise ValueError(f"NaN in {name!r} may be {words[0]!r} or a gap; {_ADVICE}")
+            raise ValueError(
+                f"NaN in {name!r} may be the category {words[0]!r} or a missing cell; {_ADVICE}"
+            )
         return np.where(lost, blank, np.array([*map(code, distinct), -1])[codes])
 
     def _one_hot(self, name: str, column: pd.Series, levels: Sequence[str]) -> Floats:
@@ -185,7 +187,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         unit, known = (self.units or {}).get(name, ""), ~np.isnan(reading.values)
         if reading.unit != unit and (reading.unit or unit == "%") and known.any():
             raise ValueError(
-                f"column {name!r} is in {reading.unit or 'bare numbers'}, but the model was "
-                f"trained on {unit or 'bare numbers'}; write it in the same way"
+                f"column {name!r} is in {reading.unit or 'plain numbers'}, but the model was "
+                f"trained on {unit or 'plain numbers'}; write it in the same way"
             )
         return reading.values

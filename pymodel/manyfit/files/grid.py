@@ -175,7 +175,9 @@ def _check_no_summary(body: list[Record]) -> None:
     line, cells = body[-1]
     place, word = next((place, cell) for place, cell in enumerate(cells) if cell)
     if _SUMMARY.fullmatch(word) and all(r.cells[place : place + 1] != [word] for r in body[:-1]):
-        raise ValueError(f"line {line} looks like a summary ({word!r}); drop it with --skip {line}")
+        raise ValueError(
+            f"line {line} looks like a summary ({word!r}); leave it out with --skip {line}"
+        )
 
 
 def _align(header: list[str], body: list[Record], delimiter: str | None) -> tuple[list[str], Texts]:
@@ -190,7 +192,8 @@ def _align(header: list[str], body: list[Record], delimiter: str | None) -> tupl
         if len(cells) != width and (len(cells) < width or any(cells[width:])):
             raise ValueError(
                 f"line {line} has {counted(len(cells), 'cell')} separated by {delimiter!r}, but "
-                f"the header has {width}; mend it, --skip {line}, or check --header and --delimiter"
+                f"the header has {width}; correct it, leave it out with --skip {line}, or check "
+                "--header and --delimiter"
             )
     rows = [cells if len(cells) == width else cells[:width] for _, cells in body]
     return header[:width], np.array(rows, dtype=object)

@@ -106,7 +106,10 @@ def _find_target(grid: CellGrid, classes: Values | None, unused: set[int]) -> in
         # Failing that, one with few of them is taken, so that its other values are named.
         places = [p for p in others if shares[p] > 0.5] or [p for p in others if shares[p]]
     if len(places := places or others) != 1:
-        raise ValueError(f"name the column of true values with --target: {listed(grid.names, 20)}")
+        raise ValueError(
+            "name the column of true values with --target; the columns are "
+            f"{listed(grid.names, 20)}"
+        )
     if f"{grid.names[places[0]]} (2)" in grid.names:
         raise ValueError(f"two columns are named {grid.names[places[0]]!r}; rename one")
     return places[0]
@@ -153,7 +156,9 @@ def _subjects(
         if place in taken:
             raise ValueError(f"--groups names {name!r}, which is the target or is ignored")
         if (empty := grid.lines[cells == ""]).size:
-            raise ValueError(f"column {name!r} gives no group on line {listed(empty)}")
+            raise ValueError(
+                f"column {name!r} is empty on line {listed(empty)}, but every row needs a group"
+            )
     else:
         identifiers = {
             each: named_rows(cells, marks_in(each, layout.missing))
@@ -162,7 +167,10 @@ def _subjects(
         }
         if (name := choose_subjects(identifiers)) is None:
             return None, None
-        grid.notes.append(f"{name!r} repeats, so it groups the rows, unless you --ignore it")
+        grid.notes.append(
+            f"{name!r} repeats, so rows that share it are treated as one group; --ignore it to "
+            "undo that"
+        )
         cells = identifiers[name]
     return name, as_labels(settle_spellings(cells, name, grid.lines, spellings))
 

@@ -15,7 +15,7 @@ from manyfit.files.numbers import Floats, Texts
 Codes = NDArray[np.intp]
 _SAMPLED_COLUMNS = 30
 _PURE, _NEARLY_PURE = 0.05, 0.13  # With two classes, these allow 1% and 3% of the rows to differ.
-_SUBJECTS = "could name subjects, since rows that share a value"
+_SUBJECTS = "may identify subjects, since rows that share a value"
 
 
 class ColumnTests:
@@ -46,8 +46,9 @@ class ColumnTests:
         if names := [name for name, why in doubts.items() if why]:
             kind = "categorical" if frame[name := names.pop(0)].dtype == object else "numeric"
             raise ValueError(
-                f"column {name!r} {doubts[name]}; name it with --groups if it tells subjects "
-                f"apart, --ignore to leave it out, or --{kind} if it is a real predictor"
+                f"column {name!r} {doubts[name]}. That could make a model look better than it is, "
+                "so name it with --groups if it identifies subjects, --ignore to leave it out, or "
+                f"--{kind} if it is a real predictor"
                 + (f"; {listed(map(repr, names))} may need the same" if names else "")
             )
 
@@ -95,10 +96,10 @@ class ColumnTests:
         codes, levels = pd.factorize(column, sort=True)
         rows = np.flatnonzero(codes >= 0)
         if len(levels) <= self.classes.max() + 2 and self._copies_class(codes, rows):
-            return "could be a code for the answer, since it follows the class"
+            return "may give away the answer, since it nearly always agrees with the target"
         kind = numeric and len(levels) >= FEW and resembles(name, column[rows], len(levels))
         if kind and self.impurity(codes * 5 // len(levels), rows) < 1:
-            return f"could hold {kind}, and the class changes with it"
+            return f"may hold {kind}, and the target changes with it"
         if len(rows) - len(levels) < FEW / 2:
             return ""
         # Copies of a row, or the rows of one group, agree whatever the column is. They count once.
@@ -107,7 +108,10 @@ class ColumnTests:
         rows = rows[np.unique(keys[rows], return_index=True)[1]]
         impurity, planned = self.impurity(codes, rows), numeric and _is_planned(codes, levels)
         if impurity <= _PURE and not (numeric and not planned and self._is_scale(codes, rows)):
-            return "could name subjects or code the answer, since each value keeps to one class"
+            return (
+                "may identify subjects or give away the answer, since each of its values occurs "
+                "in only one class"
+            )
         if groups is not None or len(levels) < FEW / 2:
             return ""
         # The hours of a day and the days of a month are planned too, but there are at most 31.

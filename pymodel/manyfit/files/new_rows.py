@@ -93,15 +93,20 @@ def read_new_rows(
                 values[name] = _categories(grid, place, name, encoder, layout)
     gaps = {name: int(pd.isna(column).sum()) for name, column in values.items()}
     if imputed := [f"{name} ({counted(n, 'cell')})" for name, n in gaps.items() if n]:
-        grid.notes.append(f"missing cells: {listed(imputed)}")
+        grid.notes.append(f"missing cells were filled with the training mean: {listed(imputed)}")
     frame = typed_frame(values)
     if (blank := grid.lines[frame.isna().all(axis="columns")]).size:
-        grid.notes.append(f"line {listed(blank)} has no value to go by, so its answer is a guess")
+        grid.notes.append(
+            f"line {listed(blank)} has none of the model's inputs, so its prediction is only a "
+            "guess"
+        )
     # Whoever pastes the answers beside the file must know about empty lines between its rows.
     rows = np.flatnonzero(np.diff(grid.lines) > 1)
     ends = {row: grid.lines[row] + "".join(grid.cells[row]).count("\n") for row in rows}
     if empty := [line for row, end in ends.items() for line in range(end + 1, grid.lines[row + 1])]:
-        grid.notes.append(f"no row on line {listed(empty)}")
+        grid.notes.append(
+            f"line {listed(empty)} is empty or was skipped, so it has no row in the output"
+        )
     rest = sorted(set(range(len(grid.names))) - set(places.values()))
     others = pd.DataFrame(grid.cells[:, rest], columns=[grid.names[p] for p in rest], dtype=object)
     return NewRows(frame, others, grid.lines, grid.notes)

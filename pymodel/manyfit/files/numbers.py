@@ -83,8 +83,8 @@ def find_decimal(cells: Texts, lines: NDArray[np.intp], doubt_points: bool) -> s
             break
     if doubt and not votes:
         raise ValueError(
-            f"{doubt} could be a decimal or a number of thousands; "
-            "say which mark is the decimal one with --decimal . or --decimal ,"
+            f"{doubt} is ambiguous: its mark may separate decimals or thousands; say which mark is "
+            "the decimal one with --decimal . or --decimal ,"
         )
     return "," if votes[","] > votes["."] else "."
 

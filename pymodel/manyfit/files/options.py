@@ -61,6 +61,6 @@ class Layout:
 def check_size(amount: int, unit: str, when: str = "") -> None:
     if amount > LIMITS[unit]:
         raise ValueError(
-            f"the table is past the limit of {LIMITS[unit]:,} {unit}{when}; take a sample of it, "
+            f"the table is over the limit of {LIMITS[unit]:,} {unit}{when}; take a sample of it, "
             "or pass arrays to manyfit.compare in Python"
         )

@@ -95,5 +95,8 @@ def _groups(tables: Sequence[Dataset], others: pd.DataFrame, spellings: str) -> 
     if name is None:
         return [None] * len(tables)
     for table in tables if not given else ():
-        table.audit.notes.append(f"{name!r} recurs in another table, so it groups the rows")
+        table.audit.notes.append(
+            f"{name!r} has values that are in another table too, so rows that share it are treated "
+            "as one group"
+        )
     return np.split(subjects[name].astype(str), np.cumsum([len(t.y) for t in tables[:-1]]))

@@ -44,13 +44,15 @@ def choose_subjects(identifiers: Mapping[str, Texts]) -> str | None:
         # A few sites hold their patients together too, but to test on new sites asks more.
         if pairs > codes[rival].max() + 1 or len(sizes) < min(FEW, pairs):
             raise ValueError(
-                f"both {name!r} and {rival!r} recur, and they group the rows differently; name the "
-                "one that tells subjects apart with --groups, or leave one out with --ignore"
+                f"both {name!r} and {rival!r} are identifiers that repeat, and they group the rows "
+                "differently; name the one that identifies subjects with --groups, or leave one "
+                "out with --ignore"
             )
     if 2 * sizes.max() >= rows or sizes.max() > max(FEW, 0.2 * rows, 1.5 * sizes.mean()):
         raise ValueError(
             f"column {name!r} looks like an identifier, but {sizes.max():,} of the {rows:,} rows "
             f"share {identifiers[name][codes[name] == sizes.argmax()][0]!r}; name it with --groups "
-            "if it tells subjects apart, --categorical if it is a kind such as a job, or --ignore"
+            "if it identifies subjects, with --categorical if it is a category such as a job "
+            "code, or with --ignore to leave it out"
         )
     return name

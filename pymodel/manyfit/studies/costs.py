@@ -123,22 +123,23 @@ def run(setting: Setting) -> Report:
     notes = [
         f"Hotelling's test rejects equal means, at 5%, in {(tests.p < 0.05).sum()} of {len(tests)} "
         "tables. A failure to reject does not show that they are equal.",
-        f"The quadratic function (QDF) and the rule of least expected cost (MECM) differ on "
-        f"{costs['rules differ on'].sum()} rows over all ratios. They are one rule, so the "
-        "paper's finding that the first is better cannot hold.",
-        "Raising the cost of a miss can only lower its count and raise the other's. The paper's "
-        "counts from 1:1 to 4:1, MZ 0, 5, 5, 7 and DZ 3, 3, 2, 9, do not move in that way.",
+        "The quadratic function (QDF) and the rule of least expected cost (MECM) differ on "
+        f"{costs['rules differ on'].sum()} rows over all cost ratios. They are the same rule, so "
+        "the paper's finding that the first is better cannot hold.",
+        "Raising the cost of missing one class can only make those misses rarer, and misses of "
+        "the other class commoner. The paper's counts do not behave so: from 1:1 to 4:1 it misses "
+        "0, 5, 5 and 7 monozygotic (MZ) pairs, and 3, 3, 2 and 9 dizygotic (DZ) pairs.",
     ]
     for name in sets:
         quadratic, absolute = (
             rules.loc[name].loc[["quadratic", "absolute linear"]].to_dict("records")
         )
         notes.append(
-            f"On the {name} pairs, outliers take the quadratic rule from {quadratic['clean']:.0%} "
-            f"to {quadratic['with outliers']:.0%}, and the absolute linear rule from "
-            f"{absolute['clean']:.0%} to {absolute['with outliers']:.0%}."
+            f"On the {name} pairs, outliers move the balanced error of the quadratic rule from "
+            f"{quadratic['clean']:.0%} to {quadratic['with outliers']:.0%}, and that of the "
+            f"absolute linear rule from {absolute['clean']:.0%} to {absolute['with outliers']:.0%}."
         )
-    outliers = f"{OUTLIER_SHARE:.0%} of the rows times {OUTLIER_FACTOR}"
+    outliers = f"{OUTLIER_SHARE:.0%} of the rows multiplied by {OUTLIER_FACTOR}"
     tables = {
         "Tests of equal means and equal covariances": tests,
         "Leave-one-out by cost ratio, with 95% intervals; the paper's are on other twins": costs,

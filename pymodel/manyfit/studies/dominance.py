@@ -96,11 +96,13 @@ def run(setting: Setting) -> Report:
         "The network is trained by back-propagation with the paper's adaptive weight elimination.",
     ]
     tables = {
-        "Shares of the matches (the paper's are 1/3 and 2/3) and the union's drop, with 95% "
-        "intervals": by_scenario(result.table for result in results.values()),
+        "Each set's share of the matches (the paper's are 1/3 and 2/3), and how much worse the "
+        "network trained on the union does on it, with 95% intervals": by_scenario(
+            result.table for result in results.values()
+        ),
         "Rank correlation on held-out rows": by_scenario(r.scores for r in results.values()),
         "Weight elimination: medians over seeds": by_scenario(pruned.values()),
-        f"The paper's single run, on one row in {THINNING}: share of seeds": runs,
+        f"The paper's single run, on one row in {THINNING}: how often each outcome occurs": runs,
     }
     notes = [f"Where set 2 has {name}: {result.verdict}" for name, result in results.items()]
     notes.append(

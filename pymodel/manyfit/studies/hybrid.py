@@ -113,9 +113,9 @@ def run(setting: Setting) -> Report:
         f"It finds the hybrid better than every rival. Here the hybrid has the lowest error on "
         f"{len(lowest)} of {len(results)} tables. Clearly worse than it: {cases(errors, 'worse')}. "
         f"Clearly better: {cases(errors, 'better')}.",
-        f"The plain network's error minus the hybrid's is {gap.mean():+.1f} points on average, "
-        f"from {gap.min():+.1f} to {gap.max():+.1f}. The score is linear in the columns, so it "
-        "adds nothing that a network cannot form itself.",
+        f"The plain network's error minus the hybrid's is {gap.mean():+.1f} percentage points on "
+        f"average, from {gap.min():+.1f} to {gap.max():+.1f}. The hybrid's extra input is a linear "
+        "function of the columns, so it adds nothing that a network cannot form itself.",
     ]
     tables = {"Repeated 10-fold error, and its difference from the hybrid's (95%)": errors}
     if by_scheme:

@@ -99,9 +99,9 @@ def run(setting: Setting) -> Report:
     accepted, recalls = by_crop(acceptance, results), demonstration()
     counts = (accepted.decision == "accept").groupby("model").sum()
     notes = [
-        "The paper's network accepts 10 varieties of 10 and its discriminant 9, by a rule that it "
-        f"does not state. Of {len(accepted) // len(models)} varieties here, those accepted number: "
-        f"{listed(f'{model} {count}' for model, count in counts.items())}.",
+        "The paper's network accepts all 10 of its varieties and its discriminant 9, by a rule "
+        f"that it does not state. Of the {len(accepted) // len(models)} varieties here, each model "
+        f"accepts this many: {listed(f'{model} {count}' for model, count in counts.items())}.",
         *(f"On {crop}, {comparison.verdict}" for crop, comparison in results.items()),
         f"The paper's demonstration is a Hopfield memory. {(recalls.paper == recalls.ours).sum()} "
         f"of its {len(recalls)} seven-bit recalls are reproduced; a memory of {STORED} alone "

@@ -79,15 +79,15 @@ def run(setting: Setting) -> Report:
     notes = [
         f"{errors.inside.sum()} of the paper's {len(errors)} figures lie in our central 95%"
         + (f"; the others are {listed(outside)}." if outside else "."),
-        f"The paper finds LM-10 best, from one run. Over all rows it is the best of the four in "
-        f"{record['best of the four']['LM-10']:.0%} of the splits.",
+        "The paper finds LM-10 best, from one run. Judged by the error over all rows, it is the "
+        f"best of the four in {record['best of the four']['LM-10']:.0%} of our splits.",
         f"The paper's LM stopped at 10 epochs. Our median is {epochs['LM-10']:.0f} for LM-10 and "
         f"{epochs['SCG-10']:.0f} for SCG-10, whose epochs cost less.",
         f"On test rows, {comparison.verdict}",
     ]
     source = "wine.csv" if from_folder else "scikit-learn's copy of the wine table"
     tables = {
-        f"Mean squared error: the paper's one run, and the central 95% of {splits:,}": errors,
+        f"Mean squared error: the paper's one run, and 95% of our {splits:,} runs": errors,
         f"Training (a failed run has an error above {FAILED_RUN} over all rows)": record,
         "Misclassified test rows, with 95% intervals": comparison.table.iloc[:, :6],
     }
