@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-import manual
 import pytest
 
+import manual
 from manyfit_kernels import available_backends
 
 PAGES = [page for page in manual.PAGES if manual.examples(page)]
