@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from manyfit import Normal
 from manyfit.base import BatchedClassifier, BatchedModel
 from manyfit.evaluation.plans.standard import Plan
-from manyfit_kernels import Backend
+from manyfit_kernels import Backend, available_backends
 
 DOCS = Path(__file__).parent
 
@@ -30,9 +30,11 @@ INTERNAL = {
 def entries():
     """The classes and functions that reference.md lists, by their full names."""
     page, found = (DOCS / "reference.md").read_text(encoding="utf-8"), {}
+    absent = {"c", "jax"} - set(available_backends())
     for module, block in re.findall(r"currentmodule:: (\S+)(.*?)```", page, re.DOTALL):
         for name in re.findall(r"^   ~?([\w.]+)$", block, re.MULTILINE):
-            found[f"{module}.{name}"] = resolve_name(f"{module}.{name}")
+            if name.partition(".")[0] not in absent:
+                found[f"{module}.{name}"] = resolve_name(f"{module}.{name}")
     return found
 
 

@@ -14,20 +14,51 @@ LOSSES = ("squared", *ROBUST_LOSSES, "poisson")  # in the order of `mf_curve_los
 
 
 class Vectorized(NamedTuple):
-    """Marks a function for the C solver as one that answers for many problems in each call."""
+    """Marks a function for the C solver as one that answers for many problems in each call.
+
+    The parameters, each of the ``batched_args``, the residuals and the Jacobian then have a last
+    axis over the problems that are still running.
+
+    Parameters
+    ----------
+    function : callable or compiled function
+        A Python function, or an ``mf_batch_residual_fn``.
+    """
 
     function: Any
 
 
 class LeastSquaresFit(NamedTuple):
-    """One fit of P parameters. A batch puts its own axis in front of every field."""
+    """The result of ``least_squares``. A batch puts its own axis in front of every field.
 
-    params: Any  # like `start`; NaN if the status is NONFINITE or NO_ROWS
-    standard_errors: Any  # like `start`
-    covariance: Array  # (P, P); NaN if SINGULAR, or if the rows do not outnumber the parameters
-    rss: Array  # () the weighted sum of the losses, without any penalty
-    iterations: Array  # () int32, evaluations of the residuals and their Jacobian
-    status: Array  # () int32, bits of Status
+    Attributes
+    ----------
+    params : array or pytree
+        The estimates, shaped like ``start``.
+    standard_errors : array or pytree
+        Their standard errors, in the same shape.
+    covariance : array of shape (n_params, n_params)
+        In the order of ``jax.flatten_util.ravel_pytree``. Under the squared loss it is
+        ``rss / (n_rows - n_params)`` times the inverse of J'WJ plus any penalty's curvature, where
+        W holds the weights over ``sigma`` squared, and the rows are counted as observations. A
+        parameter that is held at a bound has zeros, and is not counted. If the scale is estimated,
+        the covariance is NaN unless the rows and the sum of the weights both exceed the number of
+        parameters.
+    rss : float
+        The weighted sum of the losses, without any penalty.
+    iterations : int32
+        The number of evaluations of the residuals and their Jacobian.
+    status : int32
+        0 at a local minimum, and otherwise bits of `manyfit_kernels.Status`.
+        :doc:`/docs/least-squares` says what causes each.
+    """
+
+    params: Any
+    standard_errors: Any
+    covariance: Array
+    rss: Array
+    iterations: Array
+    status: Array
 
 
 class DampedUpdate(NamedTuple):

@@ -68,19 +68,65 @@ def least_squares(
     max_iterations: int = MAX_ITERATIONS,
     tolerance: float | None = None,
 ) -> LeastSquaresFit:
-    """Minimise sum(weights * loss(residual / sigma)) like the JAX twin, for one problem or many.
+    """Fit one nonlinear model, or a batch of them, by Levenberg-Marquardt in C.
 
-    A leading axis B on `start` (P,), on `weights`, `observed` or `sigma` (m,), or on each of
-    `batched_args` makes a batch. A Python `residual(params, *args, *own)` returns (m,) and
-    `jacobian`, called alike, (m, P); `own` is the problem's row of each of `batched_args`. Without
-    `jacobian`, the solver takes forward differences.
+    A leading axis on ``start``, ``weights``, ``observed``, ``sigma`` or ``batched_args`` makes a
+    batch. The settings that it shares with `manyfit_kernels.jax.least_squares` are described in
+    full there.
 
-    Or `residual` is a compiled `mf_residual_fn` (from cffi or ctypes, or its address), which
-    writes both, unless `jacobian` is "differences", and runs without the GIL. It needs `rows`,
-    and its `user` pointer is the one array in `args`.
+    Parameters
+    ----------
+    residual : callable, Vectorized or compiled function
+        In Python, ``residual(params, *args, *own)`` returns a residual for each row, where ``own``
+        is the problem's part of each of ``batched_args``. Or give an ``mf_residual_fn`` from cffi
+        or ctypes, or its address, which writes the Jacobian too and runs without the GIL. Wrap
+        either kind in ``Vectorized`` if it answers for many problems in each call.
+    start : array-like of shape (n_params,) or (n_problems, n_params)
+        The starting values.
+    args : tuple, default=()
+        Arguments that all the problems share. Compiled code takes at most one array, which it
+        receives as its ``user`` pointer.
+    jacobian : callable or "differences", optional
+        A function that is called like ``residual``, and returns shape (n_rows, n_params). Without
+        it, the solver takes forward differences that stay within the bounds. "differences" asks for
+        those with compiled code too.
+    batched_args : sequence of arrays, default=()
+        Arguments whose first axis is the problem.
+    rows : int, optional
+        The number of residuals. Only compiled code needs it.
+    weights, observed, sigma : array-like, optional
+        Each row's frequency, the data to subtract from the function's values, and each row's error.
+        Each has shape (n_rows,) or (n_problems, n_rows).
+    absolute_sigma : bool, default=False
+        Whether ``sigma`` is in the data's own units.
+    loss : {"squared", "soft_l1", "huber", "cauchy", "poisson"}, default="squared"
+        The loss to minimise.
+    loss_scale : float, default=1.0
+        The residual beyond which a robust loss discounts a row.
+    bounds : (lower, upper), optional
+        Each is a number, or has one for each parameter.
+    elimination : float or array-like, optional
+        The strength of a penalty that pulls small parameters toward 0.
+    elimination_scale : float or array-like, default=1.0
+        The size up to which a parameter counts as small.
+    max_iterations : int, default=1000
+        The most evaluations of the residuals and their Jacobian.
+    tolerance : float, optional
+        The search stops when a step would lower the cost by less than this share.
 
-    `Vectorized(residual)` is asked about k problems in each call. Then `params`, each of `own` and
-    both results have a last axis of k, and compiled code is an `mf_batch_residual_fn`.
+    Returns
+    -------
+    LeastSquaresFit
+        The ``params``, ``standard_errors``, ``covariance``, ``rss``, ``iterations`` and ``status``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from manyfit_kernels import c
+    >>> t = np.arange(5.0)
+    >>> fits = c.least_squares(lambda p: np.exp(-p[0] * t), [1.0], observed=[0.5**t, 0.25**t])
+    >>> fits.params.ravel().round(3)
+    array([0.693, 1.386])
     """
     args = tuple(args) if isinstance(args, tuple | list) else (args,)
     start = dense(start, np.float64)

@@ -48,21 +48,67 @@ def least_squares(
     max_iterations: int = MAX_ITERATIONS,
     tolerance: float | None = None,
 ) -> LeastSquaresFit:
-    """Minimise sum(weights * loss(residual(params, *args) / sigma)) by Levenberg-Marquardt.
+    """Fit one nonlinear model by Levenberg-Marquardt, in JAX.
 
-    `start` and the residuals may be any pytrees of real numbers. `weights` are frequencies, one
-    for each row of the residuals. `bounds` is (lower, upper). `elimination` adds its value times
-    u^2 / (1 + u^2) for each parameter, where u is the parameter over `elimination_scale`. Each
-    of those four is a number, or shaped like `start`.
+    It minimises ``sum(weights * loss(residual(params, *args) / sigma))``. Batch it with
+    ``jax.vmap``. The result is differentiable in ``args``, ``weights``, ``bounds`` and whatever
+    ``residual`` closes over. :doc:`/docs/least-squares` gives the losses, the method and its
+    limits.
 
-    Given `observed`, the function returns the model's values, and rows observed as NaN are left
-    out. `loss` is "squared", one of SciPy's "soft_l1", "huber" and "cauchy" with `loss_scale` as
-    their `f_scale`, or "poisson" for observed counts. Under `absolute_sigma`, the residuals do not
-    rescale the covariance of a squared loss.
+    Parameters
+    ----------
+    residual : callable
+        ``residual(params, *args)``, which returns any pytree of real numbers. Each of those is a
+        row.
+    start : pytree
+        The starting values. The fit has their dtype, so turn x64 on for float64.
+    args : tuple, default=()
+        Further arguments of ``residual``. A row that depends on a masked value of a NumPy masked
+        array is left out.
+    weights : pytree, optional
+        A frequency for each row: 2 is the row twice, and 0 or a masked weight leaves it out even if
+        it is NaN. If any weight is a fraction, they are all taken as relative precisions, and each
+        row counts once. So give known errors as ``sigma``, since whole weights are always
+        frequencies.
+    observed : pytree, optional
+        Data to subtract from what ``residual`` returns, which is then the model itself. A row is
+        left out where this is NaN or masked.
+    sigma : float or pytree, optional
+        Each row's error, which divides its residual. NaN leaves the row out.
+    absolute_sigma : bool, default=False
+        Whether ``sigma`` is in the data's own units, so that the covariance is not rescaled by the
+        residuals. A robust loss always rescales it.
+    loss : {"squared", "soft_l1", "huber", "cauchy", "poisson"}, default="squared"
+        The middle three are SciPy's robust losses. "poisson" needs counts as ``observed``.
+    loss_scale : float, default=1.0
+        The residual beyond which a robust loss discounts a row. SciPy calls it ``f_scale``.
+    bounds : (lower, upper), optional
+        Each is a number, or is shaped like ``start``. The model is never evaluated outside them.
+        Equal bounds hold a parameter fixed.
+    elimination : float or pytree, optional
+        The strength of a penalty ``u**2 / (1 + u**2)`` on each parameter, which pulls small
+        parameters toward 0 and leaves large ones alone. 0 exempts a parameter.
+    elimination_scale : float or pytree, default=1.0
+        In that penalty, ``u`` is the parameter divided by this.
+    max_iterations : int, default=1000
+        The most evaluations of the residuals and their Jacobian.
+    tolerance : float, optional
+        The search stops when a Gauss-Newton step would lower the cost by less than this share. The
+        default is 5e-14, or 1.3e-6 in float32, or the dtype's epsilon under a robust loss.
 
-    The search ends when a Gauss-Newton step would lower the cost by less than `tolerance` times
-    the cost; the default is near the dtype's precision. The result is differentiable in `args`,
-    `weights` and whatever `residual` closes over.
+    Returns
+    -------
+    LeastSquaresFit
+        The ``params``, ``standard_errors``, ``covariance``, ``rss``, ``iterations`` and ``status``.
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp
+    >>> from manyfit_kernels.jax import least_squares
+    >>> t = jnp.arange(5.0)
+    >>> fit = least_squares(lambda rate: jnp.exp(-rate * t), 1.0, observed=0.5**t)
+    >>> print(f"{fit.params:.3f}")
+    0.693
     """
     check_loss(loss, loss_scale, observed, sigma)
     args = tuple(args) if isinstance(args, tuple | list) else (args,)
