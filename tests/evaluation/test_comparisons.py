@@ -189,7 +189,7 @@ def test_a_model_that_always_fails_is_not_run_to_the_end():
         ({"plan": mf.Counts([np.arange(60) % 2]), "groups": y}, "split a group"),
         ({"plan": [([0, 1, 30], [1, 2])]}, "also trains on"),
         ({"plan": [([0, 30], [1])], "groups": y}, "both sides"),
-        ({"plan": [([0, 30], [99])]}, "some of the 60 rows"),
+        ({"plan": [([0, 30], [99])]}, "indices into the 60 rows"),
         ({"plan": mf.LearningCurve([60])}, "none to test"),
         ({"plan": mf.LeaveOneOut(), "measure": "auc"}, "use KFold"),
         ({"plan": mf.Simulation(mf.Normal([[0], [1]]), (5, 5))}, "no X or y"),

@@ -41,7 +41,7 @@ def test_a_class_of_one_row_is_named(plan):
     X, y = three_classes()
     result = mf.evaluate(mf.QuadraticDiscriminant(), np.r_[X, [[5, 5, 5]]], np.append(y, 3), plan)
     assert np.isfinite([*result.estimates.values(), *result.interval]).all()
-    assert "row 60, which is never predicted from its own class" in repr(result)
+    assert "row 60, so whenever that row is held out, the model has no example" in repr(result)
 
 
 def test_632_plus_on_noise_lies_between_the_apparent_and_the_out_of_bag_error():

@@ -201,7 +201,11 @@ def test_a_result_says_when_costs_scored_the_answers_but_did_not_shape_them():
     told = mf.Tuned(mf.LinearDiscriminant(costs=costs), {"ddof": [0, 1]})
     models = {"untold": LDA, "other": GaussianNB(), "told": make_pipeline(StandardScaler(), told)}
     found = mf.compare(models, X, y, SPLITS, costs=costs)
-    assert ["did not shape" in repr(result) for result in found.values()] == [True, True, False]
+    assert ["the model did not know them" in repr(result) for result in found.values()] == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_neighbours_with_many_classes_need_little_memory(monkeypatch):

@@ -369,14 +369,14 @@ def check_suits(card: Scorecard, plan: Plan, n_models: int, has_groups: bool) ->
     headline = card.headline.measure
     if not headline.ranks_models and (n_models > 1 or isinstance(plan, Permutation)):
         raise ValueError(
-            f"the {headline.title} is best neither high nor low, so it cannot rank models or "
-            "permutations; list another measure before it"
+            f"the {headline.title} is best neither high nor low but at a fixed value, so it "
+            "cannot rank models or permutations; list another measure, such as 'brier', before it"
         )
     for measure in (scoring.measure for scoring in card.scorings):
         if measure.ranks_rows and isinstance(plan, LeaveOneOut) and not has_groups:
             raise ValueError(
-                f"{measure.title} ranks rows that are held out together, so use KFold, not "
-                "LeaveOneOut"
+                f"{measure.title} ranks the held-out rows against each other, and LeaveOneOut "
+                "holds out only one at a time; use KFold"
             )
         if measure.pooled and isinstance(plan, NestedKFold):
             raise ValueError(

@@ -128,16 +128,17 @@ def cost_notes(model: BaseEstimator, scoring: Scoring) -> tuple[str, ...]:
     if costs is None or is_told or np.allclose(costs, costs.max() * (1 - np.eye(len(costs)))):
         return ()
     return (
-        "The costs scored the answers but did not shape them. To choose the answers of least "
-        "expected cost, give the costs to the model too.",
+        "The costs were used to score the predictions, but the model did not know them. For it "
+        "to predict the class of least expected cost, give the costs to the model too.",
     )
 
 
 def unlike_the_full_fit(finding: Finding, share: float) -> Finding:
     """A `share` of the fits was regularised and the fit on all rows is not: it is another rule."""
     note = (
-        "The fit on all rows is not regularised, so it may do worse than these fits, and the "
-        "interval is widened. With a fixed shrinkage, all the fits would follow the same rule."
+        "The fit on all rows needs no regularising, so it differs from those fits and may "
+        "predict worse than they did. The interval is widened to allow for that. To avoid this, "
+        "give the model a fixed shrinkage or penalty, which then applies to every fit."
     )
     evidence = tuple(replace(each, unlike=share) for each in finding.evidence)
     return replace(finding, evidence=evidence, notes=finding.notes + (note,) * (share >= 0.1))
@@ -175,8 +176,8 @@ def _fit_notes(fits: Fits, causes: list[str]) -> list[str]:
     endings = {
         "failed": f"failed and are left out: {'; '.join(causes).rstrip('.')}",
         "regularised": "had a singular covariance or separated classes, and had to be regularised",
-        "class_absent": "lacked a class, and so never predicted it",
-        "unconverged": "stopped at the limit on iterations",
+        "class_absent": "lacked a class among their training rows, and so never predicted it",
+        "unconverged": "stopped at the limit on iterations, before they converged",
     }
     return [
         f"{getattr(fits, kind):,} of {counted(fits.total, 'fit')} {ending}."
@@ -192,10 +193,10 @@ def _copy_notes(table: Table, plan: Plan) -> list[str]:
     found = f"{copies:,} of the {table.rows:,} rows {'is a copy' if copies == 1 else 'are copies'}"
     if plan.is_given:
         return [
-            f"{found} of other rows. The splits were used as given, and any that trains on one "
-            "copy and tests on another flatters the model."
+            f"{found} of other rows. The splits were used as given. If one of them trains on a "
+            "row and tests on its copy, the estimate is too optimistic."
         ]
-    return [f"{found} of other rows. Every split keeps a row and its copies on one side."]
+    return [f"{found} of other rows. A row and its copies were always held out together."]
 
 
 def _row_notes(table: Table, scored: np.ndarray) -> list[str]:
@@ -209,8 +210,9 @@ def _row_notes(table: Table, scored: np.ndarray) -> list[str]:
     sizes = np.bincount(table.y, minlength=table.n_classes)
     for k in np.flatnonzero(sizes == 1).tolist()[:10]:
         notes.append(
-            f"Class {table.classes.tolist()[k]!r} has only one row, row {np.argmax(table.y == k)}, "
-            "which is never predicted from its own class."
+            f"Class {table.classes.tolist()[k]!r} has only one row, row "
+            f"{np.argmax(table.y == k)}, so whenever that row is held out, the model has no "
+            "example of its class."
         )
     if table.groups is not None:
         some_group = np.zeros(len(sizes), table.groups.dtype)
@@ -219,7 +221,7 @@ def _row_notes(table: Table, scored: np.ndarray) -> list[str]:
         alone = (elsewhere == 0) & (sizes > 1)
         if alone.any():
             notes.append(
-                "These classes lie in one group each, so they are never predicted from their own "
-                f"class: {listed(map(repr, table.classes[alone].tolist()))}."
+                "These classes lie in one group each, so the model has no example of them when "
+                f"that group is held out: {listed(map(repr, table.classes[alone].tolist()))}."
             )
     return notes

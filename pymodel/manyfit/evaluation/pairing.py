@@ -17,13 +17,13 @@ from manyfit.evaluation.statistics.estimates import Finding
 from manyfit.evaluation.statistics.selection import winners_optimism
 
 _MULTIPLICITY = (
-    "The intervals of all pairs hold at once, by simulation from the estimates' correlation "
-    "(Edwards and Berry 1987), and the contenders come from multiple comparisons with the best "
-    "(Hsu 1996)."
+    "The intervals of the pairwise differences are simultaneous, with critical values simulated "
+    "from the estimates' correlation (Edwards and Berry 1987). The models that could be the best "
+    "were identified by multiple comparisons with the best (Hsu 1996)."
 )
 _SELECTION = (
-    "The winner's estimate is corrected for its choice by bootstrapping the held-out losses "
-    "(Tsamardinos, Greasidou and Borboudakis 2018)."
+    "The best model's estimate was corrected for selection bias by bootstrapping the held-out "
+    "losses (Tsamardinos, Greasidou and Borboudakis 2018)."
 )
 
 

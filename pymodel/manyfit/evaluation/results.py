@@ -482,7 +482,10 @@ class Result:
                 error, low, high = (shown(value) for value in values)
                 facts.append((f"trained on {rows:,.0f} rows", f"{error} ({low} to {high})"))
         if self.monte_carlo_error:
-            facts.append(("Monte Carlo error", f"{self.monte_carlo_error:.2g}"))
+            noise, is_percent = self.monte_carlo_error, MEASURES[self.measure].style.endswith("%")
+            facts.append(
+                ("Monte Carlo error", f"{100 * noise:.2g}%" if is_percent else f"{noise:.2g}")
+            )
         if not self.refitted:
             return [*facts, ("fits", "none; the model was scored as it was given")]
         refits = "each refitted from scratch (to score a fitted model, use `validate`)"

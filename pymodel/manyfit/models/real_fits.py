@@ -167,7 +167,10 @@ def weight_arguments(model: BaseEstimator, weights: Floats | None) -> dict[str, 
         return {} if weights is None else {"sample_weight": weights}
     if steps := vars(model).get("steps"):
         if any(hasattr(step, "fit_resample") for _, step in steps):
-            raise ValueError("a sampler changes the rows, so sample_weight cannot follow them")
+            raise ValueError(
+                "a sampler in the Pipeline adds or removes rows, so sample_weight no longer "
+                "matches them"
+            )
         name, last = steps[-1]
         return {f"{name}__{key}": value for key, value in weight_arguments(last, weights).items()}
     arguments = signature(model.fit).parameters
@@ -210,7 +213,7 @@ def _framed(x: Floats, given: Any) -> object:
 def real_answers(model: BaseEstimator, x: object, rows: Indices, table: Table) -> Values:
     predicted = np.asarray(model.predict(_take(x, rows))).ravel()
     if len(predicted) != len(rows):
-        raise ValueError(f"the model gave {len(predicted)} answers for {len(rows)} rows")
+        raise ValueError(f"the model gave {len(predicted)} predictions for {len(rows)} rows")
     if table.classes is None:
         if not np.isfinite(predicted := predicted.astype(np.float64)).all():
             raise ValueError("the model predicted NaN or infinity")

@@ -104,8 +104,8 @@ class Plan(ABC):
 
     def _for_refits(self, evidence: Evidence) -> str:
         if evidence.odds:
-            return ", widened by the measured disagreement between refits"
-        return ", widened by a fixed factor since the refits share their rows"
+            return ", widened according to how often different refits disagree about the same row"
+        return ", widened by a fixed factor because the refits' training sets overlap"
 
     def contrasts(self, findings: list[Finding], lossy: list[bool]) -> Contrasts:
         """Each loss minus each other. A model is `lossy` if some of its fits failed.
@@ -161,7 +161,10 @@ class _AnyBootstrap(Plan):
         return bootstrap_finding(totals[MAIN], totals[ALL_ROWS], table, scoring)
 
     def _for_refits(self, evidence: Evidence) -> str:
-        return ", spanning the .632 and out-of-bag estimates (Efron and Tibshirani 1997)"
+        return (
+            ", extended to cover the intervals of both the .632 and the out-of-bag estimate "
+            "(Efron and Tibshirani 1997)"
+        )
 
 
 @dataclass(frozen=True)
@@ -501,7 +504,8 @@ def _check_split(
         train, test = (np.arange(table.rows)[np.asarray(side)] for side in split)
     except (TypeError, ValueError, IndexError):
         raise ValueError(
-            f"a split must be (training rows, test rows), each some of the {table.rows} rows"
+            "a split must be (training rows, test rows), each given as indices into the "
+            f"{table.rows} rows"
         ) from None
     counts = np.bincount(train, minlength=table.rows)
     if counts[test].any():

@@ -111,7 +111,10 @@ def gather(totals: Totals, table: Table, scoring: Scoring, by_row: bool) -> Evid
     if not weight.any():
         if scoring.measure.ranks_rows:
             title = scoring.measure.title
-            raise ValueError(f"{title} needs rows of two classes held out together; use KFold")
+            raise ValueError(
+                f"{title} needs rows of two classes held out together, and no test set has that; "
+                "use KFold"
+            )
         raise ValueError("no successful fit had a row held out; use more replicates")
     sample = totals.sample_loss, totals.sample_scored
     return Evidence(scoring, table, ratio_or_zero(loss, times), times, by_row, weight, *sample)
@@ -234,7 +237,10 @@ def point_632_plus(apparent: float, out_of_bag: float, no_signal: float) -> tupl
 def bootstrap_finding(totals: Totals, all_rows: Totals, table: Table, scoring: Scoring) -> Finding:
     found = held_out_finding("out_of_bag", totals, table, scoring, by_row=True)
     if all_rows.all_failed:
-        note = f"The fit on all rows failed ({all_rows.causes[0]}), so the estimate is out-of-bag."
+        note = (
+            f"The fit on all rows failed ({all_rows.causes[0]}), so the estimate is out-of-bag "
+            "instead of .632+."
+        )
         return replace(found, notes=(note,))
     fit, weights, held_out = all_rows.outcome, table.row_weights, found.evidence[0]
     fit_loss = scoring.losses(table.y, fit, weights[None])[0]
