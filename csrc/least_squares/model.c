@@ -59,6 +59,8 @@ static bool call_singly(const pool *p, int64_t columns, double *jacobian) {
     const mf_problems *model = p->problems;
     const int64_t n = p->n, rows = model->rows, lanes = p->running;
     const int64_t length = jacobian ? rows * (n + 1) : rows, step = length + n;
+    if (columns == 1) /* One column is laid out alike for both kinds of function. */
+        return !model->residual(model->user, p->asked[0], p->params, p->outputs, jacobian);
     for (int64_t first = 0; first < columns; first += lanes) {
         for (int64_t lane = 0; lane < lanes; lane++) {
             double *own = p->singles + lane * step, *params = own + length;

@@ -17,7 +17,8 @@ static mf_error take_pool(mf_context *context, const mf_problems *problems, pool
     const int64_t wanted = problems->residual
                                ? smaller(LANES, MOST_IN_FLIGHT / ((rows + 1) * (n + 1)))
                                : problems->width;
-    const int64_t width = larger(1, smaller(wanted, problems->batch));
+    const int64_t most = smaller(wanted, problems->batch);
+    const int64_t width = most < 1 || (problems->residual && 2 * most < LANES) ? 1 : most;
     MF_TRY(mf_check_extents(width, rows, n + 1, 1));
     const bool robust = is_robust(problems->loss);
     *p = (pool){.problems = problems, .n = n, .width = width, .robust = robust};
@@ -35,7 +36,8 @@ static mf_error take_pool(mf_context *context, const mf_problems *problems, pool
     const int64_t columns = width * (problems->differences ? n + 1 : 1);
     p->asked = TAKE(&scratch, int64_t, 1, columns);
     p->params = TAKE(&scratch, double, n, columns);
-    p->outputs = take_slots(&scratch, rows * (n + 1), width);
+    /* A lone fit reads whole vectors of rows. */
+    p->outputs = take_slots(&scratch, (rows + LANES) * (n + 1), width);
     if (problems->residual) p->singles = TAKE(&scratch, double, width, rows * (n + 1) + n);
     vec *tried = TAKE(&scratch, vec, 1, p->point_size);
     vec **vectors[] = {&p->units, &p->extra, &p->step};

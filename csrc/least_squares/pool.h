@@ -1,5 +1,7 @@
 /* A pool of fits that advance together, one in each vector lane.
  *
+ * A pool of width 1 would leave most lanes idle, so it puts consecutive rows in them instead.
+ *
  * pool.c admits and retires fits, model.c calls the caller's function, linearise.c reduces its
  * answers to a quadratic model of the cost, and search.c takes the steps. */
 #ifndef MF_POOL_H

@@ -32,10 +32,35 @@ def test_a_fit_does_not_depend_on_its_lane_or_on_the_kind_of_callback(isa, jacob
         )
         assert not together.status.any()
         assert len(set(together.iterations)) > 2
-        for b in range(0, 203, 7):
-            alone = c.least_squares(decay, [1, 1], (Y[b],), jacobian=jacobian, weights=weights[b])
-            for field, expected in zip(together, alone, strict=True):
-                assert_array_equal(field[b], expected)
+        some = slice(0, 203, 7)
+        singly = c.least_squares(
+            decay, [1, 1], batched_args=[Y[some]], jacobian=jacobian, weights=weights[some]
+        )
+        for field, expected in zip(together, singly, strict=True):
+            assert_array_equal(field[some], expected)
+
+
+@pytest.mark.parametrize("isa", c.supported_isas())
+@pytest.mark.parametrize(("rows", "parameters"), [(3, 1), (13, 8), (517, 3), (1100, 9), (70, 16)])
+@pytest.mark.parametrize("loss", ["squared", "soft_l1"])
+def test_a_lone_fit_with_its_rows_in_the_lanes_equals_that_fit_in_a_batch(
+    isa, rows, parameters, loss
+):
+    rng = np.random.default_rng(rows)
+    design, ys = rng.normal(size=(rows, parameters)), rng.normal(size=(8, rows))
+    ys[:, 1] = np.nan
+    options = {"sigma": rng.uniform(1, 2, rows), "loss": loss}
+    for jacobian in (lambda p: design, None):
+        together, alone = (
+            c.least_squares(
+                lambda p: design @ p, np.ones(parameters), jacobian=jacobian, observed=y, **options
+            )
+            for y in (ys, ys[5])
+        )
+        assert alone.status == together.status[5] == 0
+        # Only the order of the sums differs, but differences keep just half of the digits.
+        for name in ("params", "covariance", "rss"):
+            assert_allclose(getattr(alone, name), getattr(together, name)[5], 1e-5, 1e-6)
 
 
 def test_a_vectorized_model_is_asked_about_many_fits_at_once():

@@ -218,8 +218,10 @@ def _limits(parameters: int, bounds: Any, strength: Any, scale: Any) -> dict[str
     for name, value in named.items():
         check_shape(name, dense(value, np.float64), (), (parameters,))
         named[name] = np.full(parameters, value, np.float64)
-    if not np.all(named["lower"] <= named["upper"]):
+    if not (named["lower"] <= named["upper"]).all():
         raise ValueError("each lower bound must be at most its upper bound")
-    if not np.all((named.get("elimination", 0) >= 0) & (named.get("elimination_scale", 1) > 0)):
+    if strength is not None and not np.all(
+        (named["elimination"] >= 0) & (named["elimination_scale"] > 0)
+    ):
         raise ValueError("elimination must be at least 0, and elimination_scale positive")
     return named
