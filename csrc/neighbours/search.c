@@ -284,7 +284,7 @@ mf_error search_replicate(searcher *s, int64_t b, int32_t status, rule *r) {
     int64_t count = 0;
     for (int64_t i = 0; i < search->queries; i++) {
         s->query[count] = (int32_t)i;
-        count += !search->wanted || search->wanted[b * search->queries + i];
+        count += is_wanted(search, b, i);
     }
     const int32_t of_rows = gather_sets(s, b);
     if (of_rows) status = of_rows;
@@ -305,4 +305,30 @@ mf_error search_replicate(searcher *s, int64_t b, int32_t status, rule *r) {
         answer_packet(s, s->query + i, (int)smaller(count - i, PACKET), r, out);
     }
     return MF_OK;
+}
+
+int64_t sharing_queries(const search_request *request) {
+    const mf_search *search = request->search;
+    if (search->metrics || search->x_batched || request->table->x_batched) return 0;
+    int64_t count = 0;
+    for (int64_t b = 0; b < request->table->batch; b++)
+        for (int64_t i = 0; i < search->queries; i++) count += is_wanted(search, b, i);
+    return count;
+}
+
+mf_error search_all_rows(searcher *s, rule *r, bool *usable) {
+    const search_request *request = s->request;
+    mf_table table = *request->table;
+    mf_search search = *request->search;
+    table.weights = NULL, table.counts = NULL, search.wanted = NULL;
+    int32_t status = 0;
+    search_request once = *request;
+    once.table = &table, once.search = &search, once.status = &status;
+    s->request = &once;
+    const mf_error error = search_replicate(s, 0, 0, r);
+    s->request = request;
+    *usable = error == MF_OK && status == 0;
+    const int64_t each = (int64_t)request->candidates * table.classes;
+    for (int64_t i = 0; *usable && i < search.queries; i++) *usable = !isnan(once.log_sum[i * each]);
+    return error;
 }

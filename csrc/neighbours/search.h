@@ -11,6 +11,8 @@
 
 #define take_searcher MF_SYMBOL(take_searcher)
 #define search_replicate MF_SYMBOL(search_replicate)
+#define search_all_rows MF_SYMBOL(search_all_rows)
+#define sharing_queries MF_SYMBOL(sharing_queries)
 #define walk_set MF_SYMBOL(walk_set)
 
 /* As in manyfit_kernels/neighbours.py. */
@@ -66,7 +68,16 @@ struct rule {
 void take_searcher(arena *scratch, const search_request *request, bool by_class, searcher *s);
 /* Write replicate b's log sums and status; `status` holds what the caller already found wrong. */
 mf_error search_replicate(searcher *s, int64_t b, int32_t status, rule *r);
+/* The queries that all the replicates want together, if they measure the same distances; else 0. */
+int64_t sharing_queries(const search_request *request);
+/* Let a rule answer every query once, as if each row had a weight of 1, and keep what it finds.
+ * It writes over the first replicate's log sums. `usable` is false if some value is not finite. */
+mf_error search_all_rows(searcher *s, rule *r, bool *usable);
 /* Visit every leaf of a set that is within the rule's reach of the packet, nearer leaves first. */
 void walk_set(searcher *s, const row_set *set, rule *r);
+
+INLINE bool is_wanted(const mf_search *search, int64_t b, int64_t query) {
+    return !search->wanted || search->wanted[b * search->queries + query];
+}
 
 #endif

@@ -1,6 +1,6 @@
 /* Kernel sums, one class after another. */
 #include "core/elementary.h"
-#include "neighbours/search.h"
+#include "neighbours/product.h"
 
 /* A term of the normal kernel this far below the nearest row's, in logs, is lost in rounding. */
 static const double NEGLIGIBLE = 37;
@@ -131,8 +131,14 @@ mf_error MF_SYMBOL(kernel_sums)(mf_context *context, const search_request *reque
     summing sums = {.base.answer = answer, .kernel = kernel};
     sums.base.visit = kernel == MF_KERNEL_NORMAL ? visit_normal : visit_compact;
     sums.rate = TAKE(&scratch, double, 1, request->candidates);
+    shared_terms shared = {0};
+    if (kernel == MF_KERNEL_NORMAL) shared = take_shared_terms(&scratch, request, radius);
     MF_TRY(arena_close(&scratch));
+    if (shared.answered && set_radii(&sums, request, 0, radius)) shared.answered = NULL;
+    if (shared.answered) MF_TRY(sum_shared_terms(&shared, &s, sums.rate));
     for (int64_t b = 0; b < request->table->batch; b++) {
+        request->status[b] = 0;
+        if (shared.answered && shared.answered[b]) continue;
         const int32_t status = set_radii(&sums, request, b, radius + b * request->candidates);
         MF_TRY(search_replicate(&s, b, status, &sums.base));
     }

@@ -1,6 +1,6 @@
 /* k nearest neighbours: the walk finds every k-th distance, and the rows that it kept then vote. */
 #include "core/elementary.h"
-#include "neighbours/search.h"
+#include "neighbours/order.h"
 
 enum {
     GROUP = 8,   /* rows that are dismissed by one test */
@@ -23,11 +23,8 @@ typedef struct {
     int64_t depth; /* the largest k, or all the places that the replicate's rows fill */
     shortlist found[VECTORS];
     vec *limits; /* [candidates] */
+    shared_order order;
 } voting;
-
-INLINE int64_t places(double weight, int64_t most) {
-    return weight < 1 ? 1 : weight < (double)most ? (int64_t)(weight + 0.5) : most;
-}
 
 /* Merge copies of a distance into a sorted list, without branching on where they belong. */
 INLINE void insert(vec *nearest, int64_t depth, vec distance, int64_t copies) {
@@ -129,7 +126,7 @@ static void count_votes(voting *votes, const searcher *s, int v) {
         reach = vec_max(limits[c], reach);
     }
     if (any(reach >= EVERYWHERE)) reach = choose(reach < EVERYWHERE, reach, farthest(list));
-    const vec fade = choose(reach > 1 / LARGEST_SQUARE, TIE_BREAK / reach, splat(0));
+    const vec fade = fading(reach);
     for (int64_t i = 0; i < list->count; i++) {
         const vec away = list->distance[i], vote = (1 - away * fade) * s->weight[list->row[i]];
         vec *restrict sums = s->sums + s->label[list->row[i]] * candidates * VECTORS + v;
@@ -138,8 +135,8 @@ static void count_votes(voting *votes, const searcher *s, int v) {
     }
 }
 
-static void answer(rule *self, searcher *s) {
-    voting *votes = (voting *)self;
+static void find_nearest(voting *votes, searcher *s) {
+    rule *self = &votes->base;
     for (int v = 0; v < VECTORS; v++) {
         votes->found[v].count = 0;
         votes->found[v].full = 2 * votes->depth;
@@ -147,9 +144,31 @@ static void answer(rule *self, searcher *s) {
         for (int64_t j = 0; j < votes->depth; j++) votes->found[v].nearest[j] = splat(EVERYWHERE);
     }
     for (int32_t t = 0; t < s->n_sets; t++) walk_set(s, s->sets + t, self);
+}
+
+static void answer(rule *self, searcher *s) {
+    voting *votes = (voting *)self;
+    find_nearest(votes, s);
     for (int v = 0; v < VECTORS; v++) count_votes(votes, s, v);
     const int64_t sums = (int64_t)s->request->table->classes * s->request->candidates * VECTORS;
     for (int64_t i = 0; i < sums; i++) s->sums[i] = vec_log(s->sums[i]);
+}
+
+/* In place of `answer`, fill the packet's lists of the shared order. */
+static void list_nearest(rule *self, searcher *s) {
+    voting *votes = (voting *)self;
+    const shared_order *order = &votes->order;
+    find_nearest(votes, s);
+    for (int i = 0; i < s->packet_size; i++) {
+        const shortlist *list = votes->found + i / LANES;
+        const double reach = self->reach[i / LANES][i % LANES];
+        const int64_t query = s->packet_rows[i];
+        for (int64_t j = 0; j < order->length; j++)
+            order->distance[query * order->length + j] = INFINITY;
+        for (int64_t j = 0; j < list->count; j++)
+            if (list->distance[j][i % LANES] <= reach)
+                enlist(order, query, list->distance[j][i % LANES], s->row[list->row[j]]);
+    }
 }
 
 /* Any k past the places that a replicate's rows fill takes them all, so one more is deep enough. */
@@ -174,6 +193,8 @@ mf_error MF_SYMBOL(neighbour_votes)(mf_context *context, const search_request *r
     searcher s;
     take_searcher(&scratch, request, request->search->metrics > 1, &s);
     voting votes = {.base = {.answer = answer, .visit = visit}};
+    votes.order = take_order(&scratch, request, deepest);
+    deepest = larger(deepest, votes.order.length);
     votes.limits = TAKE(&scratch, vec, 1, request->candidates);
     for (int v = 0; v < VECTORS; v++) {
         votes.found[v].nearest = TAKE(&scratch, vec, 1, deepest);
@@ -182,7 +203,18 @@ mf_error MF_SYMBOL(neighbour_votes)(mf_context *context, const search_request *r
         votes.found[v].row = TAKE(&scratch, int64_t, 1, table->rows);
     }
     MF_TRY(arena_close(&scratch));
+    bool shares = false;
+    if (votes.order.length) {
+        votes.base.answer = list_nearest, votes.depth = votes.base.nearest = votes.order.length;
+        MF_TRY(search_all_rows(&s, &votes.base, &shares));
+        votes.base.answer = answer;
+    }
+    mask unanswered = ~(mask){0};
     for (int64_t b = 0; b < table->batch; b++) {
+        if (cancelled(context)) return MF_CANCELLED;
+        if (shares && b % LANES == 0) unanswered = vote_in_order(&votes.order, request, b, k);
+        request->status[b] = 0;
+        if (!unanswered[b % LANES]) continue;
         votes.k = k + b * request->candidates;
         votes.depth = votes.base.nearest = depth_needed(request, b, k);
         MF_TRY(search_replicate(&s, b, 0, &votes.base));

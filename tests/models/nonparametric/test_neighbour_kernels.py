@@ -108,6 +108,45 @@ def test_a_large_k_among_many_rows(kernels, times, kind):
     check(kernels, x, y, weights, Search(x[:21] + (kind == "plain")), KS * times)
 
 
+@pytest.mark.parametrize("kernel", [None, "normal"])
+@pytest.mark.parametrize("kind", ["plain", "ties", "left out", "own labels", "far apart", "deep"])
+def test_many_replicates_that_share_their_distances(kernels, kernel, kind):
+    rng, x, y, _ = replicates(400 if kind == "deep" else 90)
+    weights = rng.poisson(1.0, (19, len(x))).astype(np.uint8)
+    weights[7, 10:], weights[12, y == 1] = 0, 0  # too few rows for a shared list; a class absent
+    x = {"ties": np.round(x), "far apart": 30 * x}.get(kind, x)
+    y = rng.permuted(np.tile(y, (19, 1)), axis=1) if kind == "own labels" else y
+    search = Search(x[:37])
+    if kind == "left out":
+        search = Search(x, None, weights > 0, np.arange(len(x)) // 2)
+    settings = np.tile([4, 1, 7] if kernel is None else [1.0, 0.4], (19, 1))
+    if kernel is None:
+        settings[3], settings[4, 0] = 2, 60 if kind == "deep" else 4
+    check(kernels, x, y, weights, search, settings, kernel)
+
+
+@pytest.mark.parametrize("kernel", [None, "normal"])
+@pytest.mark.parametrize("fault", ["weight", "no rows", "row", "query"])
+def test_a_fault_among_replicates_that_share_their_distances(kernels, kernel, fault):
+    rng, x, y, _ = replicates(90)
+    weights, queries = rng.poisson(1.0, (19, len(x))).astype(float), x.copy()
+    weights[5] *= {"weight": -1, "no rows": 0}.get(fault, 1)
+    x[3, 0] += np.nan if fault == "row" else 0
+    queries[3, 0] += np.nan if fault == "query" else 0
+
+    def sums(some):
+        problem = x, y, weights[some], K, Search(queries), np.full((len(weights[some]), 1), 3)
+        return (
+            kernels.kernel_sums(*problem, kernel) if kernel else kernels.neighbour_votes(*problem)
+        )
+
+    together = sums(slice(None))
+    for b in range(8):
+        alone = sums(slice(b, b + 1))
+        assert together.status[b] == alone.status[0]
+        assert_allclose(together.log_sum[b], alone.log_sum[0], **TOLERANCE)
+
+
 def test_votes_match_scikit_learn(kernels):
     rng, x, y, weights = replicates()
     queries, weights = rng.normal(size=(N, P)) + 1, np.minimum(weights, 1)

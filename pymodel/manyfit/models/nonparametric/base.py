@@ -45,6 +45,8 @@ from manyfit_kernels.shapes import Array
 
 # Tie-breaking moves a Brier score by 1e-10, which must not choose among equal candidates.
 _BRIER_DIGITS = 8
+# Without a metric to fit, the replicates of a chunk share one search, so a chunk should hold more.
+_SHARED_SEARCH = 8
 
 
 class NeighbourFits(NamedTuple):
@@ -106,6 +108,8 @@ class NonparametricClassifier(BatchedClassifier):
         each_pair = 3 * searched_columns(self.metric, table) + 20 + 8 * candidates
         cells = table.rows * (table.n_classes + 1) * candidates
         flops = table.rows**2 * each_pair * min(candidates, 2) + 400 * cells
+        if self.metric == "identity":
+            flops //= _SHARED_SEARCH
         if self.metric == "auto":  # Both metrics are scored, at queries of each replicate's own.
             flops = flops * (2 if candidates > 1 else 4)
             metric += Effort(0, 32 * table.rows * searched_columns(self.metric, table))
