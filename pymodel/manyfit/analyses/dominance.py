@@ -88,8 +88,6 @@ class Dominance:
     measure: str
     scores: pd.DataFrame
     matches: pd.DataFrame
-    # For each set: its rows; its `share` of all matches and the `drop` from its own model's score
-    # to the union's, both with 95% intervals; its `role`; and whether it is `foreign`.
     table: pd.DataFrame
     verdict: str
     notes: list[str]

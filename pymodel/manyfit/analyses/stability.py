@@ -116,7 +116,6 @@ class Stability:
     changed: Floats | None
     columns: tuple[str, ...]
     selected: Flags
-    # (B, *coef_.shape), or None if the model has no `coef_`. NaN if the sample lacked a class.
     coefficients: Floats | None
     original_coefficients: Floats | None
     seed: int
@@ -140,10 +139,7 @@ class Stability:
 
     @property
     def table(self) -> "pd.DataFrame":
-        """A DataFrame by row: the original prediction, and the range that holds 95% of the others.
-
-        `mape` is their mean absolute distance from it, and `changed` the share of other answers.
-        """
+        """A DataFrame of how far each row's prediction moves between refits."""
         import pandas as pd
 
         original, others = self.values()
@@ -155,10 +151,7 @@ class Stability:
 
     @property
     def column_table(self) -> "pd.DataFrame":
-        """A DataFrame by column: the share of fits that select it, and any coefficient's spread.
-
-        A model with coefficients for each class has a row for each class and column.
-        """
+        """A DataFrame of how often each column is selected, and how its coefficient varies."""
         import pandas as pd
 
         index, shares = pd.Index(self.columns, name="column"), self.selected.mean(axis=0)

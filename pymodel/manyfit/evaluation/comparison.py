@@ -204,7 +204,7 @@ class Comparison(Mapping[str, Result]):
 
     @property
     def table(self) -> "pd.DataFrame":
-        """A DataFrame with a row for each model, best first. Differences are `shortfall`s."""
+        """A DataFrame with each model's estimate and its gap to the winner, best first."""
         import pandas as pd
 
         ranking, contenders, rows = self.ranking, set(self.contenders), []

@@ -152,10 +152,7 @@ class Result:
     permuted: Floats | None = None
     curve: Curve | None = None
     sample_weight: Floats | None = None
-    sweep_weights: Floats | None = (
-        None  # (n,) each row's part in a cost sweep, whatever the measure
-    )
-    # For each measure: its estimate, low and high, then all of the plan's `estimates`.
+    sweep_weights: Floats | None = None
     by_measure: dict[str, dict[str, float]] = field(default_factory=dict)
     methods: dict[str, str] = field(default_factory=dict)
     positive: Hashable = None
@@ -166,7 +163,7 @@ class Result:
 
     @property
     def table(self) -> "pd.DataFrame":
-        """A DataFrame with each measure's estimate and 95% interval. The headline comes first."""
+        """A DataFrame with each measure's estimate and 95% interval, in the order asked for."""
         import pandas as pd
 
         table = pd.DataFrame.from_dict(self._points(), "index", columns=["estimate", "low", "high"])
@@ -190,7 +187,7 @@ class Result:
 
     @property
     def confusion(self) -> Floats:
-        """[truth, answer], (K, K): the rows' held-out answers, each row counting once in all."""
+        """The confusion matrix of the held-out predictions, with a row for each true class."""
         return self._answers()[:, :-1]
 
     @property
@@ -259,7 +256,7 @@ class Result:
 
     @property
     def posteriors(self) -> Floats:
-        """Each row's mean held-out posteriors, (n, K); NaN if it was never held out."""
+        """Each row's mean held-out probabilities, or NaN if it was never held out."""
         rows, log_posterior, _ = self._scores(posteriors=True)
         sums = [np.bincount(rows, np.exp(column), len(self.y)) for column in log_posterior.T]
         times = np.bincount(rows, minlength=len(self.y))

@@ -186,12 +186,12 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Gaus
 
     @property
     def scalings_(self) -> Floats:
-        """(p, r): the canonical variates' coefficients, for unit variance within classes."""
+        """The canonical variates' coefficients, with a column for each variate."""
         return np.asarray(self._variates().scalings[0].T)
 
     @property
     def f_ratios_(self) -> Floats:
-        """(r,): each variate's variance between classes over its variance within."""
+        """Each variate's variance between classes over its variance within."""
         return np.asarray(self._variates().f_ratios[0])
 
     @property
@@ -214,7 +214,7 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Gaus
 
     @property
     def coef_(self) -> Floats:
-        """(K, p) slopes of the plug-in rule; for two classes (1, p), of the second's log odds."""
+        """The slopes of each class's linear function, or for two classes of the log odds."""
         return self._linear_functions()[0]
 
     @property

@@ -155,7 +155,7 @@ class LinearRegressionClassifier(BatchedClassifier):
 
     @property
     def coef_(self) -> Floats:
-        """(K, p)"""
+        """The slopes, with a row for each class."""
         check_is_fitted(self)
         return np.asarray(self.fits_.coef[0])
 
