@@ -1,32 +1,42 @@
-"""Data that many tests share. Tests that need the folder beside the checkout skip without it."""
+"""Data that many tests share.
+
+A clone holds R's answers for scikit-learn's wine and iris tables, in tests/reference. The variable
+MANYFIT_TEST_DATA may name a folder with more, and tests of anything else skip without it.
+"""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-SHARED = ROOT.parent / "shared"
+SHARED = Path(os.environ.get("MANYFIT_TEST_DATA") or ROOT / "tests").resolve(strict=True)
 
 
 def shared_path(relative):
     path = SHARED / relative
     if not path.exists():
-        pytest.skip(f"needs ../shared/{relative}")
+        pytest.skip(f"needs {relative} under MANYFIT_TEST_DATA; see docs/install.md")
     return path
 
 
 def shared_table(name):
     """Features as a DataFrame and labels as an array, from a file such as "wine.csv"."""
     import pandas as pd
+    from sklearn import datasets
 
+    bundled = {"wine.csv": datasets.load_wine, "iris.csv": datasets.load_iris}
+    if name in bundled and not (SHARED / "data" / name).exists():
+        table = bundled[name](as_frame=True)
+        return table.data, table.target_names[table.target]
     frame = pd.read_csv(shared_path(f"data/{name}"))
     return frame.drop(columns="class"), frame["class"].to_numpy(dtype=str)
 
 
 def reference(name):
-    return json.loads(shared_path(f"reference/{name}.json").read_text())
+    return json.loads(shared_path(f"reference/{name}.json").read_text(encoding="utf-8"))
 
 
 def three_classes():

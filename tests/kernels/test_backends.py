@@ -2,6 +2,8 @@
 
 import inspect
 import pickle
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,3 +45,13 @@ def test_a_shortage_of_memory_is_told_from_other_errors(backend):
         np.asarray(kernels.xp.ones(1 << 55))
     assert kernels.is_out_of_memory(shortage.value)
     assert not kernels.is_out_of_memory(ValueError("x has shape (3,)"))
+
+
+def test_the_instruction_sets_are_those_that_linux_reports():
+    """A wrong "no" would go unnoticed otherwise: the results are the same, only slower."""
+    c = pytest.importorskip("manyfit_kernels.c", exc_type=ImportError)
+    if sys.platform != "linux":
+        pytest.skip("reads /proc/cpuinfo")
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    needs = {"baseline": "", "avx2": "avx2 fma", "avx512": "avx512f avx512dq avx512vl avx512bw"}
+    assert c.supported_isas() == [name for name in needs if flags >= set(needs[name].split())]
