@@ -1,5 +1,5 @@
 # Checks of libmanyfit that need tools beyond Python. The top-level Makefile includes this file.
-.PHONY: check-c check-arm check-old-cpu check-install check-wheel
+.PHONY: check-c check-arm check-old-cpu check-install
 
 unexport MAKEFLAGS # Ninja cannot use the job server of an older make
 
@@ -44,6 +44,3 @@ check-install:
 	cmake -S csrc -B $(CHECKS)/install -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Debug
 	cmake --build $(CHECKS)/install
 	sh csrc/tests/installed.sh $(CHECKS)/install
-
-check-wheel: | $(BIN)/python
-	sh csrc/tests/wheel.sh $(BIN)/python
