@@ -1,4 +1,4 @@
-"""build_wheels.py [PLATFORM ...]: cross-compile wheels on Linux into dist/, and check their tags."""
+"""build_wheels.py [PLATFORM ...]: cross-compile wheels into dist/, and check their tags."""
 
 import json
 import re
