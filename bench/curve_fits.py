@@ -176,6 +176,42 @@ def curve_fit_loop(job: Job) -> Run:
     return lambda: np.array([fit(y) for y in job.y])
 
 
+def expert_numpy(job: Job) -> Run:
+    """Levenberg-Marquardt over a block of curves at once, with forward differences."""
+    order, block = len(job.start), max(1, 2**15 // len(job.x))
+    nudges = 1.5e-8 * np.eye(order)[:, :, None] * job.start[:, None]
+
+    def values(params: np.ndarray) -> np.ndarray:
+        return job.model(job.x, *params[..., None])
+
+    def fit(y: np.ndarray) -> np.ndarray:
+        found = np.empty((order, len(y)))
+        live, params = np.arange(len(y)), np.tile(job.start[:, None], len(y))
+        fitted, damping = values(params), np.full(len(y), 1e-3)
+        for _ in range(200):
+            jacobian = np.stack([values(params + nudge) - fitted for nudge in nudges], axis=1)
+            residual = y - fitted
+            normal, cost = jacobian @ jacobian.mT, np.vecdot(residual, residual)
+            normal *= 1 + damping[:, None, None] * np.eye(order)
+            step = np.linalg.solve(normal, jacobian @ residual[..., None])[..., 0]
+            trial = params + (step * 1.5e-8 * job.start).T
+            tried = values(trial)
+            fall = cost - np.vecdot(residual := y - tried, residual)
+            params, fitted = (
+                np.where(fall > 0, trial, params),
+                np.where(fall[:, None] > 0, tried, fitted),
+            )
+            found[:, live], damping = params, damping * np.where(fall > 0, 0.1, 10)
+            # SciPy's default tolerance, which is looser than manyfit's.
+            if not (going := ~(np.abs(fall) <= 1.5e-8 * cost)).any():
+                break
+            live, params, fitted, y = live[going], params[:, going], fitted[going], y[going]
+            damping = damping[going]
+        return found.T
+
+    return lambda: np.vstack([fit(job.y[at : at + block]) for at in range(0, len(job.y), block)])
+
+
 def lmfit_loop(job: Job) -> Run:
     import lmfit
 
@@ -223,6 +259,7 @@ SOLVERS = {
 # The table's columns, each with the most fits that it is timed on.
 COLUMNS = {
     "fit_curves": (manyfit_numpy, 5000),
+    "expert NumPy": (expert_numpy, 5000),
     "curve_fit": (curve_fit_loop, 300),
     "lmfit": (lmfit_loop, 50),
     "C, many": (manyfit_c, 20_000),
@@ -260,6 +297,7 @@ def main() -> None:
     print("that of fit_curves by over 1e-4 of it. A dash is a solver that is not installed.\n")
     ratios = {
         "vs curve_fit": ("curve_fit", "fit_curves"),
+        "vs expert": ("expert NumPy", "fit_curves"),
         "vs TinySolver": ("TinySolver", "C, many"),
     }
     print(f"{'model, points':16}" + "".join(f"{name:>15}" for name in [*COLUMNS, *ratios]))

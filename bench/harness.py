@@ -14,7 +14,7 @@ import numpy as np
 from manyfit.benchmark.timing import time_once
 
 _MOST_UNITS = 100_000
-_TURNS = 5
+_TURNS = 3
 
 
 class SelfTimed(NamedTuple):

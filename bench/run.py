@@ -72,7 +72,7 @@ def main() -> int:
             if not job.ours:
                 continue
             began = time.perf_counter()
-            found = harness.run_job(job, chosen.seconds or (0.15 if chosen.quick else 0.3))
+            found = harness.run_job(job, chosen.seconds or (0.15 if chosen.quick else 0.4))
             results.append(found | {"group": group, "took": time.perf_counter() - began})
             report.print_job(found, peak)
             sys.stdout.flush()

@@ -26,7 +26,7 @@ def discriminant(sample: Sample, pooled: bool, least: int = 2048) -> Job:
         on_both(ours, sample, least),
         {
             LOOP: partial(loops.scikit_learn, theirs, sample),
-            NUMPY: partial(loops.expert, partial(gaussian.textbook, pooled=pooled), sample, least),
+            NUMPY: partial(loops.expert, partial(gaussian.textbook, pooled=pooled), sample),
         },
         tolerance=1e-3,  # only we regularise the rare resample with a singular class
         flops=(workloads.Linear if pooled else workloads.Quadratic).flops(sample),
@@ -65,10 +65,10 @@ def shapes(seed: int) -> Iterator[Job]:
 def sizes(seed: int) -> Iterator[Job]:
     for *shape, least in (
         (40, 2, 2, 512),
-        (100_000, 20, 3, 16),
-        (3000, 60, 5, 64),
-        (4000, 500, 2, 4),
-        (3000, 16, 26, 256),
+        (100_000, 20, 3, 128),
+        (3000, 60, 5, 128),
+        (4000, 500, 2, 16),
+        (3000, 16, 26, 512),
     ):
         sample = simulated(*shape, seed)
         job = discriminant(sample, True, least)

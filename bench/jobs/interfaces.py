@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,10 +20,10 @@ from manyfit.benchmark.workloads import WORKLOADS
 from manyfit_kernels import get_backend
 
 import curve_fits
-from harness import Job, SelfTimed, Side, once, running_on, two_cores
+from harness import Job, SelfTimed, Side, once, running_on, timed_only, two_cores
 from jobs.bootstraps import TheirLDA, TheirQDA
 from jobs.networks import network_fits
-from jobs.sides import INTELEX, JAX, C, fit_and_predict, one_fit
+from jobs.sides import INTELEX, JAX, LIBRARY, C, fit_and_predict, one_fit
 from peers.neighbours import by_intelex
 
 
@@ -32,7 +31,16 @@ def _neighbours_fit(k: int, sample: Sample) -> Job:
     pair = mf.NeighborsClassifier(k, metric="identity"), KNeighborsClassifier(k)
     job = one_fit(f"{k} neighbour", *pair, sample)
     job.peers[INTELEX] = lambda: fit_and_predict(by_intelex(k), sample)
-    return job if k == 1 else replace(job, tolerance=0.01)  # The libraries break ties otherwise.
+    if k == 1:
+        return job
+
+    # The libraries give a tied vote to the first class, so it is the posteriors that must agree.
+    def error() -> float:
+        return np.ptp([m.fit(*sample[1:]).predict_proba(sample.x) for m in pair], axis=0).max()
+
+    job.peers = {name: timed_only(build) for name, build in job.peers.items()}
+    job.peers[LIBRARY] = lambda: fit_and_predict(pair[1], sample)._replace(error=error)
+    return job
 
 
 def fits(seed: int) -> Iterator[Job]:

@@ -329,6 +329,7 @@ mf_error search_all_rows(searcher *s, rule *r, bool *usable) {
     s->request = request;
     *usable = error == MF_OK && status == 0;
     const int64_t each = (int64_t)request->candidates * table.classes;
-    for (int64_t i = 0; *usable && i < search.queries; i++) *usable = !isnan(once.log_sum[i * each]);
+    for (int64_t i = 0; *usable && i < search.queries; i++)
+        *usable = !isnan(once.log_sum[i * each]);
     return error;
 }
