@@ -127,3 +127,15 @@ def test_report_is_one_file_and_survives_saving(comparison, tmp_path):
 def test_report_of_one_regressor(tmp_path):
     report.write_report(mf.evaluate(LinearRegression(), X, CODES, mf.KFold(3, 2)), tmp_path / "r")
     assert "Squared error by 2 x 3-fold" in (tmp_path / "r").read_text()
+
+
+@pytest.mark.parametrize("draw", [report.plot_training, report.plot_network])
+@pytest.mark.parametrize("model", [mf.NeuralClassifier(), mf.LinearDiscriminant().fit(X, Y)])
+def test_a_network_s_pictures_need_a_fitted_network(draw, model):
+    with pytest.raises(ValueError, match="needs a fitted NeuralClassifier"):
+        draw(model)
+
+
+def test_one_result_has_no_differences(comparison):
+    with pytest.raises(ValueError, match="differences need two models"):
+        report.plot_differences(comparison["_qda"])

@@ -133,6 +133,11 @@ def test_curve_fits(copy, replicates):
     pd.testing.assert_frame_equal(copy(fits).table, fits.table)
 
 
+def test_importance_remembers_its_measure(copy):
+    table = mf.importance(mf.LinearDiscriminant(), FRAME, Y, mf.KFold(3, 1), "brier")
+    assert copy(table).attrs == {"measure": "brier", "plan": "1 x 3-fold cross-validation"}
+
+
 def test_plain_values_and_tables(copy):
     values = {("a", 1): [np.inf, None, (1.5, "x")], 2: {"float": "nan"}}
     assert copy(values) == values

@@ -1,7 +1,6 @@
 """Leave-one-out posteriors, and error rates as SAS's DISCRIM estimates them.
 
-Both follow the textbook in leaving out single rows, whether or not they have copies. Their
-`backend`, `n_jobs`, `executor` and `progress` are those of `compare`.
+Both follow the textbook in leaving out single rows, whether or not they have copies.
 """
 
 from typing import TYPE_CHECKING
@@ -20,6 +19,14 @@ from manyfit.models.error_tables import left_out_log_posteriors, rates_table
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+def _check_model(model: object) -> None:
+    if not isinstance(model, BatchedClassifier):
+        raise TypeError(
+            f"model must be one of manyfit's classifiers, not a {type(model).__name__}; for any "
+            "other, use evaluate(model, X, y, LeaveOneOut(), posteriors=True)"
+        )
 
 
 def leave_one_out_proba(
@@ -69,6 +76,7 @@ def leave_one_out_proba(
     >>> (posteriors.argmax(axis=1) != y).nonzero()[0]
     array([ 96, 121])
     """
+    _check_model(model)
     execution = Execution(backend, n_jobs, executor, progress)
     return np.exp(left_out_log_posteriors(model, check_table(X, y), execution))
 
@@ -130,6 +138,7 @@ def error_rates(
     2         0.02       0.01
     (total)   0.02       0.02
     """
+    _check_model(model)
     check_option("method", method, ("leave_one_out", "resubstitution", "test"))
     table, execution = check_table(X, y), Execution(backend, n_jobs, executor, progress)
     if method == "leave_one_out":

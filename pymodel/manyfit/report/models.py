@@ -112,6 +112,7 @@ def plot_training(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     >>> network = mf.NeuralClassifier(hidden=3, random_state=0).fit(X, y)
     >>> ax = report.plot_training(network)
     """
+    _check_network(model)
     ax = prepared(ax, "Training curves")
     for place, (name, losses) in enumerate(model.curves_.items()):
         ax.plot(losses, line_style(place), color=colour(place), label=name)
@@ -192,6 +193,7 @@ def plot_network(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     >>> network = mf.NeuralClassifier(hidden=3, random_state=0).fit(X, y)
     >>> ax = report.plot_network(network)
     """
+    _check_network(model)
     layers = _standardised_layers(model)
     kept, total = sum(map(np.count_nonzero, layers)), sum(layer.size for layer in layers)
     ax = prepared(ax, f"Network: {kept:,} of {counted(total, 'weight')} in use")
@@ -220,6 +222,13 @@ def plot_network(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
         ax, signs, ["positive", "negative"], loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2
     )
     return ax
+
+
+def _check_network(model: BaseEstimator) -> None:
+    if not hasattr(model, "curves_"):
+        raise ValueError(
+            f"this picture needs a fitted NeuralClassifier or NeuralRegressor, not {model!r}"
+        )
 
 
 def _standardised_layers(model: BaseEstimator) -> list[NDArray[np.float64]]:

@@ -143,7 +143,7 @@ def plot_differences(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     >>> models = {"lda": mf.LinearDiscriminant(), "qda": mf.QuadraticDiscriminant()}
     >>> ax = report.plot_differences(mf.compare(models, X, y))
     """
-    if not (pairs := ranked_pairs(comparison)):
+    if not (pairs := ranked_pairs(as_comparison(comparison))):
         raise ValueError("differences need two models with estimates")
     ax = prepared(ax, "Paired differences from the best")
     ax.axvline(0, color="black", linewidth=0.8)

@@ -78,7 +78,9 @@ class Encoder:
             values = self._array(value.to_numpy())
             return {"series": values, "rows": index, "name": self.encode(value.name)}
         values = [self._array(column.to_numpy()) for _, column in value.items()]
-        return {"frame": values, "rows": index, "columns": self._pandas(value.columns)}
+        frame = {"frame": values, "rows": index, "columns": self._pandas(value.columns)}
+        # The table of `importance` keeps its measure and plan here, for pictures and reports.
+        return frame | ({"attrs": self.encode(value.attrs)} if value.attrs else {})
 
 
 @dataclasses.dataclass
@@ -124,7 +126,8 @@ class Decoder:
                 return pd.MultiIndex.from_tuples(self.decode(labels), names=self.decode(names))
             case {"series": values, "rows": rows, "name": name}:
                 return pd.Series(self.decode(values), self.decode(rows), name=self.decode(name))
-            case {"frame": values, "rows": rows, "columns": columns}:
+            case {"frame": values, "rows": rows, "columns": columns, **rest}:
                 frame = pd.DataFrame(dict(enumerate(self.decode(values))), index=self.decode(rows))
+                frame.attrs = self.decode(rest.get("attrs")) or {}
                 return frame.set_axis(self.decode(columns), axis="columns")
         raise ValueError(f"unknown entry {str(node)[:60]}")

@@ -158,3 +158,12 @@ def test_replicates_without_a_class_are_counted():
     assert_array_equal(found.undefined > 0, [[False] * 3, [False] * 3, [True] * 3])
     assert np.isfinite(found.table()).all(axis=None)
     assert not mf.bootstrap_statistic("mean", X[:42], y[:42], stratified=True).undefined.any()
+
+
+@pytest.mark.parametrize("function", [mf.error_rates, mf.leave_one_out_proba])
+@pytest.mark.parametrize(
+    "model", [mf.LinearRegressor(), mf.Tuned(mf.LinearDiscriminant(), {"shrinkage": [0.1]})]
+)
+def test_other_kinds_of_model_are_sent_to_evaluate(function, model):
+    with pytest.raises(TypeError, match=f"not a {type(model).__name__}; .* use evaluate"):
+        function(model, X, y)
