@@ -80,5 +80,13 @@ static inline double table_weight(const mf_table *table, int64_t b, int64_t row)
     const int64_t at = b * table->rows + row;
     return table->weights ? table->weights[at] : table->counts ? table->counts[at] : 1;
 }
+/* All of a replicate's weights. Unless the table holds them as doubles, they go into `spare`. */
+static inline const double *table_weights(const mf_table *table, int64_t b, double *restrict spare) {
+    const int64_t n = table->rows;
+    if (table->weights) return table->weights + b * n;
+    const uint8_t *counts = table->counts ? table->counts + b * n : NULL;
+    for (int64_t i = 0; i < n; i++) spare[i] = counts ? (int32_t)counts[i] : 1;
+    return spare;
+}
 
 #endif

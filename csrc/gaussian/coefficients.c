@@ -35,6 +35,10 @@ static vec linear_score(const tile *t, int64_t k, const score_work *work) {
 
 void prepare_scores(const tile *t, const score_request *request, const score_work *work) {
     const int64_t p = t->columns;
+    /* If only absent classes have a prior above 0, the training shares stand in. */
+    mask by_priors = {0};
+    for (int64_t k = 0; request->priors && k < t->classes; k++)
+        if (request->priors[k] > 0) by_priors |= ((const vec *)t->count)[k] > 0;
     for (int64_t k = 0; k < t->classes; k++) {
         const int64_t matrix = smaller(k, t->matrices - 1);
         const vec count = ((const vec *)t->count)[k];
@@ -47,6 +51,7 @@ void prepare_scores(const tile *t, const score_request *request, const score_wor
         for (int lane = 0; lane < LANES; lane++)
             if (t->status[lane] & MF_FAILED) constant[lane] = NAN;
         ((vec *)work->constant)[k] = constant;
-        ((vec *)work->log_prior)[k] = vec_log(request->priors ? splat(request->priors[k]) : count);
+        ((vec *)work->log_prior)[k] = vec_log(
+            choose(by_priors & (count > 0), splat(request->priors ? request->priors[k] : 0), count));
     }
 }

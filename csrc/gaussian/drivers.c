@@ -33,10 +33,11 @@ static rule_work take_rule(arena *scratch, tile *t) {
     t->log_det = TAKE(scratch, double, t->matrices, t->width);
     t->floor = TAKE(scratch, double, t->matrices, t->width);
     t->used = TAKE(scratch, double, p, t->width);
-    rule_work work;
+    rule_work work = {0};
     work.pooled = TAKE(scratch, double, t->matrices > 1 ? p * p : 0, t->width);
     work.total = TAKE(scratch, double, p * p, t->width);
     work.vectors = TAKE(scratch, double, RULE_VECTORS * p, t->width);
+    work.shrinkage = TAKE(scratch, double, t->matrices, t->width);
     work.dense = TAKE(scratch, double, t->width == 1 ? 2 * p : 0, leading_dimension(p));
     return work;
 }
@@ -84,7 +85,7 @@ static void take_group(arena *scratch, const mf_table *table, const tile *model,
         g->tiles[i] = *model;
         take_moments(scratch, g->tiles + i);
     }
-    g->work = take_moment_work(scratch, table, g->by_products);
+    g->work = take_moment_work(scratch, table, model, g->by_products);
 }
 
 /* Fills the group with the moments of the replicates from `first` on, and returns the next. */
@@ -168,9 +169,10 @@ mf_error MF_SYMBOL(score_gaussians)(mf_context *context, const mf_gaussians *fit
     const int64_t p = fits->columns;
     tile t = tile_for(1, p, fits->classes, fits->matrices);
     arena scratch = arena_open(context);
-    const score_work work = take_score_work(&scratch, &t);
+    const score_work work = take_score_work(&scratch, rows, &t, true);
     MF_TRY(arena_close(&scratch));
 
+    keep_columns(rows, &work);
     for (; t.first < fits->batch; t.first++) {
         t.count = fits->count + t.first * t.classes;
         t.mean = fits->mean + t.first * t.classes * p;
@@ -186,7 +188,8 @@ mf_error MF_SYMBOL(score_gaussians)(mf_context *context, const mf_gaussians *fit
 
 /* A screen takes every row. That is the cheaper way unless few are wanted, as in a fold. */
 static bool worth_screening(const mf_table *table, const tile *t, const score_request *request) {
-    if (t->width == 1 || table->x_batched || request->scores) return false;
+    if (t->width == 1 || table->x_batched || t->fills) return false;
+    if (request->scores || request->options.log_posterior) return false;
     if (!request->held_out_only || t->matrices == 1) return true;
     int64_t wanted = 0;
     for (int64_t i = 0; i < table->rows; i++) wanted += table_weight(table, 0, i) == 0;
@@ -198,20 +201,28 @@ mf_error MF_SYMBOL(refit_discriminants)(mf_context *context, const mf_table *tab
                                         const score_request *request, int32_t *status) {
     tile model =
         tile_for(width_for(table->batch, table->columns), table->columns, table->classes, matrices);
+    model.diagonal = request->options.diagonal;
+    model.fills = request->options.fills;
     const bool screened = worth_screening(table, &model, request);
     const row_choice wanted = screened                 ? UNSURE_ROWS
                               : request->held_out_only ? HELD_OUT_ROWS
                                                        : ALL_ROWS;
     arena scratch = arena_open(context);
-    const rule_work for_rule = take_rule(&scratch, &model);
-    const score_work for_scores = take_score_work(&scratch, &model);
-    const screen s = screened ? take_screen(&scratch, table, LANES, matrices > 1) : (screen){0};
+    rule_work for_rule = take_rule(&scratch, &model);
+    for_rule.estimator = request->options.estimator;
+    for_rule.table = table;
+    const score_work for_scores = take_score_work(&scratch, table, &model, wanted == ALL_ROWS);
+    const screen_terms terms = matrices == 1 ? LINEAR : model.diagonal ? SQUARES : PRODUCTS;
+    const screen s = screened
+                         ? take_screen(&scratch, table, LANES, terms, request->options.decision)
+                         : (screen){0};
     double *spare = TAKE(&scratch, double, 2 * s.terms, LANES);
     group g;
     take_group(&scratch, table, &model, &g);
     MF_TRY(arena_close(&scratch));
 
     clear_whiteners(&model);
+    keep_columns(table, &for_scores);
     if (screened) load_screen(table, &s);
     for (int64_t next = 0; next < table->batch;) {
         next = fill_group(context, table, next, &g);

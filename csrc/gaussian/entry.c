@@ -1,4 +1,5 @@
 #include "gaussian/kernels.h"
+#include "scoring/kernels.h"
 
 static mf_error check_sizes(int64_t batch, int64_t height, int64_t columns, int32_t classes,
                             int32_t matrices) {
@@ -54,6 +55,17 @@ mf_error mf_column_moments(mf_context *context, const mf_table *table, const mf_
     return fill_moments(context, table, moments, false);
 }
 
+mf_error mf_known_centres(mf_context *context, const mf_table *columns, const int32_t *order,
+                          double *centres) {
+    mf_isa isa;
+    MF_TRY(mf_check_context(context, &isa));
+    MF_TRY(mf_check_table(columns));
+    if (!centres || columns->x_batched) return MF_BAD_ARGUMENT;
+    for (int64_t i = 0; order && i < columns->rows * columns->columns; i++)
+        if (order[i] < 0 || order[i] >= columns->rows) return MF_BAD_ARGUMENT;
+    return MF_SELECT(isa, known_centres, f64)(context, columns, order, centres);
+}
+
 mf_error mf_fit_gaussians(mf_context *context, const mf_moments *moments,
                           const mf_covariance_rule *rule, const mf_gaussians *gaussians) {
     mf_isa isa;
@@ -93,17 +105,28 @@ mf_error mf_squared_distances(mf_context *context, const mf_gaussians *gaussians
                  &(score_request){.distances = true, .scores = distances});
 }
 
-mf_error mf_refit_discriminants(mf_context *context, const mf_table *table, int32_t matrices,
-                                const mf_covariance_rule *rule, const double *priors,
-                                int32_t held_out_only, int16_t *predicted, double *scores,
-                                int32_t *status) {
+mf_error mf_refit_discriminants_with(mf_context *context, const mf_table *table, int32_t matrices,
+                                     const mf_covariance_rule *rule, const double *priors,
+                                     int32_t held_out_only, const mf_refit_options *options,
+                                     int16_t *predicted, double *scores, int32_t *status) {
     mf_isa isa;
     MF_TRY(mf_check_context(context, &isa));
     MF_TRY(mf_check_table(table));
     MF_TRY(check_sizes(table->batch, table->columns, table->columns, table->classes, matrices));
     MF_TRY(check_rule(rule, table->batch, matrices));
     if (!predicted || !status || !within(priors, table->classes, 1e300)) return MF_BAD_ARGUMENT;
-    const score_request request = {priors, held_out_only, false, predicted, scores};
+    if (!options || (uint32_t)options->estimator > MF_SHRINK_OAS) return MF_BAD_ARGUMENT;
+    if (options->diagonal && options->estimator != MF_SHRINK_FIXED) return MF_BAD_ARGUMENT;
+    MF_TRY(mf_check_decision(&options->decision, table->classes));
+    const score_request request = {priors, held_out_only, false, predicted, scores, *options};
     return MF_SELECT(isa, refit_discriminants, f64)(context, table, matrices, rule, &request,
                                                     status);
+}
+
+mf_error mf_refit_discriminants(mf_context *context, const mf_table *table, int32_t matrices,
+                                const mf_covariance_rule *rule, const double *priors,
+                                int32_t held_out_only, int16_t *predicted, double *scores,
+                                int32_t *status) {
+    return mf_refit_discriminants_with(context, table, matrices, rule, priors, held_out_only,
+                                       &(mf_refit_options){0}, predicted, scores, status);
 }

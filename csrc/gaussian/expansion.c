@@ -28,7 +28,12 @@ static vec expand_quadratic(const tile *t, const score_work *work, const screen 
         apart[i] = sum;
         score -= sum * sum / 2;
     }
-    for (int64_t i = 0; i < p; products += ++i) {
+    for (int64_t i = 0; t->diagonal && i < p; i++) {
+        const vec root = w[i * p + i] * s->scale[i];
+        terms[i] = root * apart[i];
+        products[i] = root * root / -2;
+    }
+    for (int64_t i = 0; !t->diagonal && i < p; products += ++i) {
         vec slope = {0};
         for (int64_t m = i; m < p; m++) slope += w[m * p + i] * apart[m];
         terms[i] = slope * s->scale[i];
@@ -49,7 +54,7 @@ void expand_scores(const tile *t, const score_work *work, const screen *s, doubl
     for (int64_t k = 0; k < t->classes; k++) {
         vec squares = {0};
         const vec score =
-            (s->quadratic ? expand_quadratic : expand_linear)(t, work, s, k, k ? own : base);
+            (s->kind == LINEAR ? expand_linear : expand_quadratic)(t, work, s, k, k ? own : base);
         for (int64_t term = 0; k > 0 && term < s->terms; term++) {
             const vec difference = own[term] - base[term];
             squares += difference * difference;

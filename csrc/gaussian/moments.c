@@ -11,8 +11,13 @@ enum {
 /* A scatter this far below its raw moment has lost digits, and is redone in two passes. */
 static const double LEAST_SHARE = 1. / 256;
 
-/* The distinct products of [1, x]: 1, then x, then the lower triangle of x x' by rows. */
-static int64_t product_count(int64_t p) { return (p + 1) * (p + 2) / 2; }
+/* The distinct products of [1, x]: 1, then x, then the lower triangle of x x' by rows, or only its
+ * diagonal. This is the place of x_i x_j, for j <= i. */
+static int64_t product_at(const tile *t, int64_t i, int64_t j) {
+    return 1 + t->columns + (t->diagonal ? i : i * (i + 1) / 2 + j);
+}
+
+static int64_t product_count(const tile *t) { return product_at(t, t->columns, 0); }
 
 static moment_work take_order(arena *scratch, const mf_table *table) {
     moment_work work = {0};
@@ -21,14 +26,17 @@ static moment_work take_order(arena *scratch, const mf_table *table) {
     return work;
 }
 
-moment_work take_moment_work(arena *scratch, const mf_table *table, bool in_groups) {
+moment_work take_moment_work(arena *scratch, const mf_table *table, const tile *model,
+                             bool in_groups) {
     const int64_t n = table->rows, p = table->columns, ld = leading_dimension(p);
     moment_work work = take_order(scratch, table);
     work.mean = TAKE(scratch, double, 1, p);
     work.block = TAKE(scratch, double, BLOCK_ROWS, ld);
     work.sums = TAKE(scratch, double, p, ld);
+    work.rows = TAKE(scratch, double, 2, p);
     if (!in_groups) return work;
-    const int64_t terms = product_count(p);
+    const int64_t terms = product_count(model);
+    work.fills = TAKE(scratch, double, p, GROUP);
     work.products_kept = n * terms <= KEPT_PRODUCTS;
     work.product_rows = work.products_kept ? larger(n, 1) : PRODUCT_ROWS;
     work.centre = TAKE(scratch, double, larger(table->classes, 1), p);
@@ -50,18 +58,28 @@ static void sort_by_class(const mf_table *table, int64_t b, moment_work *work) {
     work->sorted = true;
 }
 
-/* Sums differences from the class's first row, so that a constant column's mean is exact. */
-static double class_mean(const mf_table *table, int64_t b, const moment_work *work, int64_t k,
-                         int32_t *status) {
+/* A row of replicate b. If it has gaps to fill, it goes into one of the two spare rows. */
+INLINE const double *row_of(const mf_table *table, const tile *t, int64_t b,
+                            const moment_work *work, int64_t at, bool second) {
     const int64_t p = table->columns;
-    const double *x = table_x(table, b), *origin = NULL;
+    const double *row = table_x(table, b) + work->order[at] * p;
+    if (!t->fills) return row;
+    for (int64_t j = 0; j < p; j++) work->rows[second * p + j] = filled(t, b, j, row[j]);
+    return work->rows + second * p;
+}
+
+/* Sums differences from the class's first row, so that a constant column's mean is exact. */
+static double class_mean(const mf_table *table, const tile *t, int64_t b, const moment_work *work,
+                         int64_t k, int32_t *status) {
+    const int64_t p = table->columns;
+    const double *origin = NULL;
     double *restrict mean = work->mean, count = 0;
     memset(mean, 0, (size_t)p * sizeof *mean);
     for (int64_t at = work->class_start[k]; at < work->class_start[k + 1]; at++) {
         const double weight = table_weight(table, b, work->order[at]);
         if (weight == 0) continue;
         if (!(weight > 0 && weight < INFINITY)) *status |= MF_NONFINITE;
-        const double *row = x + work->order[at] * p;
+        const double *row = row_of(table, t, b, work, at, origin);
         if (!origin) origin = row;
         count += weight;
         for (int64_t j = 0; j < p; j++) mean[j] += weight * (row[j] - origin[j]);
@@ -70,16 +88,16 @@ static double class_mean(const mf_table *table, int64_t b, const moment_work *wo
     return count;
 }
 
-static void add_class_scatter(const mf_context *context, const mf_table *table, int64_t b,
-                              const moment_work *work, int64_t k) {
+static void add_class_scatter(const mf_context *context, const mf_table *table, const tile *t,
+                              int64_t b, const moment_work *work, int64_t k) {
     const int64_t p = table->columns, ld = leading_dimension(p), end = work->class_start[k + 1];
-    const double *x = table_x(table, b), *mean = work->mean;
+    const double *mean = work->mean;
     for (int64_t at = work->class_start[k]; at < end && !cancelled(context);) {
         int64_t rows = 0;
         for (; at < end && rows < BLOCK_ROWS; at++) {
             const double weight = table_weight(table, b, work->order[at]);
             if (weight == 0) continue;
-            const double root = sqrt(weight), *row = x + work->order[at] * p;
+            const double root = sqrt(weight), *row = row_of(table, t, b, work, at, false);
             double *restrict centred = work->block + rows++ * ld;
             if (p) *(vec *)(centred + padded(p) - LANES) = splat(0);
             for (int64_t j = 0; j < p; j++) centred[j] = root * (row[j] - mean[j]);
@@ -101,10 +119,10 @@ void moments_of_one(const mf_context *context, const mf_table *table, moment_wor
     int32_t status = 0;
     sort_by_class(table, b, work);
     for (int64_t k = 0; k < t->classes; k++) {
-        t->count[k * t->width + lane] = class_mean(table, b, work, k, &status);
+        t->count[k * t->width + lane] = class_mean(table, t, b, work, k, &status);
         for (int64_t j = 0; j < p; j++) t->mean[(k * p + j) * t->width + lane] = work->mean[j];
         if (k < t->matrices) memset(work->sums, 0, (size_t)(p * ld) * sizeof(double));
-        add_class_scatter(context, table, b, work, k);
+        add_class_scatter(context, table, t, b, work, k);
         if (t->matrices == 1 && k < t->classes - 1) continue;
         double *scatter = t->scatter + smaller(k, t->matrices - 1) * p * p * t->width + lane;
         for (int64_t i = 0; i < p; i++) {
@@ -143,7 +161,7 @@ mf_error MF_SYMBOL(column_moments)(mf_context *context, const mf_table *table,
         for (int64_t k = 0; k < classes; k++) {
             if (cancelled(context)) return MF_CANCELLED;
             work.mean = out->mean + (b * classes + k) * p;
-            t.count[k] = class_mean(table, b, &work, k, &status);
+            t.count[k] = class_mean(table, &t, b, &work, k, &status);
             add_class_squares(table, b, &work, k, squares + k % out->matrices * p);
         }
         for (int64_t j = 0; j < size; j++) status |= isfinite(squares[j]) ? 0 : MF_NONFINITE;
@@ -158,20 +176,22 @@ static void find_centre(const mf_table *table, const moment_work *work, int64_t 
     const int64_t size = work->class_start[k + 1] - start, taken = smaller(size, CENTRE_SAMPLE);
     for (int64_t j = 0; j < p; j++) {
         double sorted[CENTRE_SAMPLE] = {0};
+        int64_t known = 0;
         for (int64_t s = 0; s < taken; s++) {
             const double value = table->x[work->order[start + s * size / taken] * p + j];
-            int64_t at = s;
+            if (!isfinite(value)) continue;
+            int64_t at = known++;
             for (; at > 0 && sorted[at - 1] > value; at--) sorted[at] = sorted[at - 1];
             sorted[at] = value;
         }
-        work->centre[k * p + j] = isfinite(sorted[taken / 2]) ? sorted[taken / 2] : 0;
+        work->centre[k * p + j] = sorted[known / 2];
     }
 }
 
 /* Whole vectors run past the end of each piece, and the next piece overwrites the excess. Rows are
  * centred a block ahead, since a vector cannot be read straight after its parts are written. */
-static void form_products(const mf_table *table, const moment_work *work, int64_t k, int64_t from,
-                          int64_t rows, double *products) {
+static void form_products(const mf_table *table, const tile *t, const moment_work *work, int64_t k,
+                          int64_t from, int64_t rows, double *products) {
     const int64_t p = table->columns, ld = padded(p);
     const double *centre = work->centre + k * p;
     for (int64_t top = 0; top < rows; top += PRODUCT_ROWS) {
@@ -181,6 +201,7 @@ static void form_products(const mf_table *table, const moment_work *work, int64_
             double *restrict centred = work->block + r * ld;
             *(vec *)(centred + ld - LANES) = splat(0);
             for (int64_t j = 0; j < p; j++) centred[j] = row[j] - centre[j];
+            for (int64_t j = 0; t->fills && j < p; j++) centred[j] = isnan(row[j]) ? 0 : centred[j];
         }
         for (int64_t r = 0; r < count; r++) {
             const double *centred = work->block + r * ld;
@@ -188,7 +209,10 @@ static void form_products(const mf_table *table, const moment_work *work, int64_
             for (int64_t j = 0; j < p; j += LANES)
                 *(vec *)(products + j) = *(const vec *)(centred + j);
             products += p;
-            for (int64_t i = 0; i < p; products += ++i) {
+            for (int64_t j = 0; t->diagonal && j < p; j += LANES)
+                *(vec *)(products + j) = *(const vec *)(centred + j) * *(const vec *)(centred + j);
+            if (t->diagonal) products += p;
+            for (int64_t i = 0; !t->diagonal && i < p; products += ++i) {
                 const double factor = centred[i];
                 for (int64_t j = 0; j <= i; j += LANES)
                     *(vec *)(products + j) = factor * *(const vec *)(centred + j);
@@ -233,6 +257,37 @@ static void gather_weights(const mf_table *table, const moment_work *work, const
     }
 }
 
+/* The shared products took each empty cell as lying at the centre. This adds what is due to each
+ * replicate's own fills, from the rows that have gaps alone. */
+static void add_fills(const mf_table *table, const moment_work *work, const tile *tiles,
+                      int64_t count, int64_t k, const int32_t *order, int64_t rows) {
+    enum { STEP = GROUP / LANES };
+    const int64_t p = table->columns;
+    const double *centre = work->centre + k * p;
+    vec *fill = (vec *)work->fills, *raw = (vec *)work->raw;
+    for (int64_t j = 0; j < p; j++)
+        for (int64_t g = 0; g < STEP; g++)
+            fill[j * STEP + g] = filled_lanes(tiles + smaller(g, count - 1), j, NAN) - centre[j];
+    for (int64_t r = 0; r < rows; r++) {
+        const double *row = table->x + order[r] * p;
+        for (int64_t j = 0; j < p; j++) {
+            if (!isnan(row[j])) continue;
+            vec moved[STEP];
+            UNROLLED for (int g = 0; g < STEP; g++) {
+                moved[g] = ((const vec *)work->weights)[r * STEP + g] * fill[j * STEP + g];
+                raw[(1 + j) * STEP + g] += moved[g];
+            }
+            for (int64_t i = tiles->diagonal ? j : 0; i < (tiles->diagonal ? j + 1 : p); i++) {
+                vec *sum = raw + product_at(tiles, larger(i, j), smaller(i, j)) * STEP;
+                const double known = row[i] - centre[i];
+                if (!isnan(row[i])) UNROLLED for (int g = 0; g < STEP; g++) sum[g] += moved[g] * known;
+                else if (i <= j)
+                    UNROLLED for (int g = 0; g < STEP; g++) sum[g] += moved[g] * fill[i * STEP + g];
+            }
+        }
+    }
+}
+
 /* From sums of products about the centre to moments. Returns the lanes that lost digits. */
 static mask centre_moments(const double *raw, const double *centre, int64_t k, tile *t) {
     const int64_t p = t->columns, step = GROUP / LANES;
@@ -243,10 +298,10 @@ static mask centre_moments(const double *raw, const double *centre, int64_t k, t
     mask sound = count < INFINITY;
     ((vec *)t->count)[k] = count;
     for (int64_t i = 0; i < p; i++) {
-        const vec offset = sums[i * step] * inverse, square = sum[i * step];
+        const vec offset = sums[i * step] * inverse, square = sum[t->diagonal ? 0 : i * step];
         ((vec *)t->mean)[k * p + i] = choose(count == 0, splat(0), centre[i] + offset);
         sound &= (square - offset * sums[i * step] >= LEAST_SHARE * square) & (square < INFINITY);
-        for (int64_t j = 0; j <= i; j++, sum += step) {
+        for (int64_t j = t->diagonal ? i : 0; j <= i; j++, sum += step) {
             const vec centred = *sum - offset * sums[j * step];
             if (adding) scatter[i * p + j] += centred;
             else scatter[i * p + j] = centred;
@@ -257,7 +312,7 @@ static mask centre_moments(const double *raw, const double *centre, int64_t k, t
 
 void moments_of_group(const mf_context *context, const mf_table *table, moment_work *work,
                       tile *tiles, int64_t count) {
-    const int64_t p = table->columns, terms = product_count(p);
+    const int64_t p = table->columns, terms = product_count(tiles);
     mask redo[GROUP / LANES] = {0};
     sort_by_class(table, 0, work);
     if (work->counts) pack_counts(table, tiles, count, work->counts);
@@ -269,10 +324,11 @@ void moments_of_group(const mf_context *context, const mf_table *table, moment_w
             const int64_t rows = smaller(end - at, work->product_rows);
             double *products = work->products + (work->products_kept ? at * terms : 0);
             if (!work->products_kept || !work->centred)
-                form_products(table, work, k, at, rows, products);
+                form_products(table, tiles, work, k, at, rows, products);
             gather_weights(table, work, tiles, count, work->order + at, rows);
             product(at == start ? SET : ADD, terms, count * LANES, rows,
                     transposed(products, terms), work->weights, GROUP, work->raw, GROUP);
+            if (tiles->fills) add_fills(table, work, tiles, count, k, work->order + at, rows);
         }
         for (int64_t g = 0; g < count; g++)
             redo[g] |= centre_moments(work->raw + g * LANES, work->centre + k * p, k, tiles + g);

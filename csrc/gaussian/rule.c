@@ -21,6 +21,8 @@ typedef struct {
     vec *scale;           /* [p] the same, and 0 for a column dropped as redundant too */
     vec *overall, *spare; /* [p] */
     vec *diagonal;        /* [p] of the covariance being whitened */
+    vec *precision;       /* [p] the square of the units in which the rule shrinks */
+    vec *shrinkage;       /* [matrices] */
     vec rows, freedom, dimensions, pooling;
     vec prior_rows; /* the weight of the regularising prior; 0 for the textbook rule */
 } problem;
@@ -32,6 +34,11 @@ static vec per_replicate(const tile *t, const double *values, int64_t stride, ve
 }
 
 static vec ratio_or_zero(vec a, vec b) { return choose(b > 0, a / b, splat(0)); }
+
+static vec inverse_root(vec pivot) {
+    const mask kept = pivot > LEAST_PIVOT;
+    return choose(kept, 1 / vec_sqrt(choose(kept, pivot, splat(1))), splat(0));
+}
 
 /* Grows the whitener a row at a time: with l = W a_i, the new row is [-l'W, 1] / sqrt(pivot). */
 static void whiten(int64_t p, vec *a, vec *restrict l, double *dense) {
@@ -47,8 +54,7 @@ static void whiten(int64_t p, vec *a, vec *restrict l, double *dense) {
             l[j] = sum;
             pivot -= sum * sum;
         }
-        const mask kept = pivot > LEAST_PIVOT;
-        row[i] = choose(kept, 1 / vec_sqrt(choose(kept, pivot, splat(1))), splat(0));
+        row[i] = inverse_root(pivot);
         for (int64_t m = 0; m < i; m++) {
             vec sum = l[m] * a[m * p + m];
             for (int64_t j = m + 1; j < i; j++) sum += l[j] * a[j * p + m];
@@ -62,7 +68,7 @@ static const vec *pool_scatter(const tile *t, vec *pooled) {
     const vec *scatter = (const vec *)t->scatter;
     if (t->matrices == 1) return scatter;
     for (int64_t i = 0; i < p; i++)
-        for (int64_t j = 0; j <= i; j++) {
+        for (int64_t j = t->diagonal ? i : 0; j <= i; j++) {
             vec sum = scatter[i * p + j];
             for (int64_t k = 1; k < t->matrices; k++) sum += scatter[(k * p + i) * p + j];
             pooled[i * p + j] = sum;
@@ -105,14 +111,81 @@ static void survey(const mf_covariance_rule *rule, tile *t, problem *s) {
     s->dimensions = per_replicate(t, rule->dimensions, 1, varying_columns);
 }
 
+/* A row's weighted |residual|^4 about its class mean, in each lane. */
+static vec fourth_power(const mf_table *table, const tile *t, const problem *s, int64_t i,
+                        int64_t k, vec weight) {
+    const vec *mean = (const vec *)t->mean + k * s->p;
+    vec square = {0};
+    for (int64_t j = 0; j < s->p; j++) {
+        vec value = splat(table->x[i * s->p + j]);
+        if (t->fills) value = filled_lanes(t, j, value[0]);
+        for (int lane = 0; table->x_batched && lane < LANES; lane++) {
+            const int64_t b = replicate_in(t, lane);
+            value[lane] = filled(t, b, j, table_x(table, b)[i * s->p + j]);
+        }
+        square += (value - mean[j]) * (value - mean[j]) * s->precision[j];
+    }
+    return choose(weight == 0, splat(0), weight * square * square);
+}
+
+/* Sums those over the rows of each matrix. Where the lanes' labels differ, each takes its turn. */
+static void sum_fourth_powers(const mf_table *table, const tile *t, const problem *s, vec *sums) {
+    int64_t replicates[LANES];
+    for (int lane = 0; lane < LANES; lane++) replicates[lane] = replicate_in(t, lane);
+    for (int64_t k = 0; k < t->matrices; k++) sums[k] = splat(0);
+    for (int64_t i = 0; i < table->rows; i++) {
+        vec weight, label = splat(table->y[i]);
+        UNROLLED for (int lane = 0; lane < LANES; lane++)
+            weight[lane] = table_weight(table, replicates[lane], i);
+        for (int lane = 0; table->y_batched && lane < LANES; lane++)
+            label[lane] = table_y(table, replicates[lane])[i];
+        for (int lane = 0; any(weight != 0); lane++) {
+            const int64_t k = (int64_t)label[lane];
+            const vec own = choose(label == (double)k, weight, splat(0));
+            sums[smaller(k, t->matrices - 1)] += fourth_power(table, t, s, i, k, own);
+            weight = choose(label == (double)k, splat(0), weight);
+        }
+    }
+}
+
+/* Ledoit and Wolf's intensity, or that of oracle approximating shrinkage. */
+static void estimate_shrinkage(const mf_covariance_rule *rule, const rule_work *work, const tile *t,
+                               const problem *s) {
+    const int64_t p = s->p;
+    const bool is_oas = work->estimator == MF_SHRINK_OAS;
+    for (int64_t j = 0; j < p; j++) {
+        s->precision[j] = choose(s->varying[j] > 0, splat(1), splat(0));
+        if (rule->standardize) s->precision[j] /= s->variance[j];
+    }
+    if (!is_oas) sum_fourth_powers(work->table, t, s, s->shrinkage);
+    for (int64_t k = 0; k < t->matrices; k++) {
+        const vec *scatter = (const vec *)t->scatter + k * p * p;
+        vec rows = {0}, trace = {0}, squares = {0};
+        for (int64_t c = 0; c < t->classes; c++)
+            if (t->matrices == 1 || c == k) rows += ((const vec *)t->count)[c];
+        for (int64_t i = 0; i < p; i++, scatter += p) {
+            vec beside = {0};
+            for (int64_t j = 0; j < i; j++) beside += scatter[j] * scatter[j] * s->precision[j];
+            const vec diagonal = scatter[i] * s->precision[i];
+            trace += diagonal;
+            squares += diagonal * diagonal + 2 * beside * s->precision[i];
+        }
+        trace = ratio_or_zero(trace, rows), squares = ratio_or_zero(squares, rows * rows);
+        const vec spread = squares - ratio_or_zero(trace * trace, s->dimensions);
+        const vec intensity =
+            is_oas ? ratio_or_zero(squares + trace * trace, (rows + 1) * spread)
+                   : ratio_or_zero(ratio_or_zero(s->shrinkage[k], rows) - squares, rows * spread);
+        s->shrinkage[k] = vec_min(vec_max(intensity, splat(0)), splat(1));
+    }
+}
+
 /* Writes covariance k, in scaled units, and returns its multiple of I. */
 static vec blend(const mf_covariance_rule *rule, const tile *t, const problem *s, int64_t k,
                  vec *a) {
     const int64_t p = s->p;
     const vec *own = (const vec *)t->scatter + k * p * p, prior = s->prior_rows;
     const vec pooling = s->pooling, apart = 1 - pooling;
-    const vec shrinkage =
-        per_replicate(t, rule->shrinkage ? rule->shrinkage + k : NULL, t->matrices, splat(0));
+    const vec shrinkage = s->shrinkage[k];
     const vec freedom = vec_max(((const vec *)t->count)[k] - rule->ddof, splat(0));
     const vec unit = ratio_or_zero(splat(1), apart * freedom + pooling * s->freedom + prior);
     const vec of_own = apart * unit;
@@ -129,7 +202,7 @@ static vec blend(const mf_covariance_rule *rule, const tile *t, const problem *s
     const vec level = shrinkage * ratio_or_zero(trace, s->dimensions);
     for (int64_t i = 0; i < p; i++) {
         const vec kept = (1 - shrinkage) * s->scale[i];
-        for (int64_t j = 0; j <= i; j++)
+        for (int64_t j = t->diagonal ? i : 0; j <= i; j++)
             a[i * p + j] =
                 (of_own * own[i * p + j] + of_pooled * s->pooled[i * p + j]) * kept * s->scale[j];
         vec target = level;
@@ -157,8 +230,9 @@ static mask attempt(const mf_covariance_rule *rule, const rule_work *work, tile 
         vec *a = (vec *)t->whitener + k * p * p;
         ((vec *)t->floor)[k] = blend(rule, t, s, k, a);
         for (int64_t j = 0; j < p; j++) s->diagonal[j] = a[j * p + j];
-        whiten(p, a, s->spare, work->dense);
-        discard_rounding(p, a, s->diagonal);
+        for (int64_t j = 0; t->diagonal && j < p; j++) a[j * p + j] = inverse_root(a[j * p + j]);
+        if (!t->diagonal) whiten(p, a, s->spare, work->dense);
+        if (!t->diagonal) discard_rounding(p, a, s->diagonal);
         mask skipped = {0};
         for (int64_t j = 0; j < p; j++) skipped |= (s->scale[j] > 0) & ~(a[j * p + j] > 0);
         if (t->matrices > 1) skipped &= ((const vec *)t->count)[k] > 0;
@@ -198,7 +272,7 @@ static void return_to_data_units(tile *t, const problem *s) {
             running *= choose(a[i * p + i] > 0, a[i * p + i], splat(1));
             /* Scaled pivots are moderate, so sixteen can share one logarithm. */
             if (i % 16 == 15 || i == p - 1) log_det -= 2 * vec_log(running), running = splat(1);
-            for (int64_t j = 0; j <= i; j++) a[i * p + j] *= s->scale[j];
+            for (int64_t j = t->diagonal ? i : 0; j <= i; j++) a[i * p + j] *= s->scale[j];
         }
         ((vec *)t->log_det)[k] = log_det;
     }
@@ -214,15 +288,21 @@ void apply_rule(const mf_covariance_rule *rule, const rule_work *work, tile *t) 
                  .scale = vectors + 2 * p,
                  .overall = vectors + 3 * p,
                  .spare = vectors + 4 * p,
-                 .diagonal = vectors + 5 * p};
+                 .diagonal = vectors + 5 * p,
+                 .precision = vectors + 6 * p,
+                 .shrinkage = (vec *)work->shrinkage};
     s.pooling = t->matrices == 1 ? splat(1) : per_replicate(t, rule->pooling, 1, splat(0));
     survey(rule, t, &s);
+    if (work->estimator != MF_SHRINK_FIXED) estimate_shrinkage(rule, work, t, &s);
+    for (int64_t k = 0; work->estimator == MF_SHRINK_FIXED && k < t->matrices; k++)
+        s.shrinkage[k] =
+            per_replicate(t, rule->shrinkage ? rule->shrinkage + k : NULL, t->matrices, splat(0));
     mask alive;
     for (int lane = 0; lane < LANES; lane++) alive[lane] = -!(t->status[lane] & MF_FAILED);
 
     /* A lane that has passed repeats the same arithmetic, so its neighbours cannot change it. */
     mask singular = alive & attempt(rule, work, t, &s), regularised = {0};
-    if (any(singular) && drop_redundant(work, t, &s, singular))
+    if (any(singular) && !t->diagonal && drop_redundant(work, t, &s, singular))
         singular = alive & attempt(rule, work, t, &s);
     if (any(singular) && rule->regularise) {
         regularised = singular;

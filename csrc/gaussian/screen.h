@@ -12,11 +12,16 @@
 
 enum { UNSURE = -2 };
 
-/* With u = (x - centre) / scale, the terms are u and, if `quadratic`, the lower triangle of u u'.
- * Class k's score less class 0's is offset + coefficients . terms. */
+/* With u = (x - centre) / scale, the terms are u, and then nothing more, the squares of u, or the
+ * lower triangle of u u'. */
+typedef enum { LINEAR, SQUARES, PRODUCTS } screen_terms;
+
+/* Class k's score less class 0's is offset + coefficients . terms. */
 typedef struct {
     int64_t rows, columns, classes, width, terms;
-    bool quadratic;
+    screen_terms kind;
+    mf_decision decision;
+    float *costs, *odds;    /* [K][K] scaled to at most 1, and [K][block] */
     double *centre, *scale; /* [p] */
     float *coefficients;    /* [terms][K - 1][width] */
     float *offset, *length; /* [K][width]; the second is the coefficients' Euclidean length */
@@ -24,7 +29,8 @@ typedef struct {
     float *products, *scores;
 } screen;
 
-screen take_screen(arena *scratch, const mf_table *table, int64_t width, bool quadratic);
+screen take_screen(arena *scratch, const mf_table *table, int64_t width, screen_terms kind,
+                   mf_decision decision);
 void load_screen(const mf_table *table, const screen *s);
 /* Writes predicted [size][rows], and whether each replicate has any row that is UNSURE. */
 void screen_rows(const screen *s, int64_t size, int16_t *predicted, bool *unsure);

@@ -19,6 +19,7 @@
 #define take_score_work MF_SYMBOL(take_score_work)
 #define prepare_scores_in_lanes MF_SYMBOL(prepare_scores_in_lanes)
 #define prepare_scores_of_one MF_SYMBOL(prepare_scores_of_one)
+#define keep_columns MF_SYMBOL(keep_columns)
 #define score_one MF_SYMBOL(score_one)
 #define expand_scores MF_SYMBOL(expand_scores)
 
@@ -38,22 +39,39 @@ typedef struct {
     double *log_det, *floor;    /* [matrices] */
     double *used;               /* [p] 1 or 0 */
     int32_t *status;
+    bool diagonal;       /* only the diagonals of `scatter` are read, and `whitener` has no more */
+    const double *fills; /* [batch][p] or null, for the empty cells of the table */
 } tile;
 
 INLINE int64_t replicate_in(const tile *t, int64_t lane) {
     return t->first + smaller(lane, t->size - 1);
 }
 
+/* A cell of the table as replicate b sees it. */
+INLINE double filled(const tile *t, int64_t b, int64_t column, double value) {
+    return t->fills && isnan(value) ? t->fills[b * t->columns + column] : value;
+}
+
+/* The same in every lane. */
+INLINE vec filled_lanes(const tile *t, int64_t column, double value) {
+    vec values = splat(value);
+    for (int lane = 0; t->fills && isnan(value) && lane < LANES; lane++)
+        values[lane] = t->fills[replicate_in(t, lane) * t->columns + column];
+    return values;
+}
+
 typedef struct {
     int32_t *order, *class_start; /* rows sorted by class */
     bool sorted, centred, products_kept;
-    double *mean, *block, *sums; /* for one replicate */
+    double *mean, *block, *sums, *rows; /* for one replicate; the last is [2][p] */
     int64_t product_rows;
     double *centre, *products, *weights, *raw; /* for a group */
+    double *fills;                             /* [p][GROUP] less the centre */
     int64_t *counts;                           /* [n / 8][GROUP], or null under other weights */
 } moment_work;
 
-moment_work take_moment_work(arena *scratch, const mf_table *table, bool in_groups);
+moment_work take_moment_work(arena *scratch, const mf_table *table, const tile *model,
+                             bool in_groups);
 /* Two passes over the rows of non-zero weight: accurate on any data. */
 void moments_of_one(const mf_context *context, const mf_table *table, moment_work *work, tile *t,
                     int64_t lane);
@@ -65,8 +83,11 @@ typedef struct {
     double *pooled, *total; /* [p][p] */
     double *vectors;        /* [RULE_VECTORS][p] */
     double *dense;          /* for whiten_one */
+    double *shrinkage;      /* [matrices] as given, or as estimated from the table */
+    mf_shrinkage estimator;
+    const mf_table *table;
 } rule_work;
-enum { RULE_VECTORS = 6 };
+enum { RULE_VECTORS = 7 };
 
 void apply_rule_in_lanes(const mf_covariance_rule *rule, const rule_work *work, tile *t);
 void apply_rule_to_one(const mf_covariance_rule *rule, const rule_work *work, tile *t);
@@ -82,9 +103,14 @@ typedef struct {
     double *spare;                       /* [p] */
     double *columns, *whitened, *scores; /* a block of rows */
     int32_t *rows;
+    double *kept; /* [blocks][p][BLOCK] the whole of a shared x, or null */
+    int32_t *gaps; /* [gap_count][2] the place in `kept` and the column of each empty cell */
+    int64_t gap_count;
 } score_work;
 
-score_work take_score_work(arena *scratch, const tile *t);
+/* `all_rows` says that every replicate will score every row, which repays transposing x once. */
+score_work take_score_work(arena *scratch, const mf_table *table, const tile *t, bool all_rows);
+void keep_columns(const mf_table *table, const score_work *work);
 void prepare_scores_in_lanes(const tile *t, const score_request *request, const score_work *work);
 void prepare_scores_of_one(const tile *t, const score_request *request, const score_work *work);
 typedef enum { ALL_ROWS, HELD_OUT_ROWS, UNSURE_ROWS } row_choice;

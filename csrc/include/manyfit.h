@@ -104,6 +104,52 @@ mf_error mf_shuffled_ranks(mf_context *context, uint32_t seed, uint32_t purpose,
                            const uint32_t *replicates, int64_t rows, const int32_t *strata,
                            int32_t *ranks);
 
+/* ---- Decisions and measures ----
+ * These take the scores of any classifier with K classes. */
+
+/* The score of replicate b, row i and class k is
+ * values[b * batch_step + i * row_step + k * class_step]. A row_step of 1 is quickest. */
+typedef struct {
+    int64_t batch, rows;
+    int32_t classes;       /* from 1 to 32767 */
+    int32_t truth_batched; /* non-zero: truth is [batch][rows] */
+    const double *values;
+    int64_t batch_step, row_step, class_step;
+    const int32_t *truth; /* [rows] each row's class; mf_classify does not read it */
+} mf_scores;
+
+typedef struct {
+    const double *costs; /* [K][K] by truth and answer, or null for equal costs */
+    double reject;       /* a row whose top posterior is lower gets no class */
+} mf_decision;
+
+/* Bayes' rule, and the class of least expected cost. A row that no class explains gets the priors.
+ *   log_prior      in   [batch][K]        up to a constant; -infinity rules a class out
+ *   predicted      out  [batch][rows]     -1 if the row is rejected, or has a NaN
+ *   log_posterior  out  [batch][K][rows]  may be null */
+mf_error mf_classify(mf_context *context, const mf_scores *log_density, const double *log_prior,
+                     const mf_decision *decision, int16_t *predicted, double *log_posterior);
+
+/* Each row's log loss, with posteriors of at least DBL_EPSILON; or, if `brier` is non-zero, the
+ * squared distance of its posteriors from the truth.
+ *   losses  out  [batch][rows] */
+mf_error mf_posterior_losses(mf_context *context, const mf_scores *log_posterior, int32_t brier,
+                             double *losses);
+
+/* The weighted share of other classes' rows that outscore a row for its own class. Ties count half,
+ * and a class's mean share is one minus its AUC. One sort serves several weightings of the rows.
+ * The share is NaN if no other class has weight, and arbitrary for a row whose counts are all 0.
+ *   weights, counts  in   [weightings][batch][rows]  as in mf_table
+ *   shares           out  [weightings][batch][rows] */
+mf_error mf_misranked(mf_context *context, const mf_scores *log_posterior, int64_t weightings,
+                      const double *weights, const uint8_t *counts, double *shares);
+
+/* Each row's weighted sum over the replicates. A weight of 0 hides a NaN.
+ *   values, weights, counts  in   [batch][rows]  the last two as in mf_table
+ *   totals                   out  [rows] */
+mf_error mf_row_totals(mf_context *context, int64_t batch, int64_t rows, const double *values,
+                       const double *weights, const uint8_t *counts, double *totals);
+
 /* ---- Moments and Gaussian discriminants ----
  * With p columns and K classes, `matrices` is K for a matrix a class (QDA), or 1 for a single
  * matrix pooled over the classes (LDA). A table without labels is one class. */
@@ -122,6 +168,13 @@ mf_error mf_weighted_moments(mf_context *context, const mf_table *table, const m
 
 /* The same without the products between columns, so `scatter` is only [batch][matrices][p]. */
 mf_error mf_column_moments(mf_context *context, const mf_table *table, const mf_moments *moments);
+
+/* Each column's weighted mean over the cells that are not NaN, or NaN if it has none. With `order`
+ * it is the weighted median. Here the table's x is shared, and is stored as [columns][rows].
+ *   order    in   [columns][rows]   null, or each column's rows by value, with NaN last
+ *   centres  out  [batch][columns] */
+mf_error mf_known_centres(mf_context *context, const mf_table *columns, const int32_t *order,
+                          double *centres);
 
 /* How scatter becomes covariance. Columns that are constant, or that depend on earlier ones in all
  * classes together, are dropped. If a covariance is singular even so, every one of that replicate
@@ -175,6 +228,23 @@ mf_error mf_refit_discriminants(mf_context *context, const mf_table *table, int3
                                 int32_t held_out_only, int16_t *predicted, double *scores,
                                 int32_t *status);
 
+typedef enum { MF_SHRINK_FIXED = 0, MF_SHRINK_LEDOIT_WOLF = 1, MF_SHRINK_OAS = 2 } mf_shrinkage;
+
+/* All zeros gives the rule of mf_refit_discriminants. */
+typedef struct {
+    mf_shrinkage estimator; /* unless MF_SHRINK_FIXED, each replicate estimates its shrinkage */
+    int32_t diagonal;       /* non-zero: covariances between columns are taken as 0 */
+    const double *fills;    /* [batch][columns] or null: what stands for a NaN in each column */
+    mf_decision decision;
+    double *log_posterior; /* out: [batch][K][rows], or null */
+} mf_refit_options;
+
+/* mf_refit_discriminants with further options. A rejected row gets class -1. */
+mf_error mf_refit_discriminants_with(mf_context *context, const mf_table *table, int32_t matrices,
+                                     const mf_covariance_rule *rule, const double *priors,
+                                     int32_t held_out_only, const mf_refit_options *options,
+                                     int16_t *predicted, double *scores, int32_t *status);
+
 /* ---- Linear and logistic regression ----
  * Minimise half the weighted mean deviance plus glmnet's elastic net on standardised columns. A
  * table without labels is fitted by least squares. `outputs` is K for more than two classes, and
@@ -220,8 +290,6 @@ typedef struct {
     const double *queries;   /* [sets][tested][columns] */
     const int32_t *truth;    /* [labellings][tested] */
 } mf_labellings;
-
-typedef enum { MF_SHRINK_FIXED = 0, MF_SHRINK_LEDOIT_WOLF = 1, MF_SHRINK_OAS = 2 } mf_shrinkage;
 
 typedef struct {
     mf_shrinkage estimator;

@@ -12,6 +12,8 @@
     X(linear_discriminant, 1e-6)    \
     X(quadratic_discriminant, 1e-6) \
     X(table_layouts, 1e-6)          \
+    X(refit_options, 1e-6)          \
+    X(scoring, 1e-12)               \
     X(linear_regression, 1e-5)      \
     X(binomial_regression, 1e-6)    \
     X(multinomial_regression, 1e-6) \

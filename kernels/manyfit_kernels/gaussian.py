@@ -9,6 +9,7 @@ import numpy as np
 
 from manyfit_kernels.shapes import Array, check_shape
 
+ESTIMATORS = ("ledoit_wolf", "oas")  # of the shrinkage
 LEAST_PIVOT = 1e-8  # of a covariance scaled by the total variances
 MOST_MAGNIFICATION = 1e12  # of rounding, in a pivot; past this, few of its digits mean anything
 ROUNDING_ULPS = 4  # a column whose spread is this small beside its mean is constant
@@ -42,7 +43,7 @@ class Moments(NamedTuple):
         xp, count = self.mean.__array_namespace__(), self.count[..., None]
         origin = self.mean[xp.arange(len(count)), self.count.argmax(axis=1)]
         moved = (count * (self.mean - origin[:, None])).sum(axis=1)
-        return origin + _ratio_or_zero(moved, count.sum(axis=1))
+        return origin + ratio_or_zero(moved, count.sum(axis=1))
 
     def total_divisor(self, ddof: float) -> Array:
         """Of the scatter over all classes, (B, 1)."""
@@ -53,12 +54,12 @@ class Moments(NamedTuple):
         """Mean and variance over all classes, each (B, p). A constant column's variance is 0."""
         xp, centre = self.mean.__array_namespace__(), self.overall_mean
         between = (self.count[..., None] * (self.mean - centre[:, None]) ** 2).sum(axis=1)
-        variance = _ratio_or_zero(self.squares.sum(axis=1) + between, self.total_divisor(ddof))
+        variance = ratio_or_zero(self.squares.sum(axis=1) + between, self.total_divisor(ddof))
         noise = ROUNDING_ULPS * float(xp.finfo(variance.dtype).eps) * centre
         return centre, xp.where(variance > noise**2, variance, 0)
 
 
-def _ratio_or_zero(above: Array, below: Array) -> Array:
+def ratio_or_zero(above: Array, below: Array) -> Array:
     return above / below.__array_namespace__().where(below > 0, below, np.inf)
 
 
@@ -92,7 +93,7 @@ class Gaussians(NamedTuple):
 class Refits(NamedTuple):
     predicted: Array  # (B, n) int16, the most probable class; NO_CLASS if the fit failed
     status: Array  # (B,)
-    scores: Array | None  # (B, n, K) log densities up to a constant a row, if asked for
+    scores: Array | None  # (B, n, K) log densities or log posteriors, if asked for
 
 
 class GaussianShape(NamedTuple):
@@ -124,6 +125,24 @@ def _shape(fits: Moments | Gaussians, name: str, matrices: Array) -> GaussianSha
     return GaussianShape(batch, p, classes, matrices.shape[1])
 
 
+def check_columns(columns: Array, order: Array | None) -> None:
+    if columns.ndim != 2:
+        raise ValueError(f"columns has shape {tuple(columns.shape)}; expected (columns, rows)")
+    if order is not None:
+        check_shape("order", order, tuple(columns.shape))
+
+
+def check_options(
+    estimator: str | None, diagonal: bool, fills: Array | None, batch: int, columns: int
+) -> None:
+    if estimator is not None and (estimator not in ESTIMATORS or diagonal):
+        raise ValueError(
+            f"estimator must be one of {', '.join(ESTIMATORS)}, and needs a full covariance"
+        )
+    if fills is not None:
+        check_shape("fills", fills, (batch, columns))
+
+
 def per_replicate(
     rule: CovarianceRule, batch: int, matrices: int, xp: Array = np
 ) -> CovarianceRule:
@@ -152,8 +171,8 @@ def blend_weights(
     freedom = xp.maximum(moments.count - rule.ddof, 0)
     all_freedom = freedom.sum(axis=1, keepdims=True)
     pooling = 1 if matrices == 1 else rule.pooling[:, None]
-    unit = _ratio_or_zero(1, (1 - pooling) * freedom[:, :matrices] + pooling * all_freedom + prior)
-    of_pooled = ((1 - pooling) * _ratio_or_zero(prior, all_freedom + prior) + pooling) * unit
+    unit = ratio_or_zero(1, (1 - pooling) * freedom[:, :matrices] + pooling * all_freedom + prior)
+    of_pooled = ((1 - pooling) * ratio_or_zero(prior, all_freedom + prior) + pooling) * unit
     return (1 - pooling) * unit, of_pooled, of_pooled * prior
 
 

@@ -24,10 +24,30 @@ if TYPE_CHECKING:
     )
     from manyfit_kernels.nonlinear import DampedUpdate, LeastSquaresFit
     from manyfit_kernels.relabel import LinearRule, Relabelled
+    from manyfit_kernels.scoring import Classified
     from manyfit_kernels.shapes import Array
 
 
-class Kernels(Protocol):
+class ScoringKernels(Protocol):
+    """Decisions and measures, which `manyfit_kernels.scoring` also offers in plain NumPy."""
+
+    def classify(
+        self,
+        log_density: Array,
+        log_prior: Array,
+        costs: Array | None = ...,
+        reject: float | None = ...,
+        posteriors: bool = ...,
+    ) -> Classified: ...
+
+    def posterior_losses(self, log_posterior: Array, y: Array, brier: bool = ...) -> Array: ...
+
+    def misranked(self, log_posterior: Array, y: Array, among: Array) -> Array: ...
+
+    def row_totals(self, values: Array, weights: Array) -> Array: ...
+
+
+class Kernels(ScoringKernels, Protocol):
     """What `manyfit_kernels.c` and `manyfit_kernels.jax` both offer."""
 
     def random_bits(self, seed: int, replicates: Array, words: int, purpose: int) -> Array: ...
@@ -58,6 +78,8 @@ class Kernels(Protocol):
         self, x: Array, y: Array | None, weights: Array, n_classes: int = ..., pooled: bool = ...
     ) -> Moments: ...
 
+    def known_centres(self, columns: Array, weights: Array, order: Array | None = ...) -> Array: ...
+
     def fit_gaussians(self, moments: Moments, rule: CovarianceRule = ...) -> Gaussians: ...
 
     def discriminant_scores(self, gaussians: Gaussians, x: Array) -> Array: ...
@@ -75,6 +97,13 @@ class Kernels(Protocol):
         priors: Array | None = ...,
         held_out_only: bool = ...,
         scores: bool = ...,
+        *,
+        estimator: str | None = ...,
+        diagonal: bool = ...,
+        fills: Array | None = ...,
+        costs: Array | None = ...,
+        reject: float | None = ...,
+        posteriors: bool = ...,
     ) -> Refits: ...
 
     def fit_linear(

@@ -22,6 +22,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import manyfit as mf
 from manyfit.base.batch import Batch, Table
+from manyfit.models.pipelines import with_x
 from manyfit.models.steps import batched_form
 from manyfit_kernels import get_backend
 from support import three_classes
@@ -63,7 +64,7 @@ def test_batched_forms_equal_fits_on_the_repeated_rows(step, backend):
     X, y = table(gaps=isinstance(step, SimpleImputer))
     batch = Batch(Table(X, y, np.arange(3)), COUNTS.astype(np.uint8), 0, np.arange(6))
     with (kernels := get_backend(backend)).float64():
-        transformed = np.asarray(batched_form(step)(kernels, batch))
+        transformed = np.asarray(with_x(batch, batched_form(step)(kernels, batch)).table.x)
     for ours, counts in zip(transformed, COUNTS, strict=True):
         rows = np.repeat(np.arange(60), counts)
         assert_allclose(ours, step.fit(X[rows], y[rows]).transform(X), rtol=1e-10, atol=1e-10)

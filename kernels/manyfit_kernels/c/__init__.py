@@ -5,6 +5,7 @@ from manyfit_kernels.c.gaussian import (
     column_moments,
     discriminant_scores,
     fit_gaussians,
+    known_centres,
     moments,
     refit_discriminants,
     squared_distances,
@@ -23,9 +24,11 @@ from manyfit_kernels.c.network import (
 )
 from manyfit_kernels.c.nonlinear import damped_update, least_squares
 from manyfit_kernels.c.relabel import relabel_discriminants
+from manyfit_kernels.c.scoring import classify, misranked, posterior_losses, row_totals
 
 __all__ = [
     "bootstrap_counts",
+    "classify",
     "column_moments",
     "column_scaling",
     "damped_update",
@@ -34,16 +37,20 @@ __all__ = [
     "fit_gaussians",
     "fit_linear",
     "kernel_sums",
+    "known_centres",
     "least_squares",
+    "misranked",
     "moments",
     "neighbour_votes",
     "network_normal_equations",
     "network_outputs",
     "network_start",
+    "posterior_losses",
     "prune_network",
     "random_bits",
     "refit_discriminants",
     "relabel_discriminants",
+    "row_totals",
     "shuffled_ranks",
     "squared_distances",
     "supported_isas",

@@ -5,21 +5,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from manyfit_kernels.c.library import Struct, call, dense, lib, table
+from manyfit_kernels.c.library import Struct, call, dense, lib, table, weights_or_counts
 from manyfit_kernels.c.results import new_result
+from manyfit_kernels.c.scoring import decision
 from manyfit_kernels.c.tracing import traceable
 from manyfit_kernels.gaussian import (
     DEFAULT_RULE,
+    ESTIMATORS,
     CovarianceRule,
     Gaussians,
     GaussianShape,
     Moments,
     Refits,
+    check_columns,
+    check_options,
     gaussians_shape,
     moments_shape,
     per_replicate,
 )
-from manyfit_kernels.shapes import check_shape, query_rows
+from manyfit_kernels.shapes import check_shape, query_rows, table_shape
 
 _FIELD_TYPES = {"status": np.int32, "used": np.uint8}
 
@@ -53,6 +57,21 @@ def _moments(
     kernel = lib.mf_weighted_moments if square else lib.mf_column_moments
     call(kernel, rows, _struct("mf_moments", shape, result))
     return result
+
+
+@traceable
+def known_centres(
+    columns: ArrayLike, weights: ArrayLike, order: ArrayLike | None = None
+) -> NDArray[np.float64]:
+    columns, weights = dense(columns, np.float64), np.asarray(weights)
+    order = None if order is None else dense(order, np.int32)
+    shape = table_shape(columns.T, None, weights, 1)
+    check_columns(columns, order)
+    frequencies, counts = weights_or_counts(weights)
+    rows = Struct("mf_table", **shape._asdict(), x=columns, weights=frequencies, counts=counts)
+    centres = np.empty((shape.batch, shape.columns))
+    call(lib.mf_known_centres, rows, order, centres)
+    return centres
 
 
 @traceable
@@ -95,17 +114,36 @@ def refit_discriminants(
     priors: ArrayLike | None = None,
     held_out_only: bool = False,
     scores: bool = False,
+    *,
+    estimator: str | None = None,
+    diagonal: bool = False,
+    fills: ArrayLike | None = None,
+    costs: ArrayLike | None = None,
+    reject: float | None = None,
+    posteriors: bool = False,
 ) -> Refits:
-    rows, (batch, n, _) = table(x, y, weights, n_classes)
+    rows, (batch, n, p) = table(x, y, weights, n_classes)
     matrices = 1 if pooled else n_classes
     if priors is not None:
         priors = dense(priors, np.float64)
         check_shape("priors", priors, (n_classes,))
     predicted, status = new_result((batch, n), np.int16), np.empty(batch, np.int32)
-    densities = new_result((batch, n, n_classes)) if scores else None
+    densities = new_result((batch, n, n_classes)) if scores and not posteriors else None
+    by_class = np.empty((batch, n_classes, n)) if posteriors else None
+    fills = None if fills is None else dense(fills, np.float64)
+    check_options(estimator, diagonal, fills, batch, p)
+    decided = decision(costs, reject, n_classes)
+    options = Struct(
+        "mf_refit_options",
+        estimator=(None, *ESTIMATORS).index(estimator),
+        diagonal=bool(diagonal),
+        fills=fills,
+        decision=decided.address[0],
+        log_posterior=by_class,
+    )
     settings = (matrices, _rule(rule, batch, matrices), priors, held_out_only)
-    call(lib.mf_refit_discriminants, rows, *settings, predicted, densities, status)
-    return Refits(predicted, status, densities)
+    call(lib.mf_refit_discriminants_with, rows, *settings, options, predicted, densities, status)
+    return Refits(predicted, status, densities if by_class is None else by_class.mT)
 
 
 def _class_arrays(

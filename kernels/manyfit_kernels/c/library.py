@@ -105,6 +105,19 @@ def _to_c(value: Any) -> Any:
     return value.address if isinstance(value, Struct) else value
 
 
+def class_numbers(labels: NDArray[Any], n_classes: int) -> NDArray[np.int32]:
+    if labels.size and not 0 <= labels.min() <= labels.max() < n_classes:
+        raise ValueError(f"y must hold class numbers from 0 to {n_classes - 1}")
+    return dense(labels, np.int32)
+
+
+def weights_or_counts(weights: NDArray[Any]) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
+    """The two ways in which C takes weights: as doubles, or else as bytes."""
+    if weights.dtype in (np.uint8, np.bool_):
+        return None, dense(weights.view(np.uint8), np.uint8)
+    return dense(weights, np.float64), None
+
+
 def table(
     x: ArrayLike, y: ArrayLike | None, weights: ArrayLike, n_classes: int
 ) -> tuple[Struct, TableShape]:
@@ -112,9 +125,7 @@ def table(
     x, weights = dense(x, np.float64), np.asarray(weights)
     labels = None if y is None else np.asarray(y)
     shape = table_shape(x, labels, weights, n_classes)
-    if labels is not None and labels.size and not 0 <= labels.min() <= labels.max() < n_classes:
-        raise ValueError(f"y must hold class numbers from 0 to {n_classes - 1}")
-    as_counts = weights.dtype in (np.uint8, np.bool_)
+    frequencies, counts = weights_or_counts(weights)
     struct = Struct(
         "mf_table",
         **shape._asdict(),
@@ -122,9 +133,9 @@ def table(
         x_batched=x.ndim == 3,
         y_batched=labels is not None and labels.ndim == 2,
         x=x,
-        y=None if labels is None else dense(labels, np.int32),
-        weights=None if as_counts else dense(weights, np.float64),
-        counts=dense(weights.view(np.uint8), np.uint8) if as_counts else None,
+        y=None if labels is None else class_numbers(labels, n_classes),
+        weights=frequencies,
+        counts=counts,
     )
     return struct, shape
 

@@ -14,6 +14,7 @@ from manyfit_kernels.shapes import Array
 
 # By the names of the kernels' arguments and their fields. These cannot differ between replicates.
 _ONE_FOR_ALL = {"seed", "purpose", "strata", "priors", "units", "ddof", "regularise", "standardize"}
+_ONE_FOR_ALL |= {"costs", "reject", "columns", "order"}
 # `damped_update` takes one problem with these ranks, but a batch cannot share them.
 _NEVER_SHARED = {"jacobian": 2, "residuals": 1, "weights": 1}
 

@@ -8,6 +8,7 @@ from manyfit_kernels.jax.discriminant import (
 )
 from manyfit_kernels.jax.draws import bootstrap_counts, random_bits, shuffled_ranks
 from manyfit_kernels.jax.elimination import elimination_penalty, prune_network
+from manyfit_kernels.jax.gaps import known_centres
 from manyfit_kernels.jax.linear import fit_linear
 from manyfit_kernels.jax.neighbours import kernel_sums, neighbour_votes
 from manyfit_kernels.jax.network import (
@@ -21,9 +22,11 @@ from manyfit_kernels.jax.nonlinear import least_squares
 from manyfit_kernels.jax.normal_equations import damped_update
 from manyfit_kernels.jax.relabel import relabel_discriminants
 from manyfit_kernels.jax.scatter import column_moments, moments
+from manyfit_kernels.jax.scoring import classify, misranked, posterior_losses, row_totals
 
 __all__ = [
     "bootstrap_counts",
+    "classify",
     "column_moments",
     "column_scaling",
     "damped_update",
@@ -32,16 +35,20 @@ __all__ = [
     "fit_gaussians",
     "fit_linear",
     "kernel_sums",
+    "known_centres",
     "least_squares",
+    "misranked",
     "moments",
     "neighbour_votes",
     "network_normal_equations",
     "network_outputs",
     "network_start",
+    "posterior_losses",
     "prune_network",
     "random_bits",
     "refit_discriminants",
     "relabel_discriminants",
+    "row_totals",
     "shuffled_ranks",
     "squared_distances",
     "train_network",

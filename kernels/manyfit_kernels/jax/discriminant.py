@@ -2,26 +2,32 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from manyfit_kernels.codes import NO_CLASS, Status
+from manyfit_kernels.diagonal import diagonal_rule
 from manyfit_kernels.gaussian import (
     DEFAULT_RULE,
     CovarianceRule,
     Gaussians,
+    Moments,
     Refits,
+    check_options,
     gaussians_shape,
 )
 from manyfit_kernels.jax.accelerator import on_accelerator
-from manyfit_kernels.jax.arrays import as_real, einsum
+from manyfit_kernels.jax.arrays import as_real, diagonal, einsum
 from manyfit_kernels.jax.covariance_rule import fit_gaussians
-from manyfit_kernels.jax.scatter import moments
+from manyfit_kernels.jax.gaps import filled, filled_moments, split_gaps
+from manyfit_kernels.jax.scatter import column_moments, moments
 from manyfit_kernels.jax.slices import by_device, map_in_slices
-from manyfit_kernels.shapes import check_shape, query_rows
+from manyfit_kernels.scoring import classify, log_priors
+from manyfit_kernels.shapes import check_shape, query_rows, table_shape
+from manyfit_kernels.shrinkage import estimate_shrinkage
 
 T = TypeVar("T")
 
@@ -33,7 +39,7 @@ _ROWS_AT_ONCE, _MOST_FOR_EACH_ROW = 2048, 512
 @jax.jit
 def squared_distances(gaussians: Gaussians, x: Array) -> Array:
     """Mahalanobis distances, (B, m, K), of x (m, p) or (B, m, p) from each class mean."""
-    return _in_slices(_distances, gaussians, x, linear=False).mT
+    return _in_slices(_distances, _Fits(gaussians), x, linear=False).mT
 
 
 @jax.jit
@@ -42,7 +48,7 @@ def discriminant_scores(gaussians: Gaussians, x: Array) -> Array:
 
     An absent class scores -inf, and a failed fit NaN.
     """
-    return _in_slices(_scores, gaussians, x, linear=_is_pooled(gaussians)).mT
+    return _in_slices(_scores, _Fits(gaussians), x, linear=_is_pooled(gaussians)).mT
 
 
 def refit_discriminants(
@@ -55,27 +61,83 @@ def refit_discriminants(
     priors: Array | None = None,
     held_out_only: bool = False,
     scores: bool = False,
+    *,
+    estimator: str | None = None,
+    diagonal: bool = False,
+    fills: Array | None = None,
+    costs: Array | None = None,
+    reject: float | None = None,
+    posteriors: bool = False,
 ) -> Refits:
     """Fit LDA (`pooled`) or QDA to each replicate and classify the table's rows.
 
     `priors` (K,) default to each replicate's class shares. `held_out_only` allows a backend to
-    skip the rows of non-zero weight.
+    skip the rows of non-zero weight. With `estimator`, "ledoit_wolf" or "oas", each replicate
+    estimates its own shrinkage. `diagonal` takes the covariances between columns as 0. `fills`
+    (B, p) stand for the NaN cells of each column. `costs` and `reject` are as in `classify`, and
+    `posteriors` asks for log posteriors as the scores.
     """
-    gaussians = fit_gaussians(moments(x, y, weights, n_classes, pooled), rule)
+    batch, _, p = table_shape(x, y, weights, n_classes)
+    check_options(estimator, diagonal, fills, batch, p)
     if priors is not None:
         check_shape("priors", priors, (n_classes,))
-    return Refits(*_classify(gaussians, x, priors, scores))
+    if fills is not None and (x.ndim == 3 or diagonal or estimator == "ledoit_wolf"):
+        x, fills = filled(x, fills), None
+    if diagonal:
+        gaussians = _diagonal_gaussians(column_moments(x, y, weights, n_classes, pooled), rule)
+    else:
+        if fills is None:
+            found = moments(x, y, weights, n_classes, pooled)
+        else:
+            found = filled_moments(x, y, weights, fills, n_classes, pooled)
+        if estimator is not None:
+            rule = rule._replace(shrinkage=_estimate(estimator, found, rule, x, y, weights))
+        gaussians = fit_gaussians(found, rule)
+    wanted = _Wanted(scores, posteriors, diagonal)
+    return Refits(*_classify(gaussians, x, fills, (priors, costs, reject), wanted))
 
 
-@partial(jax.jit, static_argnames="scores")
-def _classify(gaussians: Gaussians, x: Array, priors: Array | None, scores: bool) -> Refits:
-    def classify(some: Gaussians, rows: Array, priors: Array | None) -> tuple[Array, Any]:
-        density = _scores(some, rows)
-        joint = density + jnp.log(some.count if priors is None else priors)[..., None]
-        return _best_class(joint), density if scores else None
+class _Wanted(NamedTuple):
+    scores: bool
+    posteriors: bool
+    diagonal: bool
 
-    predicted, density = _in_slices(classify, gaussians, x, priors, linear=_is_pooled(gaussians))
-    return Refits(predicted, gaussians.status, None if density is None else density.mT)
+
+class _Fits(NamedTuple):
+    """What scoring needs of each replicate."""
+
+    gaussians: Gaussians
+    shift: Array | None = None  # as in `Gapped`, whose `both` then takes the place of x
+
+
+_estimate = jax.jit(estimate_shrinkage, static_argnames="name")
+
+
+@jax.jit
+def _diagonal_gaussians(found: Moments, rule: CovarianceRule) -> Gaussians:
+    count, mean, precision, used, status = diagonal_rule(found, rule)
+    whitener = jnp.sqrt(precision)[..., None] * jnp.eye(precision.shape[2], dtype=precision.dtype)
+    log_det = -jnp.log(jnp.where(precision > 0, precision, 1)).sum(axis=2)
+    return Gaussians(count, mean, whitener, log_det, 0 * log_det, used, status)
+
+
+@partial(jax.jit, static_argnames="wanted")
+def _classify(
+    gaussians: Gaussians, x: Array, fills: Array | None, decision: tuple[Any, ...], wanted: _Wanted
+) -> Refits:
+    def answer(some: _Fits, rows: Array, priors: Any, costs: Any, reject: Any) -> tuple[Array, Any]:
+        density = _scores(some, rows, wanted.diagonal)
+        log_prior = log_priors(some.gaussians.count, priors).astype(density.dtype)
+        kept = density if wanted.scores else None
+        if costs is None and reject is None and not wanted.posteriors:
+            return _best_class(density + log_prior[..., None]), kept
+        predicted, log_posterior = classify(density.mT, log_prior, costs, reject, wanted.posteriors)
+        return predicted, kept if log_posterior is None else log_posterior.mT
+
+    x, shift = (x, None) if fills is None else split_gaps(x, fills)
+    linear = _is_pooled(gaussians) or wanted.diagonal
+    predicted, found = _in_slices(answer, _Fits(gaussians, shift), x, *decision, linear=linear)
+    return Refits(predicted, gaussians.status, None if found is None else found.mT)
 
 
 def _best_class(joint: Array) -> Array:
@@ -102,57 +164,66 @@ def _is_pooled(gaussians: Gaussians) -> bool:
 
 
 def _in_slices(
-    score: Callable[..., T], gaussians: Gaussians, x: Array, *shared: Array | None, linear: bool
+    score: Callable[..., T], fits: _Fits, x: Array, *shared: Array | None, linear: bool
 ) -> T:
     """`score` (B, ..., m), for some replicates at a time, and some rows of a tall table."""
-    shape, x = gaussians_shape(gaussians), as_real(x)
-    rows = query_rows(x, shape.batch, shape.columns)
+    shape, x = gaussians_shape(fits.gaussians), as_real(x)
+    rows = query_rows(x, shape.batch, shape.columns * (1 if fits.shift is None else 2))
     each_row = shape.classes * (1 if linear else shape.columns)
     at_once = rows if jax.export.is_symbolic_dim(rows) else min(rows, _ROWS_AT_ONCE)
 
-    def over_replicates(own: Gaussians, x: Array, shared: tuple[Array | None, ...]) -> T:
+    def over_replicates(own: _Fits, x: Array, shared: tuple[Array | None, ...]) -> T:
         if x.ndim == 3:
             return map_in_slices(lambda some: score(*some, *shared), (own, x), rows * each_row)
 
-        def over_rows(some: Gaussians) -> T:
-            each = min(each_row * len(some.status), _MOST_FOR_EACH_ROW)
+        def over_rows(some: _Fits) -> T:
+            each = min(each_row * len(some.gaussians.status), _MOST_FOR_EACH_ROW)
             return map_in_slices(lambda part: score(some, part, *shared), x, each, axis=-1)
 
         return map_in_slices(over_rows, own, at_once * each_row)
 
-    return by_device(over_replicates, (gaussians, x, shared), (True, x.ndim == 3, False))
+    return by_device(over_replicates, (fits, x, shared), (True, x.ndim == 3, False))
 
 
-def _scores(gaussians: Gaussians, x: Array) -> Array:
+def _scores(fits: _Fits, x: Array, is_diagonal: bool = False) -> Array:
     """(B, K, m)"""
+    gaussians = fits.gaussians
     if _is_pooled(gaussians):
-        scores = _linear(gaussians, x)
+        scores = _linear(fits, x)
     else:
-        scores = (_distances(gaussians, x) + gaussians.log_det[..., None]) / -2
+        scores = (_distances(fits, x, is_diagonal) + gaussians.log_det[..., None]) / -2
     failed = (gaussians.status & int(Status.FAILED)) != 0
     scores = jnp.where(gaussians.count[..., None] > 0, scores, -jnp.inf)
     return jnp.where(failed[:, None, None], jnp.nan, scores)
 
 
-def _times_rows(vectors: Array, x: Array) -> Array:
+def _times_rows(vectors: Array, x: Array, shift: Array | None) -> Array:
     """(B, r, p) times the rows of x: (B, r, m). A shared x makes it a single matrix product."""
+    if shift is not None:
+        vectors = jnp.concatenate([vectors, vectors * shift[:, None]], axis=2)
     return einsum("brp,bmp->brm" if x.ndim == 3 else "brp,mp->brm", vectors, x)
 
 
-def _distances(gaussians: Gaussians, x: Array) -> Array:
+def _distances(fits: _Fits, x: Array, is_diagonal: bool = False) -> Array:
+    gaussians = fits.gaussians
     whitener, (batch, matrices, p) = gaussians.whitener, gaussians.whitener.shape[:3]
     shift = (whitener * gaussians.mean[:, :, None, :]).sum(axis=3, keepdims=True)
-    whitened = _times_rows(whitener.reshape(batch, matrices * p, p), x)
-    whitened = whitened.reshape(batch, matrices, p, x.shape[-2])
+    if is_diagonal:
+        whitened = diagonal(whitener)[..., None] * x.mT[..., None, :, :]
+    else:
+        whitened = _times_rows(whitener.reshape(batch, matrices * p, p), x, fits.shift)
+        whitened = whitened.reshape(batch, matrices, p, x.shape[-2])
     if not 0 < p <= _MOST_UNROLLED:
         return jnp.sum((whitened - shift) ** 2, axis=2)
     terms: list[Array] = [(whitened[:, :, i] - shift[:, :, i]) ** 2 for i in range(p)]
     return sum(terms[1:], terms[0])
 
 
-def _linear(gaussians: Gaussians, x: Array) -> Array:
+def _linear(fits: _Fits, x: Array) -> Array:
     """The log ratio of each class's density to class 0's, in which the quadratic terms cancel."""
+    gaussians = fits.gaussians
     whitener, base = gaussians.whitener, gaussians.mean[:, :1]
     whitened = (whitener * (gaussians.mean - base)[:, :, None, :]).sum(axis=3)
     slope = (whitener * whitened[..., None]).sum(axis=2)
-    return _times_rows(slope, x) - jnp.sum(slope * (gaussians.mean + base), 2, keepdims=True) / 2
+    constant = jnp.sum(slope * (gaussians.mean + base), 2, keepdims=True) / 2
+    return _times_rows(slope, x, fits.shift) - constant

@@ -29,7 +29,7 @@ _MOST_TERMS = 1 << 14  # of a row in the table of products
 _BLOCK_ROWS = 1024
 _MOST_UNSORTED = 1 << 16  # values; so few may go by once for each class, which compiles sooner
 _CENTRE_SAMPLE = 9
-_LEAST_SHARE = 1 / 256  # a scatter this far below its raw moment has lost digits
+LEAST_SHARE = 1 / 256  # a scatter this far below its raw moment has lost digits
 
 
 def moments(
@@ -214,5 +214,5 @@ def _by_products(form: _Form, x: Array, y: Array, weights: Array) -> _Sums:
         place[row, column] = place[column, row] = np.arange(len(row))
         raw = raw[..., place]
     scatter = raw - (correction.sum(axis=1, keepdims=True) if pooled else correction)
-    sound = (form.squares(scatter) >= _LEAST_SHARE * form.squares(raw)).all(axis=(1, 2))
+    sound = (form.squares(scatter) >= LEAST_SHARE * form.squares(raw)).all(axis=(1, 2))
     return count, jnp.where(count[..., None] > 0, centre + offset, 0), scatter, ~sound

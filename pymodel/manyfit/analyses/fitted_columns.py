@@ -111,9 +111,9 @@ def use_of_batch(model: BatchedModel, steps: Steps, kernels: Backend, batch: Bat
         if (x := form(kernels, batch)) is None:
             return None
         x, widths = x if isinstance(x, Ragged) else (x, None)
+        offered, batch = batch.table.x, with_x(batch, x)
         if hasattr(step, "get_support"):
-            places = np.take_along_axis(places, _sources(x, batch.table.x, batch.size), axis=1)
-        batch = with_x(batch, x)
+            places = np.take_along_axis(places, _sources(batch.table.x, offered, batch.size), 1)
     if batch.table.sample_weight is not None:
         batch = replace(batch, weights=as_frequencies(batch.table.sample_weight, batch.weights))
 

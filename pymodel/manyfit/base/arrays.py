@@ -8,8 +8,9 @@ from typing import ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from manyfit_kernels import get_backend
+from manyfit_kernels import get_backend, scoring
 from manyfit_kernels.shapes import Array
+from manyfit_kernels.signatures import ScoringKernels
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,6 +26,16 @@ def namespace(*values: object) -> ModuleType:
         if not isinstance(value, np.ndarray | np.generic) and hasattr(value, "__array_namespace__"):
             return cast(ModuleType, value.__array_namespace__())
     return np
+
+
+def scoring_kernels(*values: object) -> ScoringKernels:
+    """Those that work where the arrays are. Arrays on the host never wait for a compiler."""
+    if namespace(*values) is not np:
+        return get_backend("jax")
+    try:
+        return get_backend("c")
+    except ImportError:
+        return scoring
 
 
 def special_functions(xp: ModuleType) -> ModuleType:

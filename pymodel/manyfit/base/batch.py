@@ -123,6 +123,8 @@ class Batch:
     replicates: NDArray[np.uint32]  # (B,) numbers that, with the seed, fix all that is random
     held_out_only: bool = False  # only rows of weight 0 are read, so a model may skip the rest
     settings: Mapping[str, Array] = field(default_factory=dict)  # each (B,); may be on the device
+    # (B, p) what each replicate puts in the NaN cells of a shared x, for a model that `fills_gaps`
+    fills: Array | None = None
     # No replicate's weights sum to less. `replace` forgets it, since it may change the weights.
     least_weight: float = field(default=0, init=False)
 
@@ -144,6 +146,13 @@ class Batch:
         settings = {name: np.asarray(values) for name, values in self.settings.items()}
         return replace(self, table=table, settings=settings).knowing(self.least_weight)
 
+    def filled(self) -> "Batch":
+        """This batch with a table for each replicate in place of its `fills`."""
+        if self.fills is None:
+            return self
+        table = replace(self.table, x=_with_fills(self.table.x, self.fills))
+        return replace(self, table=table, fills=None).knowing(self.least_weight)
+
     def knowing(self, least_weight: float) -> "Batch":
         """This batch with a bound that spares a model from summing the weights."""
         object.__setattr__(self, "least_weight", least_weight)
@@ -154,6 +163,16 @@ class Batch:
         return len(self.replicates)
 
 
+@compiled_on_device()
+def _with_fills(x: Array, fills: Array) -> Array:
+    xp = namespace(fills)
+    if xp is not np:
+        return xp.where(xp.isnan(x), fills[:, None], x)
+    tables, (rows, columns) = np.repeat(x[None], len(fills), axis=0), np.nonzero(np.isnan(x))
+    tables[:, rows, columns] = fills[:, columns]
+    return tables
+
+
 def take_replicates(batch: Batch, which: Indices) -> Batch:
     """The batch whose replicate i is replicate `which[i]` of `batch`."""
     return replace(
@@ -161,6 +180,7 @@ def take_replicates(batch: Batch, which: Indices) -> Batch:
         table=batch.table.at(which),
         weights=take_rows(batch.weights, which),
         replicates=batch.replicates[which],
+        fills=None if batch.fills is None else take_rows(batch.fills, which),
         settings={name: take_rows(values, which) for name, values in batch.settings.items()},
     ).knowing(batch.least_weight)
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from numbers import Real
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
+from manyfit.base.arrays import scoring_kernels
 from manyfit.base.arrays import to_host as to_host
 from manyfit.base.batch import (
     Batch,
@@ -25,15 +26,7 @@ from manyfit.base.batch import (
     class_totals,
     row_blocks,
 )
-from manyfit.base.decisions import (
-    Costs,
-    Decision,
-    Priors,
-    check_decision,
-    decide,
-    log_joint,
-    normalised,
-)
+from manyfit.base.decisions import Costs, Decision, Priors, check_decision
 from manyfit.base.validation import (
     as_labels,
     check_features,
@@ -45,6 +38,7 @@ from manyfit.base.validation import (
 from manyfit_kernels import Backend, Status, get_backend
 from manyfit_kernels.cancellation import interruptibly
 from manyfit_kernels.codes import NO_CLASS
+from manyfit_kernels.scoring import Classified, log_priors
 from manyfit_kernels.shapes import Array
 
 T = TypeVar("T")
@@ -135,6 +129,10 @@ class BatchedModel(BaseEstimator, ABC):
         A scaler just before such a model is left out of a batch, which spares a copy of the table
         for every replicate.
         """
+        return False
+
+    def fills_gaps(self, table: Table) -> bool:
+        """Whether `refit` takes a table with NaN cells, and what to put there as `batch.fills`."""
         return False
 
     @abstractmethod
@@ -344,21 +342,17 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         return None
 
     def _scores(
-        self, kernels: Backend, fits: object, x: Array, size: int, totals: Callable[[], Array]
-    ) -> Array:
+        self, kernels: Backend, fits: object, x: Array, size: int, classes: int
+    ) -> tuple[Array, bool]:
+        """The model's scores, and whether they already reflect the classes' sizes."""
         log_posterior = self.log_posterior(kernels, fits, x)
         scores = self.log_density(kernels, fits, x) if log_posterior is None else log_posterior
-        if self._is_ours and log_posterior is None:
-            return scores
-        in_class = totals()
-        if scores.shape != (wanted := (size, x.shape[-2], in_class.shape[1])):
+        if scores.shape != (wanted := (size, x.shape[-2], classes)):
             raise ValueError(
                 f"{type(self).__name__} gave scores of shape {scores.shape}, but its replicates, "
                 f"rows and classes need {wanted}"
             )
-        xp = scores.__array_namespace__()
-        learnt = xp.log(xp.where(in_class > 0, in_class, 1.0))[:, None]
-        return scores if log_posterior is None else scores - learnt
+        return scores, log_posterior is not None
 
     def decision(self, table: Table) -> Decision:
         assert table.classes is not None
@@ -373,17 +367,22 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
             each = [self.refit(kernels, batch.alone(b), posteriors) for b in range(batch.size)]
             return Outcome.joined(each)
         fits = self.fit_batch(kernels, self._as_written_for(batch))
-        totals = partial(class_totals, table.y, batch.weights, table.n_classes)
-        density = self._scores(kernels, fits, table.x, batch.size, totals)
-        return self.outcome(kernels, batch, density, status_of(fits, batch.size), posteriors)
+        scores, learnt = self._scores(kernels, fits, table.x, batch.size, table.n_classes)
+        return self.outcome(kernels, batch, scores, status_of(fits, batch.size), posteriors, learnt)
 
     def outcome(
-        self, kernels: Backend, batch: Batch, log_density: Array, status: Array, posteriors: bool
+        self,
+        kernels: Backend,
+        batch: Batch,
+        scores: Array,
+        status: Array,
+        posteriors: bool,
+        learnt: bool = False,
     ) -> Outcome:
-        """Apply this model's priors, costs and rejection to a batch's densities."""
-        conclude = kernels.compile(_conclude, "posteriors")
-        decision = self.decision(batch.table)
-        return conclude(log_density, status, batch.table.y, batch.weights, decision, posteriors)
+        """Apply priors, costs and rejection to log densities, or to `learnt` log posteriors."""
+        conclude, table = kernels.compile(_conclude, "posteriors", "learnt"), batch.table
+        decision = self.decision(table)
+        return conclude(scores, status, table.y, batch.weights, decision, posteriors, learnt)
 
     def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Array, Array] | None:
         """Each row's log posteriors (n, K) without it in closed form, and where that is exact (n,).
@@ -444,12 +443,16 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         ndarray of shape (n_rows, n_classes)
             The logs, which stay finite where the probabilities would underflow to 0.
         """
-        return np.ascontiguousarray(normalised(self._log_joint(self._rows_to_score(X))))
+        found = self._classified(self._rows_to_score(X), None, None, True)
+        return np.ascontiguousarray(np.asarray(found.log_posterior)[0])
 
-    def _log_joint(self, x: Floats) -> Array:
-        totals = self.class_totals_[None]
-        density = self._run(lambda kernels: self._scores(kernels, self.fits_, x, 1, lambda: totals))
-        return log_joint(density, totals, self.priors_)[0]
+    def _classified(
+        self, x: Floats, costs: Floats | None, reject: float | None, posteriors: bool
+    ) -> Classified:
+        classes, totals = len(self.classes_), self.class_totals_[None]
+        scores, learnt = self._run(lambda kernels: self._scores(kernels, self.fits_, x, 1, classes))
+        log_prior = _log_prior(totals, None if self.priors is None else self.priors_, learnt)
+        return scoring_kernels().classify(scores, log_prior, costs, reject, posteriors)
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """Give each class's posterior probability.
@@ -482,9 +485,8 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         x, answers = self._rows_to_score(X), []
         rule = check_decision(None, self.costs, self.reject, self.classes_)
         for block in row_blocks(len(x), len(self.classes_)):
-            joint = self._log_joint(x[block.start : block.stop])
-            log_posterior = joint if self.reject is None else normalised(joint)
-            answers.append(decide(log_posterior, rule.costs, rule.reject))
+            rows = x[block.start : block.stop]
+            answers.append(self._classified(rows, rule.costs, rule.reject, False).predicted[0])
         codes = np.concatenate(answers)
         if self.reject is not None:
             return np.asarray(np.append(self.classes_.astype(object), [None])[codes])
@@ -517,24 +519,26 @@ class BatchedClassifier(ClassifierMixin, BatchedModel):
         )
 
 
+def _log_prior(totals: Array, priors: Array | None, learnt: bool) -> Array:
+    """What to add to the scores, from each replicate's weight in each class, (B, K)."""
+    xp, log_prior = totals.__array_namespace__(), log_priors(totals, priors)
+    return log_prior - xp.log(xp.where(totals > 0, totals, 1.0)) if learnt else log_prior
+
+
 def _conclude(
-    log_density: Array,
+    scores: Array,
     status: Array,
     y: Array,
     weights: Array,
     decision: Decision,
     posteriors: bool,
+    learnt: bool,
 ) -> Outcome:
-    xp = log_density.__array_namespace__()
-    totals = class_totals(y, weights, log_density.shape[-1])
-    log_posterior = log_joint(log_density, totals, decision.priors)
-    if posteriors or decision.reject is not None:
-        log_posterior = normalised(log_posterior)
-    predicted = decide(log_posterior, decision.costs, decision.reject)
+    xp, totals = scores.__array_namespace__(), class_totals(y, weights, scores.shape[-1])
     status = status | xp.where((totals > 0).all(axis=1), 0, int(Status.CLASS_ABSENT))
     failed = (status & int(Status.FAILED)) != 0
-    return Outcome(
-        xp.where(failed[:, None], NO_CLASS, predicted),
-        status.astype(xp.int32),
-        log_posterior if posteriors else None,
+    log_prior = xp.where(failed[:, None], xp.nan, _log_prior(totals, decision.priors, learnt))
+    predicted, log_posterior = scoring_kernels(scores).classify(
+        scores, log_prior, decision.costs, decision.reject, posteriors
     )
+    return Outcome(predicted, status.astype(xp.int32), log_posterior)

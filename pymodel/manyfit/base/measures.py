@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 
 from manyfit.base import intervals, pooled
+from manyfit.base.arrays import scoring_kernels
 from manyfit.base.batch import Flags, Floats, Outcome, Values, class_totals, ratio_or_zero
-from manyfit.base.decisions import over_classes
-from manyfit.base.ranking import misranked
+from manyfit_kernels.scoring import LEAST_LOG
 from manyfit_kernels.shapes import Array
 
-_LEAST_LOG = math.log(np.finfo(np.float64).eps)  # A posterior of 0 would make the mean infinite.
 _SHUFFLES = 20  # of the answers, for the no-information value of a pooled measure
 
 
@@ -33,7 +32,8 @@ class Output(IntEnum):
 
 
 # From the targets, an outcome, `Scoring.constants` and the weights of the rows that are scored
-# together, the loss on every row, (B, n): uint8 if it is 0 or 1, and otherwise float64.
+# together, the loss on every row, (B, n): uint8 if it is 0 or 1, and otherwise float64. A loss that
+# ranks rows also takes several weightings at once, (B, S, n), and then gives a loss for each.
 RowLoss = Callable[[Array, Outcome, Array, Array], Array]
 
 
@@ -107,9 +107,13 @@ class Measure:
 
 def squared_misses(log_posterior: Array, y: Array) -> Array:
     """Brier's (1950) score of each row: the squared distance of its posteriors from the truth."""
-    xp = log_posterior.__array_namespace__()
-    truth = y[..., None] == xp.arange(log_posterior.shape[-1])
-    return over_classes(xp.add, (xp.exp(log_posterior) - truth) ** 2)[..., 0]
+    return scoring_kernels(log_posterior).posterior_losses(log_posterior, y, brier=True)
+
+
+def _misranked(y: Array, outcome: Outcome, matrix: Array, among: Array) -> Array:
+    scores = outcome.log_posterior
+    weightings = among if among.ndim == 3 else among[:, None]
+    return scoring_kernels(scores).misranked(scores, y, weightings).reshape(among.shape)
 
 
 def _is_wrong(y: Array, outcome: Outcome, matrix: Array, among: Array) -> Array:
@@ -121,18 +125,18 @@ def _cost(y: Array, outcome: Outcome, matrix: Array, among: Array) -> Array:
 
 
 def _log_loss(y: Array, outcome: Outcome, matrix: Array, among: Array) -> Array:
-    xp, classes = outcome.predicted.__array_namespace__(), outcome.log_posterior.shape[-1]
-    own = xp.where(y[..., None] == xp.arange(classes), outcome.log_posterior, 0.0)
-    return -xp.maximum(over_classes(xp.add, own)[..., 0], _LEAST_LOG)
+    return scoring_kernels(outcome.log_posterior).posterior_losses(outcome.log_posterior, y)
 
 
 def _log_loss_by_chance(y: Values, fit: Outcome, weight: Floats, shares: Floats) -> float:
-    return float(-weight @ np.maximum(fit.log_posterior[0], _LEAST_LOG) @ shares)
+    return float(-weight @ np.maximum(fit.log_posterior[0], LEAST_LOG) @ shares)
 
 
 def _brier(y: Array, outcome: Outcome, matrix: Array, among: Array) -> Array:
     misses = squared_misses(outcome.log_posterior, y)
-    return misses / 2 if outcome.log_posterior.shape[-1] == 2 else misses
+    if outcome.log_posterior.shape[-1] == 2:
+        misses *= 0.5
+    return misses
 
 
 def _brier_by_chance(y: Values, fit: Outcome, weight: Floats, shares: Floats) -> float:
@@ -269,7 +273,7 @@ MEASURES = _Registry(
             largest=math.inf,
             largest_of_many=math.inf,
             bad_row=math.log,
-            overconfidence=-_LEAST_LOG / 2,
+            overconfidence=-LEAST_LOG / 2,
             chance=_log_loss_by_chance,
         ),
         Measure(
@@ -282,7 +286,7 @@ MEASURES = _Registry(
         ),
         Measure(
             *("auc", "AUC", intervals.newcombe),
-            loss=lambda y, outcome, matrix, among: misranked(outcome.log_posterior, y, among),
+            loss=_misranked,
             output=Output.RANKS,
             higher_is_better=True,
             style=".3f",

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from manyfit.base.batch import Floats, Values
-from manyfit.base.ranking import log_odds
+from manyfit_kernels.scoring import log_odds
 
 _CERTAIN = -np.log(np.finfo(np.float64).eps)  # the log odds that stand for a posterior of 1
 _NEWTON_STEPS, _HALVINGS, _SETTLED = 100, 40, 1e-9

@@ -10,6 +10,7 @@ from manyfit.base.arrays import to_host
 from manyfit.base.batch import Batch, Effort, Indices, Outcome, Table
 from manyfit.base.estimators import BatchedModel
 from manyfit.engine.batches import refit_by_kind
+from manyfit.models.imputing import Fills
 from manyfit.models.steps import Projecting, Ragged, Step, batched_forms, is_imputer, is_scaler
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
@@ -23,7 +24,11 @@ def flatten(model: BaseEstimator) -> list[BaseEstimator]:
     return [part for step in steps for part in flatten(step)]
 
 
-def with_x(batch: Batch, x: Array) -> Batch:
+def with_x(batch: Batch, x: Array | Fills, keep_gaps: bool = False) -> Batch:
+    """The batch with what a step has made of its table."""
+    if isinstance(x, Fills):
+        batch = replace(batch, fills=x.values).knowing(batch.least_weight)
+        return batch if keep_gaps else batch.filled()
     x = np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x
     table = replace(batch.table, x=x, feature_names=None)
     return replace(batch, table=table).knowing(batch.least_weight)
@@ -40,10 +45,13 @@ class Steps:
         forms = batched_forms(estimators)
         return None if forms is None else cls(estimators, forms)
 
-    def apply(self, kernels: Backend, batch: Batch) -> tuple[Batch, Indices | None] | None:
+    def apply(
+        self, kernels: Backend, batch: Batch, keep_gaps: bool = False
+    ) -> tuple[Batch, Indices | None] | None:
         """The batch as the model receives it, and each replicate's columns if their number varies.
 
-        None if this batch needs real fits after all.
+        With `keep_gaps`, a lone imputer leaves its work to a model that `fills_gaps`. The
+        result is None if this batch needs real fits after all.
         """
         widths = None
         for form in self.forms:
@@ -52,7 +60,7 @@ class Steps:
                 return None
             if isinstance(x, Ragged):
                 x, widths = x
-            batch = batch if x is batch.table.x else with_x(batch, x)
+            batch = batch if x is batch.table.x else with_x(batch, x, keep_gaps)
         return batch, widths
 
     def trial(self, kernels: Backend, table: Table) -> tuple[Table, Effort] | None:
@@ -74,6 +82,10 @@ class Steps:
         return Effort(
             flops, (8 if decompositions and len(self.forms) <= 2 else 24) * cells * bool(self.forms)
         )
+
+    def leave_gaps_to(self, model: BatchedModel, table: Table) -> bool:
+        """Whether the only step imputes, and the model can do that without copying the table."""
+        return [is_imputer(step) for step in self.estimators] == [True] and model.fills_gaps(table)
 
     def change_nothing(self, table: Table) -> bool:
         return all(map(is_imputer, self.estimators)) and not np.isnan(table.x).any()

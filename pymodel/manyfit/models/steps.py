@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral, Real
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from manyfit.base.arrays import assigned, namespace
-from manyfit.base.batch import Batch, Floats, Indices, Table, ratio_or_zero
+from manyfit.base.batch import Batch, Floats, Indices, Table
+from manyfit.models.imputing import Fills, batched_imputer
 from manyfit.models.principal_components import Projection
 from manyfit.models.real_fits import batch_equals_fit
 from manyfit_kernels import Backend
@@ -26,7 +27,7 @@ class Ragged(NamedTuple):
 
 # Gives all rows as each replicate's fit transforms them: (B, n, q), or (n, q) if all agree.
 # The former stays on the backend's device. None if this batch needs real fits after all.
-Step = Callable[[Backend, Batch], Array | Ragged | None]
+Step = Callable[[Backend, Batch], Array | Ragged | Fills | None]
 
 _FEW_PASSES = 12  # Up to this k, taking the best column k times is quicker than sorting.
 _EPS = np.finfo(np.float64).eps
@@ -50,7 +51,7 @@ def batched_form(step: BaseEstimator, *, is_last: bool = True) -> Step | None:
     """None for a step, or for settings, that only a real fit can be trusted with."""
     name = _sklearn_name(step)
     if name == "SimpleImputer":
-        return _imputer(step)
+        return batched_imputer(step)
     if hasattr(step, "transform_batch"):
         # No batched step takes replicates of unequal widths.
         return step.transform_batch if is_last and batch_equals_fit(step) else None
@@ -102,98 +103,6 @@ class Projecting:
 
 def _weighted_sums(weights: Floats, x: Floats) -> Floats:
     return weights @ x if x.ndim == 2 else (weights[:, None, :] @ x)[:, 0]
-
-
-def _imputer(step: BaseEstimator) -> Step | None:
-    if step.add_indicator or not (isinstance(step.missing_values, float)):
-        return None
-    if not np.isnan(step.missing_values):
-        return None
-    if step.strategy == "constant":
-        value = 0.0 if step.fill_value is None else step.fill_value
-        return partial(_impute, "constant", float(value)) if isinstance(value, Real) else None
-    return partial(_impute, step.strategy, 0.0) if step.strategy in _FILLS else None
-
-
-class _Gaps(NamedTuple):
-    """The G columns of a table that have empty cells, each with its rows in order of value."""
-
-    order: Array  # (G, n) the empty rows come last
-    is_known: Array  # (G, n)
-    values: Array  # (G, n) 0 where empty
-    first: Array  # (G, n) where each value's run of equal values starts, in the flattened array
-    cells: tuple[Array, Array]  # the row and the column of every empty cell
-    of_cell: Array  # which of the G columns it is in
-
-
-def _find_gaps(table: Table) -> _Gaps | None:
-    rows, columns = np.nonzero(np.isnan(table.x))
-    if not len(rows):
-        return None
-    having, of_cell = np.unique(columns, return_inverse=True)
-    order = np.argsort(table.x.T[having], axis=1)
-    values = np.take_along_axis(table.x.T[having], order, axis=1)
-    first = np.array([each.searchsorted(each) + g * table.rows for g, each in enumerate(values)])
-    known = ~np.isnan(values)
-    return _Gaps(order, known, np.where(known, values, 0), first, (rows, columns), of_cell)
-
-
-def _impute(strategy: str, constant: float, kernels: Backend, batch: Batch) -> Array | None:
-    x = batch.table.x
-    if x.ndim == 3:
-        return None if kernels.compile(_has_gaps)(x) else x
-    if (gaps := batch.table.derived(_find_gaps)) is None:
-        return x
-    fill = kernels.compile(_filled, "strategy")
-    filled, all_seen = fill(x, batch.weights, gaps, strategy, constant)
-    return filled if all_seen else None  # scikit-learn drops a column without values
-
-
-def _has_gaps(x: Array) -> Array:
-    return namespace(x).isnan(x).any()
-
-
-def _filled(
-    x: Array, weights: Array, gaps: _Gaps, strategy: str, constant: float
-) -> tuple[Array, Array]:
-    """The filled tables, and whether every replicate has a value in every column."""
-    xp = namespace(weights)
-    counts = xp.take(weights, gaps.order, axis=1) * gaps.is_known  # (B, G, n)
-    if strategy == "constant":
-        fills = xp.full(counts.shape[:2], constant)
-    else:
-        fills = _FILLS[strategy](gaps, counts)
-    copies = xp.repeat(x[None], len(weights), axis=0)
-    filled = assigned(copies, (slice(None), *gaps.cells), fills[:, gaps.of_cell])
-    return filled, counts.any(axis=2).all()
-
-
-def _value_at(gaps: _Gaps, places: Array) -> Array:
-    return gaps.values[namespace(places).arange(len(gaps.values)), places]
-
-
-def _mean(gaps: _Gaps, counts: Array) -> Array:
-    # Around a value that is there, so that the mean of a constant column is exactly that constant.
-    xp, origin = namespace(counts), _value_at(gaps, counts.argmax(axis=2))
-    counts = counts.astype(np.float64)
-    moved = xp.vecdot(counts, gaps.values - origin[..., None])
-    return origin + ratio_or_zero(moved, counts.sum(axis=2))
-
-
-def _median(gaps: _Gaps, counts: Array) -> Array:
-    up_to = counts.cumsum(axis=2, dtype=np.float64)
-    half = up_to[..., -1:] / 2
-    lower, upper = (up_to >= half).argmax(axis=2), (up_to > half).argmax(axis=2)
-    return (_value_at(gaps, lower) + _value_at(gaps, upper)) / 2
-
-
-def _mode(gaps: _Gaps, counts: Array) -> Array:
-    in_run = counts.cumsum(axis=2, dtype=np.promote_types(counts.dtype, np.int32))
-    in_run -= namespace(counts).take((in_run - counts).reshape(len(counts), -1), gaps.first, axis=1)
-    return _value_at(gaps, in_run.argmax(axis=2))
-
-
-_FILLS = {"mean": _mean, "median": _median, "most_frequent": _mode}
 
 
 def _standardise(centre: bool, scale: bool, kernels: Backend, batch: Batch) -> Array:

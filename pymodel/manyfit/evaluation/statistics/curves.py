@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyfit.base.batch import Floats, ratio_or_zero
-from manyfit.base.ranking import log_odds
+from manyfit_kernels.scoring import log_odds
 
 
 class Scores(NamedTuple):

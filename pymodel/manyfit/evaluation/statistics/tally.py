@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from manyfit.base.arrays import scoring_kernels
 from manyfit.base.batch import Effort, Outcome, Table, Values, class_totals
 from manyfit.base.measures import Measure, Output, Scoring
 from manyfit.engine.draws import Draw, Draws, Keeps
@@ -174,16 +175,23 @@ def _tally(outcome: Outcome, rows: _Rows, draw: Draw, matrix: Array, recipe: _Re
     assert measure.loss is not None
     usable = rows.is_real & (outcome.status & int(Status.FAILED) == 0)
     scored = tested = _only(draw.weights == 0 if draw.tested is None else draw.tested, usable)
-    loss = measure.loss(rows.y, outcome, matrix, _weighted(tested, rows))
+    if measure.ranks_rows and recipe.keeps == "bootstrap":
+        # A row's rank among the held-out rows, the whole table and the sample takes one sort.
+        among = xp.stack([tested, xp.ones_like(tested), draw.weights]).swapaxes(0, 1)
+        loss, whole, own = measure.loss(rows.y, outcome, None, _weighted(among, rows)).swapaxes(
+            0, 1
+        )
+    else:
+        loss = whole = own = measure.loss(rows.y, outcome, matrix, _weighted(tested, rows))
     if measure.ranks_rows:
         scored = tested & ~xp.isnan(loss)
     votes = row_loss = times = in_sample = totals = None
     if recipe.keeps != "totals" and recipe.n_classes:
         votes = _votes(outcome.predicted, tested, recipe.n_classes)
     if recipe.keeps != "totals" and not measure.counts_answers:
-        row_loss, times = _column_sums(_masked(loss, scored)), _column_sums(scored.view(np.uint8))
+        row_loss, times = _row_totals(loss, scored), _column_sums(scored.view(np.uint8))
     if recipe.keeps == "bootstrap":
-        in_sample = _in_sample(recipe, rows, outcome, loss, draw.weights, usable)
+        in_sample = _in_sample(recipe, rows, whole, own, draw.weights, usable)
     if recipe.strata:
         apart = [] if draw.tested_apart is None else [_only(draw.tested_apart, usable)]
         totals = xp.stack(
@@ -209,6 +217,13 @@ def _masked(values: Array, keep: Array) -> Array:
     if values.dtype.kind == "f":
         return values.__array_namespace__().where(keep, values, 0.0)
     return values * keep.view(values.dtype)
+
+
+def _row_totals(values: Array, weights: Array, most: int = 1) -> Array:
+    """Each row's sum over the replicates, under weights up to `most` that hide a NaN if 0."""
+    if "f" in (values.dtype.kind, weights.dtype.kind):
+        return scoring_kernels(values).row_totals(values, weights)
+    return _column_sums(values * weights, most)
 
 
 def _column_sums(values: Array, most: int = 1) -> Array:
@@ -242,23 +257,21 @@ def _votes(predicted: Array, tested: Array, n_classes: int) -> Array:
 
 
 def _in_sample(
-    recipe: _Recipe, rows: _Rows, outcome: Outcome, loss: Array, weights: Array, usable: Array
+    recipe: _Recipe, rows: _Rows, whole: Array, own: Array, weights: Array, usable: Array
 ) -> Array:
     """By row, (4, n): loss and weight of each fit on the whole table, then on its own sample."""
-    xp, own, measure = loss.__array_namespace__(), loss, recipe.measure
-    if measure.ranks_rows and measure.loss:
-        loss = measure.loss(rows.y, outcome, None, _weighted(xp.ones_like(weights), rows))
-        own = measure.loss(rows.y, outcome, None, _weighted(weights, rows))
-        usable = usable & ~xp.isnan(own).any(axis=1)
-        # Every class weighs the same in every sample, which makes this the mean of their AUCs.
+    xp = whole.__array_namespace__()
+    if recipe.measure.ranks_rows:
         in_class = class_totals(rows.y, _weighted(weights, rows), recipe.n_classes)
-        weights = weights / xp.where(in_class > 0, in_class, 1)[:, rows.y]
+        usable = usable & (xp.count_nonzero(in_class, axis=1) > 1)
+        # Every class weighs the same in every sample, which makes this the mean of their AUCs.
+        weights = weights * xp.take(1 / xp.where(in_class > 0, in_class, 1), rows.y, axis=1)
     weights = _only(weights, usable)
-    most = int(weights.max()) if xp is np else 255
+    most = int(weights.max()) if xp is np and weights.dtype.kind != "f" else 255
     sums = [
-        _column_sums(_only(loss, usable)),
-        xp.full(loss.shape[1], usable.sum()),
-        _column_sums(_only(own, usable) * weights, most),
+        _column_sums(_only(whole, usable)),
+        xp.full(whole.shape[1], usable.sum()),
+        _row_totals(own, weights, most),
         _column_sums(weights, most),
     ]
     return xp.asarray(sums, dtype=np.float64)

@@ -10,9 +10,8 @@ from manyfit.base.batch import Batch, Floats, Table, Values
 from manyfit.base.estimators import BatchedClassifier, to_host
 from manyfit.base.validation import check_number
 from manyfit.models.discriminant.fits import check_size
-from manyfit.models.discriminant.shrinkage import ESTIMATORS
 from manyfit_kernels import Status
-from manyfit_kernels.gaussian import CovarianceRule
+from manyfit_kernels.gaussian import ESTIMATORS, CovarianceRule
 
 
 class CovarianceClassifier(BatchedClassifier):

@@ -6,16 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyfit.base.arrays import compiled_on_device, namespace, to_host
-from manyfit.base.batch import Floats, ratio_or_zero
+from manyfit.base.batch import Floats
 from manyfit.models.discriminant.scatter import times_rows
-from manyfit_kernels import Status
-from manyfit_kernels.gaussian import (
-    LEAST_PIVOT,
-    CovarianceRule,
-    Moments,
-    blend_weights,
-    per_replicate,
-)
+from manyfit_kernels.diagonal import diagonal_rule
+from manyfit_kernels.gaussian import CovarianceRule, Moments
 from manyfit_kernels.shapes import Array
 
 _ORIGIN_SAMPLE = 9
@@ -64,31 +58,4 @@ def _about_one_origin(fits: DiagonalFits, x: Array) -> tuple[Array, Array, Array
 
 @compiled_on_device()
 def fit_diagonal(moments: Moments, rule: CovarianceRule) -> DiagonalFits:
-    """The kernels' covariance rule, for the moments of single columns."""
-    xp, (batch, matrices, _) = namespace(moments), moments.scatter.shape
-    rule = per_replicate(rule, batch, matrices, xp)
-    centre, total = moments.total(rule.ddof)
-    used, total = total > 0, total[:, None]
-    p, pooled = used.sum(axis=1, keepdims=True), moments.scatter.sum(axis=1, keepdims=True)
-    needed = used[:, None] & ((moments.count[:, :matrices, None] > 0) | (matrices == 1))
-    target = xp.where(rule.standardize, total, used[:, None])
-
-    def variances(prior: Array) -> Array:
-        of_own, of_pooled, ridge = (w[..., None] for w in blend_weights(moments, rule, prior))
-        blend = of_own * moments.scatter + of_pooled * pooled + ridge * total
-        level = ratio_or_zero(ratio_or_zero(blend, target).sum(axis=2), p)[..., None]
-        return blend + rule.shrinkage[..., None] * (level * target - blend)
-
-    variance = variances(0 * p)
-    singular = (needed & ~(variance > LEAST_PIVOT * total)).any(axis=(1, 2))
-    if xp is not np or singular.any():
-        variance = variances((singular & rule.regularise)[:, None] * p)
-    flag = xp.where(rule.regularise, int(Status.REGULARISED), int(Status.SINGULAR))
-    usable = used[:, None] & (rule.regularise | (variance > LEAST_PIVOT * total))
-    return DiagonalFits(
-        moments.count,
-        xp.where(moments.count[..., None] > 0, moments.mean, centre[:, None]),
-        ratio_or_zero(usable, variance),
-        used,
-        moments.status | xp.where(singular, flag, 0).astype(np.int32),
-    )
+    return DiagonalFits(*diagonal_rule(moments, rule))

@@ -16,12 +16,15 @@ from manyfit.models.discriminant.diagonal import DiagonalFits, fit_diagonal
 from manyfit.models.discriminant.fits import GaussianFits, matrix_effort
 from manyfit.models.discriminant.leave_one_out import closed_form
 from manyfit.models.discriminant.scatter import batch_moments, column_moments
-from manyfit.models.discriminant.shrinkage import ESTIMATORS, estimate_shrinkage
 from manyfit.models.discriminant.span import Reduced, is_wide, reduce_to_span, refit_by_width
 from manyfit.models.discriminant.summary import Summary, summarise
 from manyfit_kernels import Backend
-from manyfit_kernels.gaussian import CovarianceRule, Gaussians
+from manyfit_kernels.gaussian import ESTIMATORS, CovarianceRule, Gaussians
 from manyfit_kernels.shapes import Array
+from manyfit_kernels.shrinkage import estimate_shrinkage
+
+# Past this many columns, a diagonal rule is quicker without the square matrices of the full one.
+_FUSED_DIAGONAL = 40
 
 
 @dataclass(eq=False, repr=False)
@@ -60,32 +63,38 @@ class GaussianClassifier(CovarianceClassifier):
 
     def _is_fused(self, table: Table) -> bool:
         """Whether one kernel call goes from weights to scores."""
-        plain = self.covariance == "full" and self.method == "plug_in"
-        return plain and self.shrinkage not in ESTIMATORS and table.columns <= table.rows
+        most = _FUSED_DIAGONAL if self.covariance == "diagonal" else table.rows
+        return self.method == "plug_in" and table.columns <= most
+
+    def fills_gaps(self, table: Table) -> bool:
+        return self._is_fused(table)
 
     def effort(self, table: Table) -> Effort:
         n, p, classes = table.rows, table.columns, table.n_classes
         on_host = Effort(400.0 * n * classes, 48.0 * n * classes)
-        if self.covariance == "diagonal":
+        if self.covariance == "diagonal" and not self._is_fused(table):
             return Effort(on_host.flops + 30.0 * n * p, on_host.bytes + 8.0 * p * (20 * classes))
         effort = matrix_effort(table, 1 if self._pooled else classes)
-        if self._is_fused(table) and self.costs is None and self.reject is None:
-            return effort
-        residuals = 8.0 * n * min(n, p) * (self.shrinkage == "ledoit_wolf")
-        return Effort(effort.flops + on_host.flops, effort.bytes + on_host.bytes + residuals)
+        effort += Effort(0, 8.0 * n * min(n, p) * (self.shrinkage == "ledoit_wolf"))
+        return effort if self._is_fused(table) else effort + on_host
 
     def _rule(self, batch: Batch) -> CovarianceRule:
         rule = super()._rule(batch)
         return rule._replace(ddof=float(self.ddof), standardize=bool(self.standardize))
+
+    def _estimator(self, batch: Batch) -> str | None:
+        name = self.setting(batch, "shrinkage")
+        return name if isinstance(name, str) and name in ESTIMATORS else None
 
     def _fit_gaussians(
         self, kernels: Backend, batch: Batch, dimensions: Floats | None
     ) -> Gaussians:
         moments = batch_moments(kernels, batch, self._pooled)
         rule = self._rule(batch)._replace(dimensions=dimensions)
-        if isinstance(name := self.setting(batch, "shrinkage"), str) and name in ESTIMATORS:
+        if name := self._estimator(batch):
             rows = batch.table.x, batch.table.y, batch.weights
-            rule = rule._replace(shrinkage=estimate_shrinkage(name, moments, rule, *rows))
+            estimate = kernels.compile(estimate_shrinkage, "name")
+            rule = rule._replace(shrinkage=estimate(name, moments, rule, *rows))
         gaussians: Gaussians = kernels.fit_gaussians(moments, rule)
         return gaussians
 
@@ -123,28 +132,31 @@ class GaussianClassifier(CovarianceClassifier):
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
         if self.covariance == "diagonal":
-            return super().refit(kernels, batch, posteriors)
+            return self._refit(kernels, posteriors, batch, wide=False)
         return refit_by_width(kernels, batch, partial(self._refit, kernels, posteriors))
 
     def _refit(self, kernels: Backend, posteriors: bool, batch: Batch, wide: int) -> Outcome:
         table = batch.table
         if wide:
+            batch = batch.filled()
             fits, reduced = self._fit_in_span(kernels, batch, keep_basis=False)
             density = self._density(kernels, fits, reduced.batch.table.x, reduced.outside)
             return self.outcome(kernels, batch, density, fits.status, posteriors)
         if not self._is_fused(table):
             return super().refit(kernels, batch, posteriors)
         decision = self.decision(table)
-        scores = posteriors or decision.costs is not None or decision.reject is not None
         refits = kernels.refit_discriminants(
             *(table.x, table.y, batch.weights, table.n_classes, self._pooled, self._rule(batch)),
             priors=decision.priors,
             held_out_only=batch.held_out_only,
-            scores=scores,
+            estimator=self._estimator(batch),
+            diagonal=self.covariance == "diagonal",
+            fills=batch.fills,
+            costs=decision.costs,
+            reject=decision.reject,
+            posteriors=posteriors,
         )
-        if scores:
-            return self.outcome(kernels, batch, refits.scores, refits.status, posteriors)
-        return Outcome(refits.predicted, refits.status)
+        return Outcome(*refits)
 
     def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Array, Array] | None:
         if not (self._is_fused(table) and self._is_textbook()) or table.columns >= table.rows:

@@ -79,7 +79,9 @@ class LeftOut(NamedTuple):
             share = ratio_or_zero(self.priors[y] * weights, xp.take_along_axis(self.totals, y, 1))
         # NumPy skips the rows outside a replicate; a device needs shapes that are known.
         cells = np.flatnonzero(weights) if xp is np else slice(None)
-        misses = squared_misses(self._log_posteriors(log_sum, cells), _at(y, cells)[:, None])
+        log_posterior = self._log_posteriors(log_sum, cells)
+        truth = xp.broadcast_to(_at(y, cells)[:, None], log_posterior.shape[:2])
+        misses = squared_misses(log_posterior, truth)
         misses = xp.where(_at(weights, cells)[:, None] > 0, misses, 0)
         misses = assigned(xp.zeros((weights.size, misses.shape[1])), cells, misses)
         return (share[:, None] @ misses.reshape(*weights.shape, -1))[:, 0]

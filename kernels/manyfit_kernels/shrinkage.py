@@ -1,19 +1,14 @@
 """Shrinkage intensities estimated from each replicate: Ledoit and Wolf's, and OAS."""
 
-from manyfit.base.arrays import compiled_on_device, namespace
-from manyfit.base.batch import class_totals, ratio_or_zero
-from manyfit_kernels.gaussian import CovarianceRule, Moments
+from manyfit_kernels.gaussian import CovarianceRule, Moments, ratio_or_zero
 from manyfit_kernels.shapes import Array
 
-ESTIMATORS = ("ledoit_wolf", "oas")
 
-
-@compiled_on_device("name")
 def estimate_shrinkage(
     name: str, moments: Moments, rule: CovarianceRule, x: Array, y: Array, weights: Array
 ) -> Array:
     """(B, C), from the residuals about the class means, in the units in which the rule shrinks."""
-    xp, (_, variance) = namespace(moments), moments.total(rule.ddof)
+    xp, (_, variance) = moments.mean.__array_namespace__(), moments.total(rule.ddof)
     rescaled = rule.standardize & (rule.dimensions is None)
     precision = xp.where(rescaled, ratio_or_zero(1, variance), variance > 0)
     p = xp.count_nonzero(variance, axis=1) if rule.dimensions is None else rule.dimensions
@@ -35,8 +30,10 @@ def estimate_shrinkage(
 
 def _fourth_moments(x: Array, y: Array, weights: Array, mean: Array, precision: Array) -> Array:
     """Each class's weighted sum of |residual|^4, (B, K)."""
-    residual = mean[namespace(mean).arange(len(mean))[:, None], y]
+    xp = mean.__array_namespace__()
+    residual = mean[xp.arange(len(mean))[:, None], y]
     residual -= x
     residual *= residual
-    terms = (residual @ precision[..., None])[..., 0] ** 2 * weights
-    return class_totals(y, terms, mean.shape[1])
+    terms = xp.where(weights == 0, 0, (residual @ precision[..., None])[..., 0] ** 2 * weights)
+    members = (y[..., None] == xp.arange(mean.shape[1])).astype(terms.dtype)
+    return terms @ members if y.ndim == 1 else (terms[:, None] @ members)[:, 0]
