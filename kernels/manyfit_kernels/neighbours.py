@@ -49,7 +49,8 @@ def check_search(table: TableShape, n_classes: int, search: Search, settings: Ar
     if search.units is not None:
         if queries > rows:
             raise ValueError(
-                f"units need at most the table's own {rows} rows as queries, not {queries}"
+                f"with units, the queries must be the table's first rows, and it has only {rows}, "
+                f"not {queries}"
             )
         check_shape("units", search.units, (rows,))
         check_integer("units", search.units)

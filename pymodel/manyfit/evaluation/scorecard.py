@@ -99,7 +99,8 @@ def check_scorecard(
     if classes is None:
         if any(option is not None for option in (costs, priors, positive, threshold)):
             raise ValueError(
-                "a regressor is measured without costs or priors, positive or threshold"
+                "a regressor has no classes, so it takes no costs or priors, and no positive or "
+                "threshold"
             )
         measures = [replace(each, output=Output.ANSWERS) for each in measures]
         common = Scoring(usual, 0, origin=float(table.y.min()))
@@ -113,10 +114,15 @@ def check_scorecard(
         common = Scoring(usual, len(classes), *checked, classes, place)
     for each in measures:
         if each.uses_costs and costs is None:
-            raise ValueError(f"the measure {each.name!r} needs costs=, a matrix of [truth, answer]")
+            raise ValueError(
+                f"the measure {each.name!r} needs costs=, a matrix with a row for each true class "
+                "and a column for each predicted one"
+            )
         is_weighted = priors is not None or table.sample_weight is not None
         if is_weighted and each.pooled and not each.pooled.takes_weights:
-            raise ValueError(f"{each.title} has no sample_weight, so it takes no weights or priors")
+            raise ValueError(
+                f"{each.title} has no sample_weight, so it cannot be used with weights or priors"
+            )
     scorings = tuple(replace(common, measure=each) for each in measures)
     by_row = scorings[0] if measures[0].is_mean else common
     return Scorecard(scorings, by_row, threshold, positive is not None)
