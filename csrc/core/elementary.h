@@ -40,6 +40,13 @@ INLINE vec vec_exp(vec x) {
     return choose(x > (real)EXP_LIMIT, splat(INFINITY), value);
 }
 
+/* For x <= 0, such as a log posterior. */
+INLINE vec exp_of_negative(vec x) {
+    vec power;
+    const vec rest = exp_parts(x, &power);
+    return choose(x < (real)-EXP_LIMIT, splat(0), power + power * rest);
+}
+
 INLINE vec vec_tanh(vec x) {
     vec power;
     const vec rest = exp_parts(-2 * vec_min(splat(20), vec_abs(x)), &power);

@@ -132,13 +132,6 @@ static const double *gather_columns(const mf_table *table, const tile *t, int64_
     return work->columns;
 }
 
-/* Writes a block's values to the places of its rows. */
-#define PLACE(to, from, rows, chosen, consecutive)                              \
-    do {                                                                        \
-        if (consecutive) COPY_ROWS((to) + (chosen)[0], from, rows);             \
-        else for (int64_t r = 0; r < (rows); r++) (to)[(chosen)[r]] = (from)[r]; \
-    } while (0)
-
 void score_one(const mf_context *context, const mf_table *table, const tile *t, int64_t lane,
                const score_request *request, row_choice wanted, const score_work *work) {
     const int64_t n = table->rows, p = t->columns, classes = t->classes, b = t->first + lane;
@@ -153,6 +146,7 @@ void score_one(const mf_context *context, const mf_table *table, const tile *t, 
         work->kept[work->gaps[2 * i]] = t->fills[b * p + work->gaps[2 * i + 1]];
     for (int64_t next = 0; next < n && !cancelled(context);) {
         const int64_t rows = choose_rows(table, b, request, wanted, &next, work->rows);
+        if (rows == 0) break;
         const double *columns =
             work->kept ? work->kept + (next - rows) * p : gather_columns(table, t, b, rows, work);
         (request->distances ? distances_of_block : scores_of_block)(t, lane, rows, columns, work);
@@ -163,9 +157,14 @@ void score_one(const mf_context *context, const mf_table *table, const tile *t, 
         int16_t answers[BLOCK];
         decide_block(&request->options.decision, classes, work->log_prior + lane, t->width, rows,
                      posteriors, work->scores, answers);
-        PLACE(request->predicted + b * n, answers, rows, work->rows, wanted == ALL_ROWS);
-        for (int64_t k = 0; posteriors && k < classes; k++)
-            PLACE(posteriors + first_score + k * n, work->scores + k * BLOCK, rows, work->rows,
-                  wanted == ALL_ROWS);
+        if (wanted == ALL_ROWS) COPY_ROWS(request->predicted + b * n + next - rows, answers, rows);
+        for (int64_t r = 0; wanted != ALL_ROWS && r < rows; r++)
+            request->predicted[b * n + work->rows[r]] = answers[r];
+        for (int64_t k = 0; posteriors && k < classes; k++) {
+            double *to = posteriors + first_score + k * n;
+            const double *from = work->scores + k * BLOCK;
+            if (wanted == ALL_ROWS) store_rows(to + next - rows, from, rows, n, n * classes);
+            for (int64_t r = 0; wanted != ALL_ROWS && r < rows; r++) to[work->rows[r]] = from[r];
+        }
     }
 }

@@ -62,13 +62,13 @@ INLINE void decide_for(int64_t classes, const mf_decision *decision, const doubl
     for (int64_t v = 0; v < vectors && (posteriors || costs || least_share > 0); v++) {
         total[v] = splat(0);
         if (classes == 2) { /* One of the two is exp(0). */
-            const vec less = vec_exp(joint[v] + joint[STEP + v]);
+            const vec less = exp_of_negative(joint[v] + joint[STEP + v]);
             odds[v] = choose(joint[v] == 0, splat(1), less);
             odds[STEP + v] = choose(joint[v] == 0, less, splat(1));
             total[v] = 1 + less;
         }
         for (int64_t k = 0; classes != 2 && k < classes; k++)
-            total[v] += odds[k * STEP + v] = vec_exp(joint[k * STEP + v]);
+            total[v] += odds[k * STEP + v] = exp_of_negative(joint[k * STEP + v]);
     }
     for (int64_t v = 0; v < vectors; v++) {
         vec answer = costs ? cheapest(classes, costs, odds + v) : choice[v];
@@ -86,9 +86,13 @@ void decide_block(const mf_decision *decision, int64_t classes, const double *lo
                   int16_t *answers) {
     const int64_t vectors = padded(rows) / LANES;
     vec *joint = (vec *)block;
-    if (classes == 2)
-        decide_for(2, decision, log_prior, prior_step, vectors, posteriors, joint, answers);
-    else decide_for(classes, decision, log_prior, prior_step, vectors, posteriors, joint, answers);
+    /* A constant number of classes unrolls the loops over them. */
+#define DECIDE_FOR(K) \
+    decide_for(K, decision, log_prior, prior_step, vectors, posteriors, joint, answers)
+    if (classes == 2) DECIDE_FOR(2);
+    else if (classes == 3) DECIDE_FOR(3);
+    else if (classes == 4) DECIDE_FOR(4);
+    else DECIDE_FOR(classes);
 }
 
 mf_error MF_SYMBOL(classify)(mf_context *context, const mf_scores *scores, const double *log_prior,
@@ -109,7 +113,8 @@ mf_error MF_SYMBOL(classify)(mf_context *context, const mf_scores *scores, const
                          answers);
             COPY_ROWS(predicted + b * n + top, answers, rows);
             for (int64_t k = 0; log_posterior && k < classes; k++)
-                COPY_ROWS(log_posterior + (b * classes + k) * n + top, block + k * BLOCK, rows);
+                store_rows(log_posterior + (b * classes + k) * n + top, block + k * BLOCK, rows, n,
+                           classes * n);
         }
     return MF_OK;
 }

@@ -27,13 +27,13 @@ mf_error MF_SYMBOL(posterior_losses)(mf_context *context, const mf_scores *score
                     const vec score = *(const vec *)(block + k * BLOCK + r);
                     const mask is_true = *(const vec *)(truth + r) == (double)k;
                     if (brier) {
-                        const vec miss = vec_exp(score) - choose(is_true, splat(1), splat(0));
+                        const vec miss = exp_of_negative(score) - choose(is_true, splat(1), splat(0));
                         sum += miss * miss;
                     } else sum = choose(is_true, score, sum);
                 }
                 *(vec *)(loss + r) = brier ? sum : -vec_max(least_log, sum);
             }
-            COPY_ROWS(losses + b * n + top, loss, rows);
+            store_rows(losses + b * n + top, loss, rows, n, n);
         }
     return MF_OK;
 }

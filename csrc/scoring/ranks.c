@@ -51,7 +51,7 @@ static void find_rest(const ranker *r, int64_t b) {
             }
             if (!any(certain)) continue;
             for (int64_t at = i; at < end; at += BLOCK)
-                sum += vec_exp(*(vec *)(r->block + at) - most);
+                sum += exp_of_negative(*(vec *)(r->block + at) - most);
             *(vec *)(r->rest + top + i) = most + vec_log(sum);
         }
     }
@@ -61,6 +61,7 @@ static void copy_scores(const ranker *r, int64_t b, int64_t k, double *to) {
     const mf_scores *scores = r->scores;
     const double *from = scores->values + b * scores->batch_step + k * scores->class_step;
     if (scores->row_step == 1) memcpy(to, from, (size_t)r->n * sizeof *to);
+    if (scores->row_step == 1 && r->n < 32 * BLOCK) prefetch_rows(from, scores->batch_step, r->n);
     for (int64_t i = 0; scores->row_step != 1 && i < r->n; i++) to[i] = from[i * scores->row_step];
 }
 
@@ -213,7 +214,7 @@ static void store_shares(const ranker *r, double *shares) {
             const mask reversed = *(const vec *)(r->truth + i) == (two ? 1.0 : -1.0);
             *(vec *)(r->widened + i) = choose(reversed, below, all - below) / all;
         }
-        memcpy(shares + s * r->scores->batch * r->n, r->widened, (size_t)r->n * sizeof *shares);
+        store_rows(shares + s * r->scores->batch * r->n, r->widened, r->n, r->n, r->n);
     }
 }
 
