@@ -39,6 +39,16 @@ INLINE vec shift_joint(int64_t classes, const double *log_prior, int64_t prior_s
     return first;
 }
 
+/* The largest class adds exactly 1, so only the others need an exponential. */
+INLINE vec total_odds(int64_t classes, const vec *joint) {
+    vec leader = joint[0], others = {0};
+    for (int64_t k = 1; k < classes; k++) {
+        others += exp_of_negative(vec_min(leader, joint[k * STEP]));
+        leader = vec_max(leader, joint[k * STEP]);
+    }
+    return 1 + others;
+}
+
 /* The first answer of least expected cost. `odds` are in proportion to the posteriors. */
 INLINE vec cheapest(int64_t classes, const double *costs, const vec *odds) {
     vec least = splat(INFINITY), choice = splat(-1);
@@ -59,17 +69,10 @@ INLINE void decide_for(int64_t classes, const mf_decision *decision, const doubl
     for (int64_t v = 0; v < vectors; v++)
         choice[v] = shift_joint(classes, log_prior, prior_step, joint + v);
     /* Short loops of independent vectors let the processor overlap their long chains. */
-    for (int64_t v = 0; v < vectors && (posteriors || costs || least_share > 0); v++) {
-        total[v] = splat(0);
-        if (classes == 2) { /* One of the two is exp(0). */
-            const vec less = exp_of_negative(joint[v] + joint[STEP + v]);
-            odds[v] = choose(joint[v] == 0, splat(1), less);
-            odds[STEP + v] = choose(joint[v] == 0, less, splat(1));
-            total[v] = 1 + less;
-        }
-        for (int64_t k = 0; classes != 2 && k < classes; k++)
-            total[v] += odds[k * STEP + v] = exp_of_negative(joint[k * STEP + v]);
-    }
+    for (int64_t k = 0; costs && k < classes; k++)
+        for (int64_t v = 0; v < vectors; v++) odds[k * STEP + v] = exp_of_negative(joint[k * STEP + v]);
+    for (int64_t v = 0; v < vectors && (posteriors || least_share > 0); v++)
+        total[v] = total_odds(classes, joint + v);
     for (int64_t v = 0; v < vectors; v++) {
         vec answer = costs ? cheapest(classes, costs, odds + v) : choice[v];
         if (least_share > 0) answer = choose(least_share * total[v] <= 1, answer, splat(-1));

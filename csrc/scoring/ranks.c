@@ -66,7 +66,8 @@ static void copy_scores(const ranker *r, int64_t b, int64_t k, double *to) {
 }
 
 /* Writes a ranking's scores and keys. A NaN counts as the lowest score. */
-static void form_keys(const ranker *r, int64_t b, int64_t k, double *exact, double *keys) {
+static void form_keys(const ranker *shared, int64_t b, int64_t k, double *exact, double *keys) {
+    const ranker own_copy = *shared, *r = &own_copy;
     const bool two = r->scores->classes == 2;
     copy_scores(r, b, k, exact);
     if (two) copy_scores(r, b, 1, r->rest);
@@ -84,16 +85,19 @@ static void form_keys(const ranker *r, int64_t b, int64_t k, double *exact, doub
     }
 }
 
-/* Whether some rows have no weight at all, as those outside a fold. They need no place. */
+/* Whether some rows may have no weight at all, as those outside a fold. They need no place. */
 static bool find_wanted(const ranker *r, int64_t b) {
     const int64_t n = r->n;
     uint8_t *restrict wanted = r->wanted;
     if (r->table->weights || !r->table->counts) return false;
-    const uint8_t *counts = r->table->counts + b * n;
+    const int64_t weightings = r->weightings, apart = r->scores->batch * n;
+    const uint8_t *restrict counts = r->table->counts + b * n;
+    for (int64_t s = 0; s < weightings; s++)
+        if (!memchr(counts + s * apart, 0, (size_t)n)) return false;
     memcpy(wanted, counts, (size_t)n);
-    for (int64_t s = 1; s < r->weightings; s++)
-        for (int64_t i = 0; i < n; i++) wanted[i] |= counts[s * r->scores->batch * n + i];
-    return memchr(wanted, 0, (size_t)n);
+    for (int64_t s = 1; s < weightings; s++)
+        for (int64_t i = 0; i < n; i++) wanted[i] |= counts[s * apart + i];
+    return true;
 }
 
 static int64_t keep_wanted(const ranker *r, double *keys) {
@@ -105,11 +109,12 @@ static int64_t keep_wanted(const ranker *r, double *keys) {
     return count;
 }
 
+/* Weights are doubled, so that half of a whole weight is whole. */
 static void load_weights(const ranker *r, int64_t b) {
     const int64_t n = r->n;
     for (int64_t s = 0; s < r->weightings; s++) {
         const double *own = table_weights(r->table, s * r->scores->batch + b, r->widened);
-        const double unit = (double)((int64_t)1 << s % r->fields * FIELD_BITS);
+        const double unit = (double)((int64_t)2 << s % r->fields * FIELD_BITS);
         double *restrict packed = r->rest, *restrict weight = r->weight + s / r->fields * 2 * r->length;
         if (s % r->fields == 0) memset(packed, 0, (size_t)n * sizeof *packed);
         for (int64_t i = 0; i < n; i++) packed[i] += unit * own[i];
@@ -137,6 +142,7 @@ typedef struct {
     const sint *keys; /* one in every LANES */
     int64_t count;
     const double *exact;
+    bool has_runs; /* of keys that differ only in their slots */
 } ranking;
 
 INLINE int64_t key_at(ranking order, int64_t place) {
@@ -159,18 +165,26 @@ static double sweep_run(const ranker *r, ranking order, int64_t *place, int64_t 
     for (int64_t start = 0, end = 0; start < size; start = end) {
         const double before = sum, score = order.exact[run[start] / 2];
         for (; end < size && order.exact[run[end] / 2] == score; end++) sum += weight[run[end]];
-        for (int64_t i = start; i < end; i++) below[run[i]] = before + sum;
+        for (int64_t i = start; i < end; i++) below[run[i]] = (before + sum) / 2;
     }
     return sum;
 }
 
-/* Gives each slot twice the weight of the rivals below it, plus that of those that tie with it.
+/* Gives each slot the weight of the rivals below it, plus half that of those that tie with it.
  * Returns the weight of all the rivals. With `flip` the class and its rivals change places. */
 static double sweep(const ranker *r, ranking order, int64_t flip, const double *restrict weight,
                     double *restrict below) {
     const int64_t slots = r->slots;
     double sum = 0;
-    for (int64_t place = 0; place < order.count;) {
+    int64_t place = 0;
+    for (; !order.has_runs && place + 2 <= order.count; place += 2) {
+        const int64_t first = (key_at(order, place) & slots) ^ flip;
+        const int64_t second = (key_at(order, place + 1) & slots) ^ flip;
+        below[first] = sum;
+        below[second] = sum + weight[first];
+        sum += weight[first] + weight[second];
+    }
+    while (place < order.count) {
         const int64_t key = key_at(order, place), slot = (key & slots) ^ flip;
         if (__builtin_expect(!((key ^ key_at(order, place + 1)) & ~slots), 0)) {
             int64_t next = place;
@@ -178,7 +192,7 @@ static double sweep(const ranker *r, ranking order, int64_t flip, const double *
             place = next;
             continue;
         }
-        below[slot] = sum + sum;
+        below[slot] = sum;
         sum += weight[slot];
         place++;
     }
@@ -201,20 +215,23 @@ INLINE vec field_of(vec packed, int64_t field) {
     return (vec)(whole | (mask)splat(0x1p52)) - 0x1p52;
 }
 
-static void store_shares(const ranker *r, double *shares) {
+static void store_shares(const ranker *shared, double *shares) {
+    const ranker own = *shared, *r = &own; /* a copy, which no store below can be taken to change */
     const bool two = r->scores->classes == 2;
     for (int64_t s = 0; s < r->weightings; s++) {
         const int64_t at = s / r->fields * r->length;
+        double *out = shares + s * r->scores->batch * r->n;
         for (int64_t i = 0; s % r->fields == 0 && i < r->n; i++)
             r->rest[i] = r->below[2 * (at + i) + 1];
         for (int64_t i = 0; i < r->n; i += LANES) {
-            vec below = *(const vec *)(r->rest + i), all = 2 * *(const vec *)(r->total + at + i);
+            vec below = *(const vec *)(r->rest + i), all = *(const vec *)(r->total + at + i);
             if (r->fields > 1) below = field_of(below, s % FIELDS), all = field_of(all, s % FIELDS);
             /* Two classes share a ranking, which the second reads from the other end. */
             const mask reversed = *(const vec *)(r->truth + i) == (two ? 1.0 : -1.0);
-            *(vec *)(r->widened + i) = choose(reversed, below, all - below) / all;
+            const vec share = choose(reversed, below, all - below) / all;
+            if (i + LANES <= r->n) *(vec *)(out + i) = share;
+            else memcpy(out + i, &share, (size_t)(r->n - i) * sizeof *out);
         }
-        store_rows(shares + s * r->scores->batch * r->n, r->widened, r->n, r->n, r->n);
     }
 }
 
@@ -244,7 +261,7 @@ static void sort_rankings(const ranker *r, int64_t first, int64_t size, int64_t 
         }
         form_keys(r, b, k, exact, keys);
         const int64_t count = partial ? keep_wanted(r, keys) : r->n;
-        orders[lane] = (ranking){(const sint *)r->sorted + lane, count, exact};
+        orders[lane] = (ranking){(const sint *)r->sorted + lane, count, exact, false};
         longest = larger(longest, round_up(count, SORT_RUN));
     }
     for (int64_t lane = 0; lane < size; lane++)
@@ -258,6 +275,10 @@ static void sort_rankings(const ranker *r, int64_t first, int64_t size, int64_t 
     }
     sort_lanes((vec *)r->sorted, longest);
     ((vec *)r->sorted)[longest] = splat(INFINITY);
+    mask runs = {0};
+    for (const vec *key = (vec *)r->sorted; key < (vec *)r->sorted + longest; key++)
+        runs |= (key[0] < INFINITY) & ((((mask)key[0] ^ (mask)key[1]) & ~r->slots) == 0);
+    for (int64_t lane = 0; lane < size; lane++) orders[lane].has_runs = runs[lane];
 }
 
 mf_error MF_SYMBOL(misranked)(mf_context *context, const mf_scores *scores, const mf_table *table,
@@ -292,6 +313,8 @@ mf_error MF_SYMBOL(misranked)(mf_context *context, const mf_scores *scores, cons
             const int64_t b = (first + lane) / each, k = (first + lane) % each;
             if (table->y_batched) load_truth(&r, b);
             if (k == 0) load_weights(&r, b);
+            for (int64_t s = k; s < weightings && n < 32 * BLOCK; s += each)
+                prefetch_rows(shares, (s * scores->batch + b) * n, n);
             rank_class(&r, orders[lane], k, 0);
             if (classes == 2) rank_class(&r, orders[lane], 1, 1);
             if (k == each - 1) store_shares(&r, shares + b * n);

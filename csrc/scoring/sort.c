@@ -35,7 +35,17 @@ static void merge(vec *keys, int64_t size, int64_t count) {
         in_registers(keys, false);
         return;
     }
-    const int64_t half = size / 2;
+    const int64_t half = size / 2, quarter = size / 4;
+    if (count == size && quarter >= SORT_RUN) { /* Two steps at once halve the loads and stores. */
+        for (vec *at = keys; at < keys + quarter; at++) {
+            vec four[] = {at[0], at[quarter], at[half], at[half + quarter]};
+            order(four, four + 2), order(four + 1, four + 3);
+            order(four, four + 1), order(four + 2, four + 3);
+            UNROLLED for (int i = 0; i < 4; i++) at[i * quarter] = four[i];
+        }
+        for (int i = 0; i < 4; i++) merge(keys + i * quarter, quarter, quarter);
+        return;
+    }
     for (int64_t i = half; i < count; i++) order(keys + i - half, keys + i);
     merge(keys, half, smaller(count, half));
     if (count > half) merge(keys + half, half, count - half);

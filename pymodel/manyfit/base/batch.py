@@ -246,6 +246,9 @@ def class_totals(y: Array, weights: Array, n_classes: int) -> Array:
     if xp is np and n_classes > len(weights) * _FEW_CLASSES:  # spares an (n, K) matrix
         each = zip(np.broadcast_to(y, weights.shape), weights, strict=True)
         return np.array([np.bincount(labels, own, n_classes) for labels, own in each], np.float64)
-    members = (xp.asarray(y)[..., None] == xp.arange(n_classes)).astype(xp.float64)
-    weights = weights.astype(xp.float64)
-    return weights @ members if y.ndim == 1 else (weights[:, None, :] @ members)[:, 0]
+    # Sums of so few bytes are exact in float32, which is twice as quick.
+    is_short = xp is np and weights.dtype == np.uint8 and 255 * weights.shape[1] < 1 << 24
+    weights = weights.astype(np.float32 if is_short else np.float64)
+    members = (xp.asarray(y)[..., None] == xp.arange(n_classes)).astype(weights.dtype)
+    totals = weights @ members if y.ndim == 1 else (weights[:, None, :] @ members)[:, 0]
+    return totals.astype(np.float64)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manyfit.base.arrays import scoring_kernels
-from manyfit.base.batch import Effort, Outcome, Table, Values, class_totals
+from manyfit.base.batch import Effort, Outcome, Table, Values, class_totals, ratio_or_zero
 from manyfit.base.measures import Measure, Output, Scoring
 from manyfit.engine.draws import Draw, Draws, Keeps
 from manyfit.engine.jobs import Chunk
@@ -232,7 +232,8 @@ def _column_sums(values: Array, most: int = 1) -> Array:
     NumPy adds bytes many times faster than it widens them, so blocks are first added as bytes.
     """
     if values.dtype.kind == "f":
-        return values.sum(axis=0)
+        # NumPy's product with ones is twice as quick as its sum.
+        return np.ones(len(values)) @ values if isinstance(values, np.ndarray) else values.sum(0)
     batch, rows = values.shape
     if isinstance(values, np.ndarray) and batch >= 2 * _BLOCK and most * _BLOCK <= 255:
         whole = batch - batch % _BLOCK
@@ -265,7 +266,9 @@ def _in_sample(
         in_class = class_totals(rows.y, _weighted(weights, rows), recipe.n_classes)
         usable = usable & (xp.count_nonzero(in_class, axis=1) > 1)
         # Every class weighs the same in every sample, which makes this the mean of their AUCs.
-        weights = weights * xp.take(1 / xp.where(in_class > 0, in_class, 1), rows.y, axis=1)
+        members = (rows.y == xp.arange(recipe.n_classes)[:, None]).astype(np.float64)
+        counts, weights = weights, ratio_or_zero(1, in_class) @ members
+        weights *= counts
     weights = _only(weights, usable)
     most = int(weights.max()) if xp is np and weights.dtype.kind != "f" else 255
     sums = [
