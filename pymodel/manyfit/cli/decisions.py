@@ -57,7 +57,7 @@ class ThresholdOptions:
     ] = None
     threshold: Annotated[
         float | None,
-        option("Predict the positive class where its probability is at least this.", "PROBABILITY"),
+        option("Predict the positive class when its probability is at least this.", "PROBABILITY"),
     ] = None
 
     def positive_among(self, classes: Sequence[Hashable]) -> Hashable:
@@ -76,7 +76,7 @@ class ThresholdOptions:
         )
 
     def describe(self, positive: Hashable) -> list[tuple[str, str]]:
-        called = f", predicted where its probability is at least {self.threshold}" * (
+        called = f", predicted when its probability is at least {self.threshold}" * (
             self.threshold is not None
         )
         return [] if positive is None else [("Positive", f"{positive}{called}")]

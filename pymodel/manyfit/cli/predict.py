@@ -58,7 +58,7 @@ def predict(
         log_posterior = model.predict_log_proba(rows.frame)
         predicted = model.classes_[at_threshold(log_posterior, place, calling.threshold)]
         remark(
-            f"predicting {model.classes_[place]} where its probability is at least "
+            f"predicting {model.classes_[place]} when its probability is at least "
             f"{calling.threshold}"
         )
     for note in rows.notes:
