@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from pkgutil import resolve_name
 
+from sklearn.base import BaseEstimator
+
 from manyfit import Normal
 from manyfit.base import BatchedClassifier, BatchedModel
 from manyfit.evaluation.plans.standard import Plan
@@ -18,17 +20,17 @@ HOOKS = {
     BatchedClassifier: {"log_density", "log_posterior"},
 }
 
-# These have no underscore only because other modules of manyfit call them.
-INTERNAL = {
-    *("architecture", "category_codes", "check_rows", "column_names", "decision", "encode"),
-    *("failure_cause", "ignores_units", "in_training_unit", "last_layer", "last_sums"),
-    *("leave_one_out", "outcome", "place_of", "predictors", "read_table", "refit", "seeded"),
-    *("stays_batched", "surviving_inputs", "target_count", "targets", "transform_batch", "values"),
+# An estimator's other methods have no underscore only because the engine calls them.
+OF_ESTIMATORS = {
+    *("fit", "predict", "predict_proba", "predict_log_proba", "decision_function", "score"),
+    *("transform", "get_feature_names_out", "summary", "left_out_proba", "class_log_densities"),
 }
+# The pictures call these on results.
+INTERNAL = {"place_of", "values"}
 
 
 def entries():
-    """The classes and functions that reference.md lists, by their full names."""
+    """The objects that reference.md lists, by their full names."""
     page, found = (DOCS / "reference.md").read_text(encoding="utf-8"), {}
     absent = {"c", "jax"} - set(available_backends())
     for module, block in re.findall(r"currentmodule:: (\S+)(.*?)```", page, re.DOTALL):
@@ -43,9 +45,11 @@ def public_methods(cls):
     # A plan or a population is only ever handed to `evaluate`, and kernels.md has the kernels.
     if not inspect.isclass(cls) or cls is Backend or issubclass(cls, Plan | Normal):
         return []
-    hidden = INTERNAL.union(*(names for base, names in HOOKS.items() if base is not cls))
-    return [
+    names = [
         name
         for name, method in inspect.getmembers(cls, inspect.isfunction)
-        if name[0] != "_" and name not in hidden and method.__module__.startswith("manyfit")
+        if name[0] != "_" and name not in INTERNAL and method.__module__.startswith("manyfit")
     ]
+    if issubclass(cls, BaseEstimator):
+        return [name for name in names if name in OF_ESTIMATORS or name in HOOKS.get(cls, ())]
+    return names

@@ -176,21 +176,33 @@ def train_network(
     A fit returns the parameters of least validation loss if that can stop it, and otherwise those
     of least objective. Its status is UNCONVERGED after `max_epochs`, or NONFINITE or NO_ROWS.
 
-    x        (n, p) or (B, n, p); scaled in its own precision, before any rounding
-    y        integer labels (n,) or (B, n), coded as zeros and ones, with two classes for one
-             output; or floating targets (n, K) or (B, n, K)
-    weights  (B, n) frequencies; a row of weight 0 takes no part
-    start    (B, P)
-    solver   "lm", "scg", "momentum", or "bayes", which estimates a decay that includes the biases
-    roles    (B, n) each row's Role; by default every row trains
-    mask     (B, P), false to hold a parameter at zero
-    history  epochs to record, the start being epoch 0
-    system   "primal" has an equation for each parameter, "dual" one for each residual, and "auto"
-             is the smaller; "iterative" comes near their step by conjugate gradients, and only
-             estimates the effective parameters
-    mixed    form and factor the primal system in float32
-    count_parameters  report the effective parameters under "lm" too, at about an epoch's cost
-    lanes    JAX only: fits in flight at once. By default one on a CPU, and many elsewhere
+    x
+        (n, p) or (B, n, p); scaled in its own precision, before any rounding
+    y
+        integer labels (n,) or (B, n), coded as zeros and ones, with two classes for one output; or
+        floating targets (n, K) or (B, n, K)
+    weights
+        (B, n) frequencies; a row of weight 0 takes no part
+    start
+        (B, P)
+    solver
+        "lm", "scg", "momentum", or "bayes", which estimates a decay that includes the biases
+    roles
+        (B, n) each row's Role; by default every row trains
+    mask
+        (B, P), false to hold a parameter at zero
+    history
+        epochs to record, the start being epoch 0
+    system
+        "primal" has an equation for each parameter, "dual" one for each residual, and "auto" is the
+        smaller; "iterative" comes near their step by conjugate gradients, and only estimates the
+        effective parameters
+    mixed
+        form and factor the primal system in float32
+    count_parameters
+        report the effective parameters under "lm" too, at about an epoch's cost
+    lanes
+        JAX only: fits in flight at once. By default one on a CPU, and many elsewhere
     """
     batch, rows = network.check_weight_rows(weights)
     network.check_architecture(architecture)
