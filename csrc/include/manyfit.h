@@ -276,6 +276,51 @@ typedef struct {
 mf_error mf_fit_linear(mf_context *context, const mf_table *table, const double *targets,
                        const mf_penalty_path *path, const mf_linear_fits *fits);
 
+/* Half the deviance or squared error of each fit, summed under the table's weights. For
+ * cross-validation, those are the weights of the held-out rows. A row's log loss counts up to 30.
+ *   coef, intercept  in   as in mf_linear_fits
+ *   losses           out  [batch][steps] */
+mf_error mf_linear_losses(mf_context *context, const mf_table *table, const double *targets,
+                          int64_t steps, const double *coef, const double *intercept,
+                          double *losses);
+
+/* ---- Partial least squares and principal components ---- */
+
+typedef struct {
+    int64_t components, target_columns; /* A and M below */
+    const double *targets;              /* [rows][M], or [batch][rows][M] if y_batched */
+    int32_t scale;                      /* non-zero: standardise the columns and the targets */
+} mf_pls_settings;
+
+/* A gain is what a centred column is multiplied by: 1 / sd, or 1, or 0 if the column is constant. */
+typedef struct {
+    double *mean, *gain;               /* [batch][columns]; written only with `directions` */
+    double *target_mean, *target_gain; /* [batch][M] */
+    double *directions; /* [batch][A][columns] the weights times the gains; may be null */
+    double *mix;        /* [batch][A][A] each score's slopes as a sum of the directions */
+    double *scores;     /* [batch][A][rows] of all rows, with variance 1 on the training rows */
+    double *effects;    /* [batch][A][M] of the scores on the scaled targets */
+    int32_t *status;    /* [batch] 0, MF_NONFINITE or MF_NO_ROWS */
+} mf_pls_components;
+
+/* The components that NIPALS finds; one that the rows cannot support is zero. Variances come from
+ * raw moments, so first shift the columns and the targets to somewhere near their centres. */
+mf_error mf_fit_pls(mf_context *context, const mf_table *table, const mf_pls_settings *settings,
+                    const mf_pls_components *out);
+
+/* The inner products of each replicate's rows, once its columns are multiplied by their gains.
+ *   gain      in   [batch][columns]
+ *   products  out  [batch][rows][rows]  zero where either row has weight 0 */
+mf_error mf_row_products(mf_context *context, const mf_table *table, const double *gain,
+                         double *products);
+
+/* The `count` largest eigenvalues of symmetric matrices, and their vectors.
+ *   matrices  in   [batch][order][order]  only the lower triangle matters
+ *   values    out  [batch][count]         descending; NaN if the matrix is not finite
+ *   vectors   out  [batch][count][order]  of unit length */
+mf_error mf_leading_eigenvectors(mf_context *context, int64_t batch, int64_t order, int64_t count,
+                                 const double *matrices, double *values, double *vectors);
+
 /* ---- Many labellings of one table ----
  * Total scatter does not depend on the labels, so it is reduced once for each table, and LDA under
  * a further labelling costs O(rows * columns * K). There may be more columns than rows. */

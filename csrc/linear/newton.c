@@ -9,6 +9,8 @@ enum {
 };
 
 static const double DEPENDENT_PIVOT = 1e-10; /* of a column's variance */
+/* Under a weaker ridge, least squares refines its answer from the rows themselves. */
+static const double UNREFINED_RIDGE = 1e-6;
 /* Past this change in a linear predictor, an old matrix cannot vouch for a finite optimum. */
 static const double TRUSTED_DRIFT = 3;
 
@@ -133,25 +135,27 @@ void drop_dependent_columns(newton *n) {
     for (int64_t i = n->count; i < q->order; i++) q->is_free[i] = false;
     factor_support(q, 0, DEPENDENT_PIVOT * q->hessian[0]);
     for (int64_t a = 0; a < q->size; a++)
-        n->is_used[q->support[a]] = q->factor[a * leading_dimension(q->size) + a] > 0;
+        n->is_used[q->support[a]] = q->factor[a * q->ld + a] > 0;
 }
 
 /* Both kinds of step return the square of its length in the matrix's metric. */
 static double lasso_step(newton *n) {
     quadratic *q = &n->model;
     memset(q->slope, 0, (size_t)padded(q->order) * sizeof(double));
-    for (int64_t i = 0; i < q->order; i++) {
-        const int64_t at = i / n->count * n->rows.width + n->columns[i % n->count];
-        q->beta[i] = n->beta[at], q->slope[i] = n->gradient[at];
-    }
+    for (int64_t k = 0, i = 0; k < n->rows.outputs; k++)
+        for (int64_t a = 0; a < n->count; a++, i++) {
+            const int64_t at = k * n->rows.width + n->columns[a];
+            q->beta[i] = n->beta[at], q->slope[i] = n->gradient[at];
+        }
     minimise_with_lasso(n->context, q);
     memset(n->step, 0, (size_t)size_of(n) * sizeof(double));
     double square = 0;
-    for (int64_t i = 0; i < q->order; i++) {
-        const int64_t at = i / n->count * n->rows.width + n->columns[i % n->count];
-        const double step = n->step[at] = q->beta[i] - n->beta[at];
-        square += step * (q->slope[i] - n->gradient[at] + q->ridge[i] * step);
-    }
+    for (int64_t k = 0, i = 0; k < n->rows.outputs; k++)
+        for (int64_t a = 0; a < n->count; a++, i++) {
+            const int64_t at = k * n->rows.width + n->columns[a];
+            const double step = n->step[at] = q->beta[i] - n->beta[at];
+            square += step * (q->slope[i] - n->gradient[at] + q->ridge[i] * step);
+        }
     return square;
 }
 
@@ -191,6 +195,16 @@ static double move_to(newton *n, double share) {
     for (int64_t i = 0; i < size_of(n); i++) n->beta[i] = n->previous_beta[i] + share * n->step[i];
     evaluate_gradient(&n->rows, n->beta, n->gradient);
     return penalty_at(n, n->beta) - penalty_at(n, n->previous_beta);
+}
+
+/* The model of least squares is exact, so a whole step needs no pass over the rows. */
+static void step_in_model(newton *n) {
+    const quadratic *q = &n->model;
+    if (n->lasso > 0) memcpy(n->gradient, q->slope, (size_t)q->order * sizeof(double));
+    for (int64_t i = 0; i < q->order; i++) {
+        n->beta[i] += n->step[i];
+        if (n->lasso == 0) n->gradient[i] += dot(q->order, q->hessian + i * q->ld, n->step);
+    }
 }
 
 /* Halve the step until the objective falls, up to rounding. Returns the share taken, or 0. */
@@ -249,6 +263,10 @@ ending minimise(newton *n, double ridge, double lasso, double least_pivot) {
             return widened && n->count == n->most_columns ? UNCONVERGED : CONVERGED;
         if (is_short || is_slow(n, square, previous, age)) {
             n->has_hessian = false;
+            continue;
+        }
+        if (!d->classes && n->count == d->width && (lasso > 0 || ridge >= UNREFINED_RIDGE)) {
+            step_in_model(n);
             continue;
         }
         const bool was_fresh = d->drift == 0;

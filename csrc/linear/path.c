@@ -1,4 +1,5 @@
 /* Each replicate's fits along its penalties, with a finite answer where there is no optimum. */
+#include "linear/group.h"
 #include "linear/newton.h"
 
 /* Under separation the curvature vanishes while the steps stay long, and this pivot shows it. */
@@ -85,31 +86,44 @@ static void write_fit(const newton *n, const mf_table *table, double *coef, doub
     }
 }
 
+static void fit_replicate(newton *n, const mf_table *table, const double *targets,
+                          const mf_penalty_path *path, const mf_linear_fits *fits, int64_t b) {
+    const int64_t outputs = outputs_for(table->classes), size = outputs * table->columns;
+    const int32_t status = fill_design(&n->rows, table, targets, b);
+    const double *start = status || !table->classes ? NULL : path->start;
+    for (int64_t s = 0, at = b * path->steps; s < path->steps && !cancelled(n->context); s++, at++) {
+        verdict found = {path->penalty[at], 0};
+        memset(fits->coef + at * size, 0, (size_t)size * sizeof(double));
+        memset(fits->intercept + at * outputs, 0, (size_t)outputs * sizeof(double));
+        if (!(status & MF_FAILED)) {
+            const bool continues = s > 0 && path->penalty[at - 1] > 0;
+            n->tolerance = path->tolerance;
+            if (n->rows.classes != 1)
+                found = fit_one(n, found.penalty, path->l1_ratio, start, continues);
+            write_fit(n, table, fits->coef + at * size, fits->intercept + at * outputs);
+        }
+        fits->penalty[at] = found.penalty, fits->status[at] = status | found.status;
+    }
+}
+
 mf_error MF_SYMBOL(fit_linear)(mf_context *context, const mf_table *table, const double *targets,
                                const mf_penalty_path *path, const mf_linear_fits *fits) {
-    const int64_t outputs = outputs_for(table->classes), size = outputs * table->columns;
     bool only_lasso = path->l1_ratio > 0;
     for (int64_t i = 0; i < table->batch * path->steps; i++) only_lasso &= path->penalty[i] > 0;
     arena scratch = arena_open(context);
     newton n = take_newton(&scratch, table, only_lasso);
+    group together = take_group(&scratch, table, path);
     MF_TRY(arena_close(&scratch));
     n.standardize = path->standardize;
-    for (int64_t b = 0; b < table->batch; b++) {
-        const int32_t status = fill_design(&n.rows, table, targets, b);
-        const double *start = status || !table->classes ? NULL : path->start;
-        for (int64_t s = 0, at = b * path->steps; s < path->steps; s++, at++) {
-            verdict found = {path->penalty[at], 0};
-            memset(fits->coef + at * size, 0, (size_t)size * sizeof(double));
-            memset(fits->intercept + at * outputs, 0, (size_t)outputs * sizeof(double));
-            if (!(status & MF_FAILED)) {
-                const bool continues = s > 0 && path->penalty[at - 1] > 0;
-                n.tolerance = path->tolerance;
-                if (n.rows.classes != 1)
-                    found = fit_one(&n, found.penalty, path->l1_ratio, start, continues);
-                write_fit(&n, table, fits->coef + at * size, fits->intercept + at * outputs);
-            }
+    bool groups_pay = together.rows > 0;
+    for (int64_t first = 0; first < table->batch; first += GROUP) {
+        const int64_t count = smaller(GROUP, table->batch - first);
+        const bool is_tried = groups_pay && count >= LEAST_IN_GROUP;
+        const uint32_t done = is_tried ? fit_group(&together, table, path, fits, first) : 0;
+        groups_pay = __builtin_popcount(done) >= LEAST_IN_GROUP;
+        for (int64_t i = 0; i < count; i++) {
+            if (!(done >> i & 1)) fit_replicate(&n, table, targets, path, fits, first + i);
             if (cancelled(context)) return MF_CANCELLED;
-            fits->penalty[at] = found.penalty, fits->status[at] = status | found.status;
         }
     }
     return MF_OK;

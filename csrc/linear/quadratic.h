@@ -19,7 +19,7 @@ typedef struct {
     bool is_factored;   /* The caller clears this on changing the matrix or the ridge. */
     int32_t *support;   /* the coefficients that the factor covers */
     int64_t size, rank; /* of the factor */
-    bool is_inverted;
+    bool is_inverted, *is_missing;
     double *factor, *inverse, *right, *half, *move;
 } quadratic;
 

@@ -17,6 +17,12 @@
     X(linear_regression, 1e-5)      \
     X(binomial_regression, 1e-6)    \
     X(multinomial_regression, 1e-6) \
+    X(binomial_ridge, 1e-6)         \
+    X(multinomial_ridge, 1e-6)      \
+    X(linear_losses, 1e-11)         \
+    X(partial_least_squares, 1e-9)  \
+    X(row_products, 1e-12)          \
+    X(leading_eigenvectors, 1e-12)  \
     X(relabelling, 1e-6)            \
     X(euclidean_neighbours, 1e-9)   \
     X(scaled_neighbours, 1e-9)      \

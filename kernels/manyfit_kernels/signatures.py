@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 # The command line imports this package before it knows whether it will need NumPy.
 if TYPE_CHECKING:
     from manyfit_kernels.gaussian import CovarianceRule, Gaussians, Moments, Refits
-    from manyfit_kernels.linear import LinearPath
+    from manyfit_kernels.linear import LinearPath, PLSComponents
     from manyfit_kernels.neighbours import ClassSums, Search
     from manyfit_kernels.network import (
         Architecture,
@@ -119,6 +119,26 @@ class Kernels(ScoringKernels, Protocol):
         tolerance: float = ...,
         start: Array | None = ...,
     ) -> LinearPath: ...
+
+    def linear_losses(
+        self, x: Array, y: Array, weights: Array, n_classes: int, coef: Array, intercept: Array
+    ) -> Array: ...
+
+    def fit_pls(
+        self,
+        x: Array,
+        targets: Array,
+        weights: Array,
+        components: int,
+        *,
+        scale: bool = ...,
+        directions: bool = ...,
+    ) -> PLSComponents: ...
+
+    def row_products(self, x: Array, weights: Array, gain: Array) -> Array: ...
+
+    def leading_eigenvectors(self, matrices: Array, count: int) -> tuple[Array, Array]: ...
+
     def relabel_discriminants(
         self,
         x: Array,

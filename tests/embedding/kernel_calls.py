@@ -50,7 +50,16 @@ def discriminants(kernels, shared, each):
 
 def regressions(kernels, shared, each):
     problem = (shared["x"], shared["y"], each["weights"], 3, each["radius"] / 100)
-    return (kernels.fit_linear(*problem, tolerance=1e-13),)
+    path = kernels.fit_linear(*problem, tolerance=1e-13)
+    return path, kernels.linear_losses(*problem[:4], path.coef, path.intercept)
+
+
+def components(kernels, shared, each):
+    """An eigenvector has either sign, so only its square is compared."""
+    x, roots = shared["x"], each["jacobian"]
+    values, vectors = kernels.leading_eigenvectors(roots.mT @ roots, 2)
+    pls = kernels.fit_pls(x, shared["y"][:, None] * 1.0, each["weights"], 2)
+    return pls, kernels.row_products(x, each["weights"], pls.gain), values, vectors**2
 
 
 def neighbours(kernels, shared, each):
@@ -79,7 +88,7 @@ def updates(kernels, shared, each):
     return (kernels.damped_update(each["jacobian"], each["weights"] - 2, 0.1, each["weights"]),)
 
 
-FAMILIES = [draws, discriminants, regressions, neighbours, networks, updates]
+FAMILIES = [draws, discriminants, regressions, components, neighbours, networks, updates]
 
 
 def leaves(result):

@@ -64,7 +64,10 @@ def test_a_table_of_the_wrong_length_is_refused_by_name(backend, family):
     shared, each = arrays()
     shared["y"], each["jacobian"] = shared["y"][1:], each["jacobian"][:, 1:]
     kernels = get_backend(backend)
-    with kernels.float64(), pytest.raises(ValueError, match=r"(y|strata|residuals) has shape"):
+    with (
+        kernels.float64(),
+        pytest.raises(ValueError, match=r"(y|strata|residuals|targets) has shape"),
+    ):
         family(kernels, shared, each)
 
 

@@ -11,7 +11,13 @@ from manyfit_kernels.c.gaussian import (
     squared_distances,
 )
 from manyfit_kernels.c.library import supported_isas, use_isa
-from manyfit_kernels.c.linear import fit_linear
+from manyfit_kernels.c.linear import (
+    fit_linear,
+    fit_pls,
+    leading_eigenvectors,
+    linear_losses,
+    row_products,
+)
 from manyfit_kernels.c.neighbours import kernel_sums, neighbour_votes
 from manyfit_kernels.c.network import (
     column_scaling,
@@ -36,9 +42,12 @@ __all__ = [
     "elimination_penalty",
     "fit_gaussians",
     "fit_linear",
+    "fit_pls",
     "kernel_sums",
     "known_centres",
+    "leading_eigenvectors",
     "least_squares",
+    "linear_losses",
     "misranked",
     "moments",
     "neighbour_votes",
@@ -50,6 +59,7 @@ __all__ = [
     "random_bits",
     "refit_discriminants",
     "relabel_discriminants",
+    "row_products",
     "row_totals",
     "shuffled_ranks",
     "squared_distances",

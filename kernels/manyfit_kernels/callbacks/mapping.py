@@ -28,7 +28,7 @@ class Input(NamedTuple):
 
 
 def describe(kernel: str, name: str, array: Array) -> Input:
-    ranks_of_one = {"x": 2, "y": 1 if has_labels(array) else 2, **_NEVER_SHARED}
+    ranks_of_one = {"x": 2, "targets": 2, "y": 1 if has_labels(array) else 2, **_NEVER_SHARED}
     rank_of_one = 1 if (kernel, name) == ("damped_update", "scale") else ranks_of_one.get(name, 0)
     return Input(name, array.shape, name not in _ONE_FOR_ALL and array.ndim > rank_of_one)
 

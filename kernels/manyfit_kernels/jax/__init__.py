@@ -1,5 +1,6 @@
 """The JAX kernels: pure functions that follow their inputs' dtype and compose under jit."""
 
+from manyfit_kernels.jax.components import fit_pls, leading_eigenvectors, row_products
 from manyfit_kernels.jax.covariance_rule import fit_gaussians
 from manyfit_kernels.jax.discriminant import (
     discriminant_scores,
@@ -9,7 +10,7 @@ from manyfit_kernels.jax.discriminant import (
 from manyfit_kernels.jax.draws import bootstrap_counts, random_bits, shuffled_ranks
 from manyfit_kernels.jax.elimination import elimination_penalty, prune_network
 from manyfit_kernels.jax.gaps import known_centres
-from manyfit_kernels.jax.linear import fit_linear
+from manyfit_kernels.jax.linear import fit_linear, linear_losses
 from manyfit_kernels.jax.neighbours import kernel_sums, neighbour_votes
 from manyfit_kernels.jax.network import (
     column_scaling,
@@ -34,9 +35,12 @@ __all__ = [
     "elimination_penalty",
     "fit_gaussians",
     "fit_linear",
+    "fit_pls",
     "kernel_sums",
     "known_centres",
+    "leading_eigenvectors",
     "least_squares",
+    "linear_losses",
     "misranked",
     "moments",
     "neighbour_votes",
@@ -48,6 +52,7 @@ __all__ = [
     "random_bits",
     "refit_discriminants",
     "relabel_discriminants",
+    "row_products",
     "row_totals",
     "shuffled_ranks",
     "squared_distances",

@@ -9,10 +9,17 @@ from jax import Array, lax
 
 from manyfit_kernels.codes import Status
 from manyfit_kernels.gaussian import ROUNDING_ULPS
-from manyfit_kernels.jax.arrays import as_real, dot, epsilon, ratio_or_zero, repaired
+from manyfit_kernels.jax.arrays import as_real, dot, einsum, epsilon, ratio_or_zero, repaired
 from manyfit_kernels.jax.linear_newton import Design, Minimum, independent_columns, minimise
 from manyfit_kernels.jax.slices import by_device, map_in_slices
-from manyfit_kernels.linear import TOLERANCE, LinearPath, outputs_for, path_shape
+from manyfit_kernels.linear import (
+    MOST_LOG_LOSS,
+    TOLERANCE,
+    LinearPath,
+    check_fits,
+    outputs_for,
+    path_shape,
+)
 
 _INTERPOLATING_LOSS, _INTERPOLATING_RIDGE = 1e-12, 1e-8
 _ABSENT_INTERCEPT = -1000.0
@@ -177,3 +184,26 @@ def _fit_one(
         )
 
     return lax.scan(fit, cold, penalties)[1]
+
+
+@partial(jax.jit, static_argnames="n_classes")
+def linear_losses(
+    x: Array, y: Array, weights: Array, n_classes: int, coef: Array, intercept: Array
+) -> Array:
+    """Half the deviance or squared error (B, L) of a path's fits, summed under `weights` (B, n).
+
+    For cross-validation, those are the weights of the held-out rows. x, y and `n_classes` are as
+    for `fit_linear`, which gives `coef` and `intercept`. A row's log loss counts up to 30.
+    """
+    check_fits(x, y, weights, n_classes, coef, intercept)
+    eta = einsum("blcp,np->blcn" if x.ndim == 2 else "blcp,bnp->blcn", coef, as_real(x))
+    eta, y = eta + intercept[..., None], y[..., None, :]
+    if not n_classes:
+        losses = (eta[:, :, 0] - y) ** 2 / 2
+    elif n_classes <= 2:
+        losses = jax.nn.softplus(jnp.where(y > 0, -eta[:, :, 0], eta[:, :, 0]))
+    else:
+        own = jnp.where(y[..., None, :] == jnp.arange(n_classes)[:, None], eta, 0).sum(axis=2)
+        losses = jax.nn.logsumexp(eta, axis=2) - own
+    losses = jnp.minimum(losses, MOST_LOG_LOSS) if n_classes else losses
+    return jnp.where(weights[:, None] > 0, losses * weights[:, None], 0).sum(axis=2)

@@ -16,17 +16,14 @@ from manyfit_kernels.shapes import Array
 # A covariance's eigenvalues are only exact to rounding of the largest. A component with a smaller
 # share than this is left to real fits, which decompose the table itself.
 _LEAST_SHARE = 1e-9
-_FEW_COMPONENTS = 4  # LAPACK finds up to a quarter of the eigenvectors quicker than all of them.
-_CACHED_CELLS, _LEAST_COLUMNS = 40_000, 512  # in a block of a wide table
-_LEAST_ORDER = 24  # Below this, a call for each replicate costs more than it saves.
+_MOST_ORDER = 400
 
 
 class Axes(NamedTuple):
     variances: Array  # (B, k) in descending order
     directions: Array  # (B, k, p) of unit length, on the scaled columns
-    gain: Array  # (B, 1, p) by which the columns are scaled
-    mean: Array  # (B, 1, p) of the shifted columns
-    total: Array  # (B, 1) variance in all directions
+    gain: Array  # (B, p) by which the columns are scaled
+    decomposed: Array  # (B, m, m) the matrix, whose trace is the variance in all directions
 
 
 class Projection(NamedTuple):
@@ -70,76 +67,80 @@ class Projection(NamedTuple):
             return None
         x = table.derived(shifted_columns)
         if table.columns > table.rows:
-            find = kernels.compile(_axes_of_rows, "count", "standardise")
-            axes = find(x, batch.weights, count, self.standardise)
+            axes = _axes_of_rows(kernels, batch, count, self.standardise)
         else:
             moments = kernels.moments(x.values, None, batch.weights)
-            find_narrow = kernels.compile(_axes_of_columns, "count", "standardise")
-            axes = find_narrow(moments, x.origin, count, self.standardise)
+            scale = kernels.compile(_covariance, "standardise")
+            covariance, gain = scale(moments, x.origin, self.standardise)
+            variances, directions = _leading_eigenvectors(kernels, covariance, count)
+            axes = Axes(variances, directions, gain, covariance)
         project = kernels.compile(_project, "settings")
         scores, widths, is_exact = project(axes, x.values, batch.weights, self)
         return (scores, widths) if is_exact else None
 
 
-def _leading_eigenvectors(matrices: Array, count: int) -> tuple[Array, Array]:
-    """The largest eigenvalues (B, count) of symmetric matrices, and their vectors (B, count, p)."""
-    xp, order = namespace(matrices), matrices.shape[-1]
-    if xp is np and not np.isfinite(matrices).all():
-        matrices = np.zeros_like(matrices)
-    if xp is np and order >= max(_LEAST_ORDER, _FEW_COMPONENTS * count):
-        from scipy.linalg.lapack import dsyevr
+def _leading_eigenvectors(kernels: Backend, matrices: Array, count: int) -> tuple[Array, Array]:
+    """The kernel holds a vector's worth of matrices at once, so large ones go to LAPACK."""
+    order = matrices.shape[-1]
+    if kernels.compiles or order <= _MOST_ORDER or not np.isfinite(matrices).all():
+        return kernels.leading_eigenvectors(matrices, count)
+    from scipy.linalg import eigh
 
-        found = [dsyevr(each.T, range="I", il=order - count + 1, iu=order) for each in matrices]
-        values = np.array([each[0][:count] * (each[-1] == 0) for each in found])
-        vectors = np.array([each[1] for each in found])
-    else:
-        values, vectors = xp.linalg.eigh(matrices)
-    return values[:, ::-1][:, :count], vectors.mT[:, ::-1][:, :count]
+    wanted = (order - count, order - 1) if count < order / 4 else None
+    values, vectors = zip(*(eigh(each, subset_by_index=wanted) for each in matrices), strict=True)
+    return np.array(values)[:, ::-1][:, :count], np.array(vectors).mT[:, ::-1][:, :count]
 
 
-def _axes_of_columns(moments: Moments, origin: Array, count: int, standardise: bool) -> Axes:
-    xp = namespace(moments.scatter)
-    covariance = ratio_or_zero(moments.scatter[:, 0], moments.count[..., None])
-    gain = xp.ones_like(moments.mean)
+def _covariance(moments: Moments, origin: Array, standardise: bool) -> tuple[Array, Array]:
+    """Of the scaled columns, (B, p, p), with the gains (B, p) that scale them."""
+    xp, scatter = namespace(moments.scatter), moments.scatter[:, 0]
+    share, gain = ratio_or_zero(1.0, moments.count[..., None]), xp.ones_like(moments.mean)
     if standardise:
-        sd = xp.sqrt(covariance.diagonal(axis1=1, axis2=2))[:, None]
+        sd = xp.sqrt(scatter.diagonal(axis1=1, axis2=2)[:, None] * share)
         noise = ROUNDING_ULPS * np.finfo(np.float64).eps * xp.abs(origin + moments.mean)
         gain = ratio_or_zero(sd > noise, sd)
-        covariance = covariance * gain * gain.mT
-    total = covariance.trace(axis1=1, axis2=2)[:, None]
-    return Axes(*_leading_eigenvectors(covariance, count), gain, moments.mean, total)
+    covariance = scatter * gain
+    covariance *= gain.mT * share
+    return covariance, gain[:, 0]
 
 
-def _axes_of_rows(x: Shifted, weights: Array, count: int, standardise: bool) -> Axes:
+def _axes_of_rows(kernels: Backend, batch: Batch, count: int, standardise: bool) -> Axes:
     """From the rows' inner products, which are fewer than the columns' in a wide table."""
-    xp, weights = namespace(weights), weights.astype(np.float64)
-    share = ratio_or_zero(weights, weights.sum(axis=1, keepdims=True))[:, None]
-    mean, gain = x.moments(share)
-    gain = gain if standardise else xp.ones_like(gain)
-    gram = _inner_products(x.values, gain, weights)
-    gram = gram - share @ gram
-    root = xp.sqrt(share)
-    gram = (gram - gram @ share.mT) * root * root.mT
-    variances, vectors = _leading_eigenvectors(gram, count)
-    mix = ratio_or_zero(vectors * root, xp.sqrt(xp.abs(variances))[..., None])
-    directions = sum_rows(mix - mix.sum(axis=2, keepdims=True) * share, x.values) * gain
-    return Axes(variances, directions, gain, mean, gram.trace(axis1=1, axis2=2)[:, None])
+    x = batch.table.derived(shifted_columns)
+    share, gain = kernels.compile(_scaling, "standardise")(x, batch.weights, standardise)
+    gram = kernels.compile(_centred)(kernels.row_products(x.values, batch.weights, gain), share)
+    variances, vectors = _leading_eigenvectors(kernels, gram, count)
+    directions = kernels.compile(_directions)(variances, vectors, share, x.values, gain)
+    return Axes(variances, directions, gain, gram)
 
 
-def _inner_products(x: Array, gain: Array, weights: Array) -> Array:
-    """Of the scaled training rows, (B, n, n). The host skips the others, and stays in its cache."""
-    if namespace(gain) is not np:
-        scaled = x * gain
-        return scaled @ scaled.mT
-    gram = np.zeros((*weights.shape, weights.shape[1]))
-    for b, rows in enumerate(map(np.flatnonzero, weights)):
-        step, among = max(_LEAST_COLUMNS, _CACHED_CELLS // max(len(rows), 1)), 0
-        for start in range(0, x.shape[-1], step):
-            scaled = (x if x.ndim == 2 else x[b])[rows, start : start + step]
-            scaled *= gain[b, :, start : start + step]
-            among += scaled @ scaled.T
-        gram[b, rows[:, None], rows] = among
+def _scaling(x: Shifted, weights: Array, standardise: bool) -> tuple[Array, Array]:
+    """The rows' shares of the weight (B, 1, n), and the columns' gains (B, p)."""
+    xp, share = namespace(weights), _shares(weights)
+    if standardise:
+        return share, x.moments(share)[1][:, 0]
+    return share, xp.ones((len(weights), x.values.shape[-1]))
+
+
+def _shares(weights: Array) -> Array:
+    return ratio_or_zero(weights, weights.sum(axis=1, keepdims=True, dtype=np.float64))[:, None]
+
+
+def _centred(gram: Array, share: Array) -> Array:
+    """The products of the rows less their mean, times the roots of their shares."""
+    gram, root = gram - share @ gram, namespace(share).sqrt(share)
+    gram -= gram @ share.mT
+    gram *= root
+    gram *= root.mT
     return gram
+
+
+def _directions(variances: Array, vectors: Array, share: Array, x: Array, gain: Array) -> Array:
+    xp = namespace(vectors)
+    mix = ratio_or_zero(vectors * xp.sqrt(share), xp.sqrt(xp.abs(variances))[..., None])
+    directions = sum_rows(mix - mix.sum(axis=2, keepdims=True) * share, x)
+    directions *= gain[:, None]
+    return directions
 
 
 def _project(
@@ -148,15 +149,17 @@ def _project(
     xp, variances, directions = namespace(weights), axes.variances, axes.directions
     widths = xp.full(len(weights), variances.shape[1])
     if settings.is_ragged:
-        widths = (variances.cumsum(axis=1) <= settings.wanted * axes.total).sum(axis=1) + 1
+        total = axes.decomposed.trace(axis1=1, axis2=2)[:, None]
+        widths = (variances.cumsum(axis=1) <= settings.wanted * total).sum(axis=1) + 1
     kept = np.arange(variances.shape[1]) < widths[:, None]
     is_exact = (~kept | (variances > _LEAST_SHARE * variances[:, :1])).all()
     # As in scikit-learn, each component's largest entry is positive.
-    largest = xp.take_along_axis(directions, xp.abs(directions).argmax(axis=2)[..., None], axis=2)
-    factor = xp.sign(largest)
+    factor = xp.where(directions.max(axis=2) < -directions.min(axis=2), -1.0, 1.0)[..., None]
     if settings.whiten:
         rows = weights.sum(axis=1, keepdims=True, dtype=np.float64)
         factor = factor * xp.sqrt(ratio_or_zero(rows - 1, rows * variances))[..., None]
-    slopes = directions * factor * axes.gain
-    scores = sum_rows(slopes, x.mT) - xp.vecdot(slopes, axes.mean)[..., None]
+    directions *= axes.gain[:, None]  # in place on the host, since a wide table's are large
+    scores = sum_rows(directions, x.mT)
+    scores -= scores @ _shares(weights).mT
+    scores *= factor
     return scores.mT, widths, is_exact & (widths <= variances.shape[1]).all()

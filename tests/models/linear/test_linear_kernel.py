@@ -1,10 +1,13 @@
-"""Every build of the regression kernel, against scikit-learn and on replicates that go wrong."""
+"""Every build of the linear kernels, against scikit-learn and on replicates that go wrong."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.linear_model import Lasso, LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
 from manyfit_kernels import Status, get_backend
@@ -53,3 +56,105 @@ def test_no_fit_remembers_its_start(penalty):
     warm = kernels.fit_linear(*problem, start=np.array([[-1.0, 2, 1, -3, 4, 1]]))
     assert np.array_equal(warm.status, cold.status)
     assert_allclose(warm.coef, cold.coef, atol=1e-6)
+
+
+def _rare_columns():
+    x, y = load_digits(n_class=3, return_X_y=True)
+    return x[:150, :24], y[:150]
+
+
+def _far_row():
+    x, y = two_classes(80, 3, 0.5)
+    x[0, 0] = 1e9
+    return x + np.array([0, 1e7, 0]), y
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda: load_wine(return_X_y=True),
+        lambda: load_breast_cancer(return_X_y=True),
+        lambda: two_classes(400, 70, 0.1),
+        _rare_columns,
+        _far_row,
+    ],
+)
+def test_replicates_fitted_together_equal_those_fitted_alone(table):
+    pytest.importorskip("manyfit_kernels.c", exc_type=ImportError)
+    kernels, (x, y) = get_backend("c"), table()
+    classes, weights = int(y.max()) + 1, kernels.bootstrap_counts(0, np.arange(22), len(y)) * 0.7
+    weights[3, 5], weights[4, y == 0] = np.nan, 0
+    penalties = np.linspace(1, 2, 22)[:, None] * [1, 0.01, 0.0003]
+    each = zip(weights[:, None], penalties[:, None], strict=True)
+    alone = [kernels.fit_linear(x, y, own, classes, path, tolerance=1e-11) for own, path in each]
+    coef, intercept, _, status = map(np.concatenate, zip(*alone, strict=True))
+    for isa in kernels.supported_isas():
+        with kernels.use_isa(isa):
+            together = kernels.fit_linear(x, y, weights, classes, penalties)
+        assert np.array_equal(together.status, status)
+        assert np.array_equal(together.coef == 0, coef == 0)
+        assert_allclose(together.coef, coef, rtol=1e-6, atol=1e-6)
+        assert_allclose(together.intercept, intercept, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_held_out_losses(kernels, classes):
+    rng, outputs = np.random.default_rng(0), 3 if classes == 3 else 1
+    x, y, weights = rng.normal(size=(70, 150)), np.arange(70) % max(classes, 2), rng.poisson(1, 70)
+    coef, intercept = rng.normal(size=(1, 2, outputs, 150)) / 9, rng.normal(size=(1, 2, outputs))
+    found = kernels.linear_losses(x, y, weights[None] * 1.0, classes, coef, intercept)
+    for step, loss in enumerate(np.asarray(found)[0]):
+        eta = x @ coef[0, step].T + intercept[0, step]
+        expected = (eta[:, 0] - y) ** 2 @ weights / 2
+        if classes:
+            fitted = softmax(eta if classes == 3 else eta * [0, 1], axis=1)
+            expected = log_loss(y, fitted, normalize=False, sample_weight=weights)
+        assert loss == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("targets", [1, 3])
+def test_pls_with_failing_replicates(kernels, targets):
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(140, 150)), rng.poisson(1, (27, 140)) * 1.0
+    y = x[:, :targets] * [3, 1, 1][:targets] + x[:, 3:4] + rng.normal(size=(140, targets))
+    weights[1, 0], weights[2] = -1, 0
+    found = kernels.fit_pls(x, y, weights, 3)
+    assert np.asarray(found.status).tolist() == [0, Status.NONFINITE, Status.NO_ROWS] + [0] * 24
+    for b in (0, 11, 26):
+        own, rows = found._make(np.asarray(f)[b] for f in found), weights[b].astype(int)
+        theirs = PLSRegression(3, tol=1e-24, max_iter=10**4)
+        theirs.fit(x.repeat(rows, axis=0), y.repeat(rows, axis=0))
+        fitted = own.scores.T @ own.effects / own.target_gain + own.target_mean
+        assert_allclose(fitted, theirs.predict(x), atol=1e-9)
+        assert_allclose((x - own.mean) @ (own.mix @ own.directions).T, own.scores.T, atol=1e-12)
+
+
+def test_leading_eigenvectors_of_awkward_matrices(kernels):
+    rng, steps = np.random.default_rng(0), np.arange(21.0)
+    turn, root = np.linalg.qr(rng.normal(size=(21, 21)))[0], rng.normal(size=(21, 3))
+    matrices = np.array(
+        [
+            *(root @ root.T * size for size in (1, 1e-150, 1e150)),
+            turn * (steps // 4) @ turn.T,  # Each value occurs four times.
+            turn * 0.1**steps @ turn.T,
+            np.diag(abs(steps - 10)) + np.eye(21, k=1) + np.eye(21, k=-1),  # Wilkinson's near ties
+            np.diag(steps % 3),
+            np.eye(21),
+            np.zeros((21, 21)),
+            np.full((21, 21), np.nan),
+        ]
+    )
+    values, vectors = map(np.asarray, kernels.leading_eigenvectors(matrices, 12))
+    assert np.isnan(values[-1]).all()
+    for matrix, own, basis in zip(matrices[:-1], values, vectors, strict=False):
+        allowed = 1e-13 * np.abs(matrix).max()
+        assert_allclose(own, np.linalg.eigvalsh(matrix)[::-1][:12], rtol=0, atol=allowed)
+        assert_allclose(basis @ matrix, own[:, None] * basis, rtol=0, atol=allowed)
+        assert_allclose(basis @ basis.T, np.eye(12), rtol=0, atol=1e-12)
+
+
+def test_row_products_over_several_blocks_of_columns(kernels):
+    rng = np.random.default_rng(0)
+    x, gain, weights = rng.normal(size=(70, 801)), rng.random((9, 801)), rng.poisson(1, (9, 70))
+    scaled = x * gain[:, None] * (weights > 0)[..., None]
+    assert_allclose(kernels.row_products(x, weights * 1.0, gain), scaled @ scaled.mT, atol=1e-11)

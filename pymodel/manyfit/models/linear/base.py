@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
+from manyfit.base.arrays import namespace
 from manyfit.base.batch import Batch, Floats, Outcome, Table
 from manyfit.base.estimators import BatchedModel
 from manyfit.base.validation import check_features, check_length, check_weights, with_groups
@@ -18,6 +19,10 @@ from manyfit_kernels.shapes import Array
 
 def linear_predictors(coef: Array, intercept: Array, x: Array) -> Array:
     """Slopes (B, C, p) and intercepts (B, C) at rows x (m, p) or (B, m, p): (B, C, m)."""
+    if namespace(coef) is np and x.ndim == 2 and intercept.size > 2 * x.shape[1]:
+        # A column of ones then costs less than another pass over the result.
+        both = np.concatenate([coef, intercept[..., None]], axis=2)
+        return sum_rows(both, np.vstack([x.T, np.ones(len(x))]))
     values = sum_rows(coef, x.mT)
     values += intercept[..., None]
     return values
@@ -54,9 +59,25 @@ class Regressor(RegressorMixin, LinearModel):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Fit the model. `sample_weight` counts as repeating the rows.
+        """Fit the model to a table.
 
-        `groups` has a label for each row. A setting of "auto" is then chosen on whole groups.
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The table of numbers, as an array or a DataFrame.
+        y : array-like of shape (n_rows,)
+            Each row's target. `PLSRegressor` also takes a column for each of several targets.
+        sample_weight : array-like of shape (n_rows,), optional
+            Frequency weights: a weight of 3 is the same as three copies of the row. Weights that
+            average less than 1 are scaled up to average 1.
+        groups : array-like of shape (n_rows,), optional
+            A label for each row, such as its patient. The cross-validation behind a setting of
+            "auto" then holds out whole groups.
+
+        Returns
+        -------
+        self
+            The fitted model.
         """
         table = with_groups(self.read_table(X, y), groups)
         return self._fit_table(table, check_weights(sample_weight, table.rows))
@@ -75,6 +96,18 @@ class Regressor(RegressorMixin, LinearModel):
         return Table(x, targets, None, feature_names=self._feature_names())
 
     def predict(self, X: ArrayLike) -> Floats:
+        """Predict the target of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the columns that ``fit`` was given.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+            The predictions, shaped as y was in ``fit``.
+        """
         x = self._rows_to_score(X)
         values = self._run(lambda kernels: self.predictors(kernels, self.fits_, x))[0]
         return np.array(values[0] if self.flat_targets_ else values.T)

@@ -1,100 +1,101 @@
-"""The components of partial least squares, for every replicate at once.
-
-Only the targets are deflated, and each new score is made orthogonal to the earlier ones. That gives
-NIPALS's answer from two products a component with the table that all replicates share.
-"""
+"""The components of partial least squares, and how many of them each replicate should keep."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from manyfit.base.arrays import namespace
-from manyfit.base.batch import Table, ratio_or_zero
-from manyfit.models.shifted import Shifted, sum_rows
-from manyfit_kernels import Status
+from manyfit.base.batch import Batch, Table, ratio_or_zero
+from manyfit.models.linear.folds import held_out_losses, least_loss
+from manyfit.models.shifted import Shifted, shifted_columns
+from manyfit_kernels import Backend
+from manyfit_kernels.linear import PLSComponents
 from manyfit_kernels.shapes import Array
 
-_EXHAUSTED = 1e-22  # the share of the first component's squared covariance at which none is left
+_ROUNDING = 1e-12  # of a sum of squared errors, as a share of the largest such sum
+
+
+class PLSFits(NamedTuple):
+    coef: Array  # (B, M, p) in the table's units, or (B, M, A) on the scores
+    intercept: Array  # (B, M)
+    components: Array  # (B,) how many are in use
+    sharpness: Array  # (B,) a classifier's log posteriors are its outputs times this
+    status: Array  # (B,)
 
 
 def shifted_targets(table: Table) -> Shifted:
-    """A column for each target, or for each class's indicator."""
+    """A column for each target, or for each class's indicator. Two classes need only one."""
     if table.classes is None:
         return Shifted.of(table.y[0] if table.y.ndim == 3 else table.y[..., None])
-    return Shifted.of((table.y[..., None] == np.arange(table.n_classes)).astype(np.float64))
+    indicated = np.arange(table.n_classes == 2, table.n_classes)
+    return Shifted.of((table.y[..., None] == indicated).astype(np.float64))
 
 
-class Components(NamedTuple):
-    """A components, for M targets. One that the rows cannot support is zero."""
-
-    centre: Array  # (B, 1, p)
-    gain: Array  # (B, 1, p) by which each centred column is multiplied
-    target_centre: Array  # (B, M)
-    directions: list[Array]  # A of (B, 1, p): the weights times the gains, of any length
-    mix: Array  # (B, A, A) each score's slopes as a sum of the directions
-    scores: Array  # (B, A, n) of all the table's rows, with variance 1 on the training rows
-    effects: Array  # (B, A, M) of the scores on the targets, in the targets' units
-    explained: Array  # (B, A) variance of the scaled targets
-    status: Array  # (B,)
-
-    def slopes(self, factors: Array) -> Array:
-        """Of sums of the scores under factors (B, m, A), on the table's columns: (B, m, p)."""
-        return factors @ self.mix @ namespace(factors).concatenate(self.directions, axis=1)
-
-
-def extract(x: Shifted, y: Shifted, weights: Array, count: int, scale: bool) -> Components:
-    """`count` components under row weights (B, n)."""
-    xp, weights = namespace(weights), weights.astype(np.float64)
-    total = weights.sum(axis=1, keepdims=True)
-    share = ratio_or_zero(weights, total)[:, None]
-    (mean, gain), (target_mean, target_gain) = x.moments(share), y.moments(share)
-    if not scale:
-        gain, target_gain = (gain > 0) * 1.0, (target_gain > 0) * 1.0
-    precision, residual = gain**2, (y.values.mT - target_mean.mT) * target_gain.mT
-    directions, effects, least = [], [], None
-    mixes: list[Array] = []
-    scores: list[Array] = []
-    for place in np.eye(count):
-        covariances = sum_rows(share * residual, x.values)
-        direction, strength = _dominant_direction(covariances, precision)
-        least = _EXHAUSTED * strength if least is None else least
-        score, mix = sum_rows(direction, x.values.mT), place
-        score -= _inner(share, score)
-        for earlier, its_mix in zip(scores, mixes, strict=True):
-            overlap = _inner(share * earlier, score)
-            score, mix = score - overlap * earlier, mix - overlap * its_mix
-        factor = ratio_or_zero(strength > least, xp.sqrt(_inner(share * score, score)))
-        directions.append(direction)
-        mixes.append(mix * factor)
-        scores.append(score * factor)
-        effects.append(_inner(residual, share * scores[-1]))
-        residual = residual - effects[-1] * scores[-1]
-    effect = xp.concatenate(effects, axis=2).mT
-    is_sound = xp.isfinite(strength + _inner(mean, mean))[:, 0, 0] & (weights.min(axis=1) >= 0)
-    status = xp.where(total[:, 0] == 0, int(Status.NO_ROWS), ~is_sound * int(Status.NONFINITE))
-    return Components(
-        x.origin + mean,
-        gain,
-        (y.origin + target_mean)[:, 0],
-        directions,
-        xp.concatenate(mixes, axis=1),
-        xp.concatenate(scores, axis=1),
-        ratio_or_zero(effect, target_gain),
-        (effect**2).sum(axis=2),
-        status.astype(xp.int32),
+def extract(
+    kernels: Backend, batch: Batch, count: int, scale: bool, directions: bool
+) -> PLSComponents:
+    x, y = batch.table.derived(shifted_columns), batch.table.derived(shifted_targets)
+    return kernels.fit_pls(
+        x.values, y.values, batch.weights, count, scale=scale, directions=directions
     )
 
 
-def _inner(a: Array, b: Array) -> Array:
-    return namespace(a, b).vecdot(a, b)[..., None]
+def fits_on_scores(
+    found: PLSComponents, origin: Array, weights: Array, counts: Array, n_classes: int
+) -> PLSFits:
+    """The targets as a linear model of the first `counts` (B,) scores. `origin` is their shift."""
+    xp, first = namespace(found.mix), np.arange(found.mix.shape[1]) < counts[:, None]
+    in_use = first & (found.mix.diagonal(axis1=1, axis2=2) > 0)
+    effects = ratio_or_zero(found.effects.mT, found.target_gain[..., None]) * in_use[:, None]
+    centre = origin[..., 0, :] + found.target_mean
+    if n_classes == 2:
+        effects = xp.concatenate([-effects, effects], axis=1)
+        centre = xp.concatenate([1 - centre, centre], axis=1)
+    # With normal scores, two classes' log odds are the difference of their fitted values over the
+    # summed residual variance. One row's worth of error keeps an exact fit from certainty.
+    rows = weights.sum(axis=1, dtype=xp.float64) if n_classes else 0
+    residual = xp.maximum((centre * (1 - centre)).sum(axis=1) - (effects**2).sum(axis=(1, 2)), 0)
+    sharpness = ((centre > 1e-12).sum(axis=1) - 1) * (rows + 1) / (rows * residual + 1)
+    return PLSFits(effects, centre, in_use.sum(axis=1), sharpness, found.status)
 
 
-def _dominant_direction(covariances: Array, precision: Array) -> tuple[Array, Array]:
-    """The slopes (B, 1, p) that covary most with M targets, and that covariance's square."""
-    xp, slopes = namespace(covariances), covariances * precision
-    if covariances.shape[1] == 1:
-        return slopes, _inner(slopes, covariances)
-    products = slopes @ covariances.mT
-    values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(products), products, 0))
-    is_finite = xp.isfinite(products).all(axis=(1, 2), keepdims=True)
-    return vectors[:, None, :, -1] @ slopes, xp.where(is_finite, values[:, None, -1:], xp.nan)
+def fits_on_columns(fits: PLSFits, found: PLSComponents, origin: Array) -> PLSFits:
+    coef = fits.coef @ found.mix @ found.directions
+    level = namespace(coef).vecdot(coef, origin + found.mean[:, None])
+    return fits._replace(coef=coef, intercept=fits.intercept - level)
+
+
+def best_counts(kernels: Backend, batch: Batch, most: int, scale: bool) -> Array:
+    """Each replicate's number of components with the least cross-validated squared error, (B,)."""
+    y = batch.table.derived(shifted_targets)
+
+    def score(training: Batch, tested: Array) -> Array:
+        found = extract(kernels, training, most, scale, directions=False)
+        return kernels.compile(_squared_errors)(found, y.values, tested)
+
+    errors = held_out_losses(kernels, batch, score)
+    return kernels.compile(_best_count, "scale")(errors, y, batch.weights, scale)
+
+
+def _squared_errors(found: PLSComponents, y: Array, weights: Array) -> Array:
+    """Each target's weighted sum with each number of components, (B, A * M).
+
+    The square is expanded, so that no array holds every row's fitted values for every number.
+    """
+    xp, weights = namespace(found.scores), weights.astype(np.float64)[:, None]
+    effects = ratio_or_zero(found.effects, found.target_gain[:, None])
+    centred, weighted = y.mT - found.target_mean[..., None], found.scores * weights
+    order = effects.shape[1]
+    overlaps = weighted @ found.scores.mT * (2 * np.tri(order) - np.eye(order))
+    changes = effects * (overlaps @ effects - 2 * (weighted @ centred.mT))
+    errors = xp.vecdot(centred * weights, centred)[:, None] + changes.cumsum(axis=1)
+    return errors.reshape(len(errors), -1)
+
+
+def _best_count(errors: Array, y: Shifted, weights: Array, scale: bool) -> Array:
+    errors = errors.reshape(len(errors), -1, y.values.shape[-1])
+    if scale:
+        share = ratio_or_zero(weights, weights.sum(axis=1, keepdims=True, dtype=np.float64))
+        errors = errors * y.moments(share[:, None])[1] ** 2
+    losses = errors.sum(axis=2)
+    return least_loss(losses, _ROUNDING * losses.max(axis=1, keepdims=True)) + 1

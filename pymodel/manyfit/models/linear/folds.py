@@ -14,28 +14,41 @@ from manyfit_kernels.shapes import Array
 FOLDS = 5
 
 
-def held_out_predictions(
-    kernels: Backend, batch: Batch, predict: Callable[[Batch], Array]
-) -> Array:
-    """Each training row's predictions (B, L, C, n) by the fit that did not see its unit.
+def folds_at_once(batch: Batch) -> int:
+    """The folds are one batch if that needs no copies of a table, or of a wide one's slopes."""
+    return 1 if batch.table.is_stacked or batch.table.columns > batch.table.rows else FOLDS
 
-    `predict` fits a batch and predicts all rows, for each of L values of the setting.
+
+def held_out_losses(
+    kernels: Backend, batch: Batch, score: Callable[[Batch, Array], Array]
+) -> Array:
+    """Each replicate's summed loss (B, L) on its inner folds, for each of L values of the setting.
+
+    `score` fits a batch, and sums its losses under the weights of the held-out rows. That batch
+    holds each replicate `folds_at_once` times in a row.
     """
     # Every replicate splits its own rows as a real fit on them would.
     as_fitted = replace(batch, seed=0, replicates=np.zeros_like(batch.replicates))
-    fold_of_row = inner_ranks(kernels, as_fitted, Purpose.TUNING) % FOLDS
-    found = None
-    for fold in range(FOLDS):
-        held_out = fold_of_row == fold
-        predictions = predict(replace(batch, weights=batch.weights * ~held_out))
-        if found is not None:
-            predictions = kernels.xp.where(held_out[:, None, None], predictions, found)
-        found = predictions
-    return found
+    ranks, copies = inner_ranks(kernels, as_fitted, Purpose.TUNING), folds_at_once(batch)
+    inner = replace(batch, replicates=batch.replicates.repeat(copies), settings={})
+    losses = []
+    for folds in np.arange(FOLDS, dtype=np.int8).reshape(-1, copies):
+        trained, tested = kernels.compile(_split)(batch.weights, ranks, folds)
+        losses.append(score(replace(inner, weights=trained), tested))
+    return kernels.compile(_add_up, "size")(losses, batch.size)
 
 
-def least_loss(losses: Array, weights: Array) -> Array:
-    """The first of L values, (B,), whose losses (B, L, n) have the least sum, up to rounding."""
-    xp = namespace(losses)
-    sums = (xp.where(weights[:, None] > 0, losses, 0) * weights[:, None]).sum(axis=2)
-    return xp.argmax(sums <= sums.min(axis=1, keepdims=True) * (1 + 1e-9), axis=1)
+def _split(weights: Array, ranks: Array, folds: Array) -> tuple[Array, Array]:
+    held_out = (ranks - ranks // FOLDS * FOLDS).astype(np.int8)[:, None] == folds[:, None]
+    trained, tested = weights[:, None] * ~held_out, weights[:, None] * held_out
+    return trained.reshape(-1, ranks.shape[1]), tested.reshape(-1, ranks.shape[1])
+
+
+def _add_up(losses: list[Array], size: int) -> Array:
+    return sum(each.reshape(size, -1, each.shape[1]).sum(axis=1) for each in losses)
+
+
+def least_loss(losses: Array, slack: Array) -> Array:
+    """The index (B,) of the first of the losses (B, L) within `slack` (B, 1) of the least."""
+    least = losses.min(axis=1, keepdims=True)
+    return namespace(losses).argmax(losses <= least + 1e-9 * abs(least) + slack, axis=1)

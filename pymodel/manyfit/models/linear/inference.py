@@ -76,8 +76,8 @@ def summary_of(
         )
     elif model.regularised_:
         names = np.array(model.column_names(), object)[~used_columns(model)]
-        notes.append(f"Unused, as constant or redundant: {', '.join(map(str, names))}")
+        notes.append(f"Left out as constant or redundant: {', '.join(map(str, names))}")
     if model.fits_.status[0] & Status.UNCONVERGED:
-        notes.append("The fit stopped at the limit on iterations.")
+        notes.append("The fit did not converge within the limit on iterations.")
     title = f"{type(model).__name__}: {rows:g} rows, {model.n_features_in_} columns"
     return Summary(title, notes, tables)

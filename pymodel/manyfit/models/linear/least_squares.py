@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyfit.base.arrays import namespace
+from manyfit.base.arrays import assigned, namespace
 from manyfit.base.batch import Batch, Floats, Table, ratio_or_zero
 from manyfit.models.discriminant.summary import Summary
 from manyfit.models.linear import inference
@@ -22,20 +22,63 @@ _LEAST_SLACK = 1e-4  # of a leverage below 1, for the closed form of leaving its
 
 @dataclass(eq=False, repr=False)
 class LinearRegressor(PenalisedModel, Regressor):
-    """Least squares, ridge regression, the lasso and the elastic net, for one target.
+    """Linear regression of one target: least squares, ridge, the lasso or the elastic net.
 
-    `penalty` is glmnet's lambda, on standardised columns, and `l1_ratio` its alpha: 0 for ridge
-    and 1 for the lasso. "auto" chooses the penalty by five-fold cross-validation, and 0 is R's lm.
-    `coef_` (columns,) and `intercept_` are in the units of X and y.
+    It standardises the columns inside each fit, so it needs no scaler. :doc:`/docs/linear` gives
+    the objective, and says what happens with redundant columns and with more columns than rows.
 
-    >>> LinearRegressor(l1_ratio=1).fit(X, y).coef_  # doctest: +SKIP
+    Parameters
+    ----------
+    penalty : "auto" or float, default="auto"
+        The strength of the penalty, which is glmnet's lambda. "auto" chooses it by five-fold
+        cross-validation of the squared error. 0 is ordinary least squares, as in R's ``lm``.
+    l1_ratio : float, default=0.0
+        The kind of penalty, which is glmnet's alpha: 0 for ridge, 1 for the lasso, and a value
+        between them for the elastic net.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_columns,)
+        The slopes, in the units of X and y.
+    intercept_ : float
+        The prediction where every column is 0.
+    penalty_ : float
+        The penalty that was given or chosen, or the ridge that replaced a penalty of 0.
+    deviance_ : float
+        The residual sum of squares.
+    residual_freedom_ : float
+        The number of rows, less 1 for the intercept and 1 for each column that the fit uses.
+    standard_errors_ : ndarray of shape (1 + n_columns,) or None
+        The standard errors, with the intercept's first. A penalised fit has None.
+    regularised_ : bool
+        Whether a fit without a penalty had many solutions, so that one had to be picked.
+
+    See Also
+    --------
+    PLSRegressor : A linear model on a few components, for many correlated columns.
+    bootstrap_statistic : The bootstrap distribution of the coefficients.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, scaled=False)
+    >>> lasso = mf.LinearRegressor(penalty=10, l1_ratio=1).fit(X, y)
+    >>> lasso.coef_.round(1)
+    array([ 0. ,  0. ,  5.1,  0.5,  0. ,  0. , -0.2,  0. , 37.5,  0. ])
+    >>> lasso.predict(X[:2]).round()
+    array([196.,  91.])
     """
 
     penalty: float | str = "auto"
     l1_ratio: float = 0.0
     backend: str = "auto"
 
-    def _fit_under(self, kernels: Backend, batch: Batch, penalty: Array) -> LinearFits:
+    def _fit_under(
+        self, kernels: Backend, batch: Batch, penalty: Array, tolerance: float
+    ) -> LinearFits:
         table = batch.table
         if not (self._lasso_share or table.is_stacked or table.columns >= table.rows):
             moments = kernels.moments(table.derived(_with_target), None, batch.weights)
@@ -47,7 +90,7 @@ class LinearRegressor(PenalisedModel, Regressor):
             fits, is_accurate = kernels.compile(_read_slopes)(ridged, factored, penalty)
             if is_accurate:
                 return fits
-        return super()._fit_under(kernels, batch, penalty)
+        return super()._fit_under(kernels, batch, penalty, tolerance)
 
     def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Array, Array] | None:
         """Each row's prediction (n,) without it in closed form, and where that is exact (n,).
@@ -84,7 +127,15 @@ class LinearRegressor(PenalisedModel, Regressor):
             self.standard_errors_ = unit * np.sqrt(self.deviance_ / self.residual_freedom_)
 
     def summary(self) -> Summary:
-        """The coefficients. Without a penalty they come with t tests and 95% intervals."""
+        """Tabulate the coefficients.
+
+        Without a penalty, the table also has standard errors, t tests and 95% confidence intervals.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and its ``tables`` hold the DataFrame.
+        """
         estimates = np.r_[self.intercept_, self.coef_]
         errors, freedom = self.standard_errors_, self.residual_freedom_
         table = inference.coefficient_table(self, estimates, errors, freedom)
@@ -102,8 +153,10 @@ def _add_ridge(moments: Moments, penalty: Array) -> Moments:
     order = scatter.shape[-1]
     sd = xp.sqrt(ratio_or_zero(scatter[:, 0, -1, -1], moments.count[:, 0]))
     is_target = np.arange(order) == order - 1
-    added = xp.where(is_target, 1.0, ratio_or_zero(penalty, sd)[:, None]) * _diagonal(scatter)
-    return moments._replace(scatter=scatter + added[:, None, None] * np.eye(order))
+    factor = xp.where(is_target, 2.0, 1 + ratio_or_zero(penalty, sd)[:, None])
+    diagonal = np.s_[:, :: order + 1]
+    flat = assigned(scatter.reshape(len(scatter), -1), diagonal, factor * _diagonal(scatter))
+    return moments._replace(scatter=flat.reshape(scatter.shape))
 
 
 def _diagonal(matrices: Array) -> Array:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax
 
 from manyfit.base.arrays import namespace
 from manyfit.base.batch import Batch, Floats, Outcome, Table, class_totals, ratio_or_zero
@@ -14,8 +14,7 @@ from manyfit.models.linear import inference
 from manyfit.models.linear.base import linear_predictors
 from manyfit.models.linear.firth import fit_firth
 from manyfit.models.linear.paths import LinearFits, fit_each, works_in_span
-from manyfit.models.linear.penalised import PenalisedModel, row_deviances
-from manyfit.models.shifted import sum_rows
+from manyfit.models.linear.penalised import PenalisedModel
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.codes import NO_CLASS
 from manyfit_kernels.linear import TOLERANCE
@@ -27,17 +26,77 @@ _SIGN_TOLERANCE = 1e-6
 
 @dataclass(eq=False, repr=False)
 class LogisticClassifier(PenalisedModel, BatchedClassifier):
-    """Logistic regression: binomial for two classes, and multinomial for more.
+    """Logistic regression for two or more classes, with a ridge, lasso or elastic-net penalty.
 
-    `penalty` is glmnet's lambda, on standardised columns, and `l1_ratio` its alpha: 0 for ridge
-    and 1 for the lasso. "auto" chooses the penalty by five-fold cross-validation of the deviance.
-    0 is maximum likelihood, as in R's glm, and "firth" is Firth's method for two classes.
+    It standardises the columns inside each fit, so it needs no scaler. :doc:`/docs/linear` gives
+    the objective, and says what happens with separated classes and redundant columns.
 
-    `coef_` is in the units of X: (1, columns) for the log odds of `classes_[1]`, or (classes,
-    columns). Where maximum likelihood has no finite answer, `separated_` is true and the fit has a
-    ridge of 1 / rows. `summary()` gives standard errors and odds ratios.
+    Parameters
+    ----------
+    penalty : "auto", float or "firth", default="auto"
+        The strength of the penalty, which is glmnet's lambda. "auto" chooses it by five-fold
+        cross-validation of the deviance. 0 is maximum likelihood, as in R's ``glm`` and
+        ``nnet::multinom``. "firth" is Firth's bias reduction, which needs two classes and more rows
+        than columns.
+    l1_ratio : float, default=0.0
+        The kind of penalty, which is glmnet's alpha: 0 for ridge, 1 for the lasso, and a value
+        between them for the elastic net.
+    priors : "equal", array-like or dict, optional
+        The classes' prior probabilities, in the order of ``classes_`` or by label. They take the
+        place of the classes' shares of the training rows in the predictions, but not in ``coef_``.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the cost of predicting class j when the truth is class i. ``predict``
+        then gives the class of least expected cost.
+    reject : float, optional
+        ``predict`` gives None for a row whose largest posterior probability is below this.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
 
-    >>> LogisticClassifier(penalty=0).fit(X, y).summary()  # doctest: +SKIP
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+    coef_ : ndarray of shape (n_classes, n_columns)
+        The slopes, in the units of X. With two classes there is one row, for the log odds of the
+        second.
+    intercept_ : ndarray of shape (n_classes,)
+        The intercepts. With two classes there is one.
+    penalty_ : float
+        The penalty that was given or chosen, or the ridge that replaced a penalty of 0.
+    deviance_ : float
+        Minus twice the log likelihood of the training rows.
+    standard_errors_ : ndarray of shape (n_classes - 1, 1 + n_columns) or None
+        The standard errors of each class's log odds against the first class, with the intercept's
+        first. A penalised fit has None.
+    separated_ : bool
+        Whether the classes are separated, so that maximum likelihood has no finite answer. The fit
+        then has a ridge of 1 / n_rows.
+    regularised_ : bool
+        Whether a fit without a penalty met separated classes or redundant columns.
+
+    See Also
+    --------
+    LinearDiscriminant : A linear rule that assumes normal columns.
+    bootstrap_statistic : The bootstrap distribution of the coefficients.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> plain = mf.LogisticClassifier(penalty=0).fit(X[:, :2], y)
+    >>> plain.coef_.round(3)
+    array([[-1.057, -0.218]])
+    >>> plain.standard_errors_.round(3)
+    array([[1.774, 0.101, 0.037]])
+
+    The lasso sets the slopes of most columns to zero.
+
+    >>> lasso = mf.LogisticClassifier(penalty=0.05, l1_ratio=1).fit(X, y)
+    >>> lasso.coef_[0].nonzero()[0].tolist()
+    [7, 20, 21, 27]
     """
 
     _named_penalties = ("auto", "firth")
@@ -61,11 +120,11 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
                 f'{table.columns} columns; use "auto"'
             )
 
-    def fit_batch(self, kernels: Backend, batch: Batch) -> LinearFits:
+    def fit_batch(self, kernels: Backend, batch: Batch, tolerance: float = TOLERANCE) -> LinearFits:
         table = batch.table
         if self.penalty == "firth" and "penalty" not in batch.settings:
             return fit_firth(kernels, batch)
-        fits = super().fit_batch(kernels, batch)
+        fits = super().fit_batch(kernels, batch, tolerance)
         if table.n_classes == 2:
             return fits
         asked = batch.settings.get("penalty", np.full(batch.size, self.penalty != 0))
@@ -73,15 +132,13 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
         return kernels.compile(_centred)(fits, table.y, batch.weights, has_lasso)
 
     def _fit_under(
-        self, kernels: Backend, batch: Batch, penalty: Array, tolerance: float = TOLERANCE
+        self, kernels: Backend, batch: Batch, penalty: Array, tolerance: float
     ) -> LinearFits:
         table, share, start = batch.table, self._lasso_share, None
         saves_steps = not (share or table.is_stacked or kernels.compiles or works_in_span(table, 0))
         if saves_steps and batch.size > 1:
             start = table.derived(_fit_on_all_rows, kernels, float(self.penalty))
-        return fit_each(
-            kernels, batch, penalty, share, TOLERANCE if start is None else tolerance, start
-        )
+        return fit_each(kernels, batch, penalty, share, tolerance, start)
 
     def log_posterior(self, kernels: Backend, fits: LinearFits, x: Array) -> Array:
         return kernels.compile(_log_odds)(fits.coef, fits.intercept, x)
@@ -90,20 +147,16 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
         is_plain = self.priors is None and self.costs is None and self.reject is None
         if posteriors or not is_plain or batch.table.n_classes > 2 or self.penalty == "firth":
             return super().refit(kernels, batch, posteriors)
-        if self.penalty == "auto" or batch.settings:
-            fits = self.fit_batch(kernels, batch)
-        else:
-            fits = self._fit_under(kernels, batch, self.setting(batch, "penalty"), _SIGN_TOLERANCE)
+        fits = self.fit_batch(kernels, batch, _SIGN_TOLERANCE)
         return kernels.compile(_by_sign)(fits, batch.table.x)
 
     def _describe(self, kernels: Backend, batch: Batch) -> None:
         table, fits, weights = batch.table, self.fits_, batch.weights[0].astype(np.float64)
-        eta = linear_predictors(fits.coef, fits.intercept, table.x)
-        self.deviance_ = float(2 * row_deviances(eta[:, None], table.y)[0, 0] @ weights)
+        logs = log_softmax(_log_odds(fits.coef, fits.intercept, table.x)[0], axis=1)
+        self.deviance_ = float(-2 * logs[np.arange(table.rows), table.y] @ weights)
         self.standard_errors_ = None
         if not self.penalty_ and self.class_totals_.all():
-            fitted = softmax(_log_odds(fits.coef, fits.intercept, table.x)[0], axis=1)[:, 1:]
-            used = inference.used_columns(self)
+            fitted, used = np.exp(logs[:, 1:]), inference.used_columns(self)
             self.standard_errors_ = inference.standard_errors(table.x, weights, fitted, used)
 
     @property
@@ -112,9 +165,15 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
         return self.regularised_ and self.penalty_ > 0
 
     def summary(self) -> Summary:
-        """For each class against the first, the coefficients and odds ratios.
+        """Tabulate the coefficients and odds ratios of each class against the first.
 
-        Without a penalty, and by Firth's method, they come with Wald's tests and 95% intervals.
+        Without a penalty, and with Firth's method, the tables also have standard errors, Wald
+        tests and 95% confidence intervals.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and its ``tables`` hold a DataFrame for each class but the first.
         """
         estimates, errors = np.column_stack([self.intercept_, self.coef_]), self.standard_errors_
         estimates = estimates if len(estimates) == 1 else estimates[1:] - estimates[0]
@@ -154,16 +213,16 @@ def _centred(fits: LinearFits, y: Array, weights: Array, has_lasso: Array) -> Li
 
 
 def _log_odds(coef: Array, intercept: Array, x: Array) -> Array:
-    eta = linear_predictors(coef, intercept, x)
-    xp = namespace(eta)
-    return (eta if eta.shape[1] > 1 else xp.concatenate([xp.zeros_like(eta), eta], axis=1)).mT
+    if coef.shape[1] == 1:  # Slopes of zero for the first class spare a copy of the result.
+        second = np.arange(2.0)
+        coef, intercept = coef * second[:, None], intercept * second
+    return linear_predictors(coef, intercept, x).mT
 
 
 def _by_sign(fits: LinearFits, x: Array) -> Outcome:
     """Two classes under the default decision need only the sign of the log odds."""
     xp, failed = namespace(fits.coef), fits.status & int(Status.FAILED) != 0
-    # A failed fit has coefficients of 0, and so answers 0 before this lowers it to NO_CLASS.
-    is_second = sum_rows(fits.coef, x.mT)[:, 0] > -fits.intercept
-    predicted = is_second.astype(xp.int16)
-    predicted += (failed[:, None] * NO_CLASS).astype(xp.int16)
+    predicted = (linear_predictors(fits.coef, fits.intercept, x)[:, 0] > 0).astype(xp.int16)
+    if xp is not np or failed.any():
+        predicted = xp.where(failed[:, None], NO_CLASS, predicted)
     return Outcome(predicted, fits.status)

@@ -61,14 +61,15 @@ def fit_each(
     return LinearFits(*(field[:, 0] for field in path))
 
 
-def fit_grid(kernels: Backend, batch: Batch, l1_ratio: float) -> LinearFits:
+def fit_grid(kernels: Backend, batch: Batch, l1_ratio: float, tolerance: float) -> LinearFits:
     """A grid holds the same replicates once for each penalty, and these are fitted as paths."""
     penalty, size = batch.settings["penalty"], _period(batch)
     if size == batch.size:
-        return fit_each(kernels, batch, penalty, l1_ratio)
+        return fit_each(kernels, batch, penalty, l1_ratio, tolerance)
     order = np.argsort(-penalty[::size], kind="stable")
     descending = np.tile(penalty[::size][order], (size, 1))
-    path = fit_path(kernels, take_replicates(batch, np.arange(size)), descending, l1_ratio)
+    once = take_replicates(batch, np.arange(size))
+    path = fit_path(kernels, once, descending, l1_ratio, tolerance)
     by_penalty = (field.swapaxes(0, 1)[order.argsort()] for field in path)
     return LinearFits(*(field.reshape(batch.size, *field.shape[2:]) for field in by_penalty))
 

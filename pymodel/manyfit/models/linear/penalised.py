@@ -5,20 +5,21 @@ from typing import ClassVar
 import numpy as np
 
 from manyfit.base.arrays import namespace
-from manyfit.base.batch import Batch, Effort, Table, ratio_or_zero
+from manyfit.base.batch import Batch, Effort, Floats, Indices, Table, ratio_or_zero, take_replicates
 from manyfit.base.validation import check_number
 from manyfit.models.discriminant.span import span_effort
-from manyfit.models.linear.base import LinearModel, linear_predictors
-from manyfit.models.linear.folds import FOLDS, held_out_predictions, least_loss
+from manyfit.models.linear.base import LinearModel
+from manyfit.models.linear.folds import FOLDS, folds_at_once, held_out_losses, least_loss
 from manyfit.models.linear.paths import LinearFits, fit_each, fit_grid, fit_path, works_in_span
 from manyfit_kernels import Backend, Status
-from manyfit_kernels.linear import outputs_for
+from manyfit_kernels.linear import TOLERANCE, outputs_for
 from manyfit_kernels.shapes import Array
 
 MOST_COEFFICIENTS = 16_384  # in Newton's matrix, which with its factor then takes 4 GiB
 _LASSO_STEPS, _LOGISTIC_RIDGE_STEPS, _LINEAR_RIDGE_STEPS = 20, 8, 16
 _TUNING_TOLERANCE = 1e-5  # Choosing among penalties needs fewer digits than reporting a fit.
-_MOST_LOG_LOSS = 30.0  # for one row, such as the only one of its class
+_TIED_LOSS = 2e-5  # Of penalties whose mean log loss is this near the least, the strongest wins.
+_LEAST_DOUBT, _DOUBTFUL_SHARE = 1e-6, 0.01
 
 
 class PenalisedModel(LinearModel):
@@ -45,8 +46,9 @@ class PenalisedModel(LinearModel):
             check_number("penalty", self.penalty, 0)
         elif self.penalty not in self._named_penalties:
             raise ValueError(
-                f"unknown penalty {self.penalty!r}; give its strength as a number of at least 0, "
-                f"or {' or '.join(map(repr, self._named_penalties))}, and its kind by l1_ratio"
+                f"unknown penalty {self.penalty!r}; penalty is the strength, so give a number of "
+                f"at least 0, or {' or '.join(map(repr, self._named_penalties))}. For the kind, "
+                "give l1_ratio: 0 for ridge, or 1 for the lasso"
             )
         check_number("l1_ratio", self.l1_ratio, 0, 1)
         if not self._lasso_share and self._order(table) > MOST_COEFFICIENTS:
@@ -67,22 +69,27 @@ class PenalisedModel(LinearModel):
         if self.penalty != "auto":
             return one
         steps = self._steps(table)
-        return Effort(one.flops * FOLDS * steps / 2, one.bytes + 40.0 * steps * cells)
+        # Each penalty costs a few passes, and only a lasso keeps forming new matrices.
+        flops = FOLDS * steps / 2 * (one.flops if self._lasso_share else passes) + 2 * one.flops
+        return Effort(flops, one.bytes + 40.0 * steps * cells)
 
     def _steps(self, table: Table) -> int:
         ridge_steps = _LOGISTIC_RIDGE_STEPS if table.n_classes else _LINEAR_RIDGE_STEPS
         return _LASSO_STEPS if self._lasso_share else ridge_steps
 
-    def _fit_under(self, kernels: Backend, batch: Batch, penalty: Array) -> LinearFits:
-        return fit_each(kernels, batch, penalty, self._lasso_share)
+    def _fit_under(
+        self, kernels: Backend, batch: Batch, penalty: Array, tolerance: float
+    ) -> LinearFits:
+        return fit_each(kernels, batch, penalty, self._lasso_share, tolerance)
 
-    def fit_batch(self, kernels: Backend, batch: Batch) -> LinearFits:
+    def fit_batch(self, kernels: Backend, batch: Batch, tolerance: float = TOLERANCE) -> LinearFits:
         if "penalty" in batch.settings:
             lasso_share = float(self.l1_ratio) if batch.settings["penalty"].any() else 0.0
-            return fit_grid(kernels, batch, lasso_share)
+            return fit_grid(kernels, batch, lasso_share, tolerance)
         if self.penalty == "auto":
-            return fit_each(kernels, batch, self._choose(kernels, batch), self._lasso_share)
-        return self._fit_under(kernels, batch, self.setting(batch, "penalty"))
+            chosen = self._choose(kernels, batch)
+            return fit_each(kernels, batch, chosen, self._lasso_share, tolerance)
+        return self._fit_under(kernels, batch, self.setting(batch, "penalty"), tolerance)
 
     def _choose(self, kernels: Backend, batch: Batch) -> Array:
         """Each replicate's penalty of least cross-validated deviance, (B,)."""
@@ -94,12 +101,25 @@ class PenalisedModel(LinearModel):
             batch.weights, gain, table.columns, self._steps(table), share
         )
 
-        def predict(training: Batch) -> Array:
-            path = fit_path(kernels, training, candidates, share, _TUNING_TOLERANCE)
-            return kernels.compile(_along_path)(path.coef, path.intercept, table.x)
+        losses = self._held_out_losses(kernels, batch, candidates, _TUNING_TOLERANCE)
+        # The C kernel's last digits depend on the rest of the batch, and a choice must not.
+        is_rough = table.n_classes and not (share or kernels.compiles)
+        if is_rough and len(close := _close_calls(losses, batch.weights)):
+            again = take_replicates(batch, close)
+            losses[close] = self._held_out_losses(kernels, again, candidates[close], TOLERANCE)
+        tied_loss = _TIED_LOSS if table.n_classes else 0.0
+        return kernels.compile(_best)(candidates, losses, batch.weights, tied_loss)
 
-        eta = held_out_predictions(kernels, batch, predict)
-        return kernels.compile(_best)(candidates, eta, table.y, batch.weights)
+    def _held_out_losses(
+        self, kernels: Backend, batch: Batch, candidates: Array, tolerance: float
+    ) -> Array:
+        table, penalties = batch.table, candidates.repeat(folds_at_once(batch), axis=0)
+
+        def score(training: Batch, tested: Array) -> Array:
+            path = fit_path(kernels, training, penalties, self._lasso_share, tolerance)
+            return kernels.linear_losses(table.x, table.y, tested, table.n_classes, *path[:2])
+
+        return held_out_losses(kernels, batch, score)
 
     @property
     def penalty_(self) -> float:
@@ -135,26 +155,23 @@ def _candidates(
     return penalties * xp.where(target_gain > 0, ratio_or_zero(1.0, target_gain), 1.0)[:, None]
 
 
-def _along_path(coef: Array, intercept: Array, x: Array) -> Array:
-    size = len(coef)
-    flat = linear_predictors(coef.reshape(size, -1, coef.shape[-1]), intercept.reshape(size, -1), x)
-    return flat.reshape(*intercept.shape, -1)
+def _close_calls(losses: Floats, weights: Array) -> Indices:
+    """The replicates whose choice could change if their fits had more digits.
+
+    Each fit starts from the one before, so its error is a small share of the change from there.
+    """
+    rows = weights.sum(axis=1, keepdims=True, dtype=np.float64)
+    change = np.abs(np.diff(losses, prepend=losses[:, :1]))
+    doubt = _LEAST_DOUBT * rows + _DOUBTFUL_SHARE * change
+    low, high = losses - doubt, losses + doubt
+    may_tie = low <= high.min(axis=1, keepdims=True) + _TIED_LOSS * rows
+    # Only a rival can keep the first that may tie from being chosen.
+    first = np.arange(losses.shape[1]) == may_tie.argmax(axis=1)[:, None]
+    rival = np.where(first, np.inf, low).min(axis=1)
+    return np.flatnonzero(high[first] > rival + _TIED_LOSS * rows[:, 0])
 
 
-def row_deviances(eta: Array, y: Array) -> Array:
-    """Half the deviance (B, L, n) of predictors (B, L, C, n) at classes or targets y."""
-    xp, y = namespace(eta), y[..., None, :]
-    if y.dtype.kind == "f":
-        return (eta[:, :, 0] - y) ** 2 / 2
-    if eta.shape[2] == 1:
-        against = eta[:, :, 0] * (1 - 2 * y)
-        return xp.maximum(against, 0) + xp.log1p(xp.exp(-xp.abs(against)))
-    below = eta - eta.max(axis=2, keepdims=True)
-    own = (below * (y[..., None, :] == np.arange(eta.shape[2])[:, None])).sum(axis=2)
-    return xp.log(xp.exp(below).sum(axis=2)) - own
-
-
-def _best(candidates: Array, eta: Array, y: Array, weights: Array) -> Array:
-    xp, losses = namespace(eta), row_deviances(eta, y)
-    losses = losses if y.dtype.kind == "f" else xp.minimum(losses, _MOST_LOG_LOSS)
-    return xp.take_along_axis(candidates, least_loss(losses, weights)[:, None], axis=1)[:, 0]
+def _best(candidates: Array, losses: Array, weights: Array, tied_loss: float) -> Array:
+    xp = namespace(losses)
+    slack = tied_loss * weights.sum(axis=1, keepdims=True, dtype=xp.float64)
+    return xp.take_along_axis(candidates, least_loss(losses, slack)[:, None], axis=1)[:, 0]

@@ -1,15 +1,13 @@
 """Partial least squares, for numbers and for classes."""
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from manyfit.base.arrays import namespace
 from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table, ratio_or_zero
 from manyfit.base.decisions import Costs, Priors
 from manyfit.base.estimators import BatchedClassifier, to_host
@@ -17,25 +15,21 @@ from manyfit.base.text import counted
 from manyfit.base.validation import check_number, check_option
 from manyfit.models.discriminant.summary import Summary
 from manyfit.models.linear.base import LinearModel, Regressor, linear_predictors
-from manyfit.models.linear.components import Components, extract, shifted_targets
-from manyfit.models.linear.folds import FOLDS, held_out_predictions, least_loss
-from manyfit.models.shifted import Shifted, shifted_columns
+from manyfit.models.linear.components import (
+    PLSFits,
+    best_counts,
+    extract,
+    fits_on_columns,
+    fits_on_scores,
+    shifted_targets,
+)
+from manyfit.models.linear.folds import FOLDS
+from manyfit.models.shifted import shifted_columns
 from manyfit_kernels import Backend
+from manyfit_kernels.linear import PLSComponents
 from manyfit_kernels.shapes import Array
 
-R = TypeVar("R", bound=NamedTuple)
-
 _MOST_TRIED = 15  # components, or one less than the classes if that is more
-_LEAST_AT_ONCE = 64  # replicates that repay a product's pass over the table
-_CACHED_CELLS = 60_000  # replicates x columns whose vectors stay in the cache between products
-
-
-class PLSFits(NamedTuple):
-    coef: Array  # (B, M, p) in the table's units
-    intercept: Array  # (B, M)
-    components: Array  # (B,) how many are in use
-    sharpness: Array  # (B,) a classifier's log posteriors are its outputs times this
-    status: Array  # (B,)
 
 
 class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
@@ -62,61 +56,59 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
         count, targets = self._most(table, self.components), max(table.n_classes, 1)
         n, p, tunes = table.rows, table.columns, self.components == "auto"
         flops = (count + 1) * (2 * n * p * (1 + targets) + 40 * (n + p) * targets + 10 * count * n)
-        cells = (2 * count + 3 * targets + 4) * p + (3 + 4 * tunes * targets) * count * n
+        cells = (2 * count + 3 * targets + 4) * p + (3 + 2 * FOLDS * tunes) * count * n
         return Effort(flops * (1 + FOLDS * tunes), 8.0 * cells)
 
-    def _extract(self, kernels: Backend, batch: Batch, count: int) -> Components:
-        x, y = batch.table.derived(shifted_columns), batch.table.derived(shifted_targets)
-        return kernels.compile(extract, "count", "scale")(x, y, batch.weights, count, self.scale)
-
-    def fit_batch(self, kernels: Backend, batch: Batch) -> PLSFits:
-        return self._from_components(kernels, batch, _fit)
-
-    def _from_components(self, kernels: Backend, batch: Batch, read: Callable[..., R]) -> R:
-        """Choose and extract the components, and `read` a result from them."""
+    def _fit_on_scores(
+        self, kernels: Backend, batch: Batch, directions: bool = False
+    ) -> tuple[PLSFits, PLSComponents]:
+        """The table's own rows have their scores, so only other rows need the `directions`."""
         table, counts = batch.table, self.setting(batch, "components")
         most = self._most(table, counts if isinstance(counts, str) else float(counts.max()))
-        x, y = table.derived(shifted_columns), table.derived(shifted_targets)
         if isinstance(counts, str):
+            counts = best_counts(kernels, batch, most, self.scale)
+        found = extract(kernels, batch, most, self.scale, directions)
+        origin = table.derived(shifted_targets).origin
+        read = kernels.compile(fits_on_scores, "n_classes")
+        return read(found, origin, batch.weights, counts, table.n_classes), found
 
-            def predict(training: Batch) -> Array:
-                return kernels.compile(_each_count)(self._extract(kernels, training, most))
-
-            predictions = held_out_predictions(kernels, batch, predict)
-            counts = kernels.compile(_best_count, "scale")(
-                predictions, y, batch.weights, self.scale
-            )
-        fit = kernels.compile(read, "most", "scale")
-        step = max(_LEAST_AT_ONCE, _CACHED_CELLS // (table.rows + table.columns))
-        if kernels.compiles or table.is_stacked or batch.size <= step:
-            return fit(x, y, batch.weights, counts, most, self.scale)
-        parts = (slice(start, start + step) for start in range(0, batch.size, step))
-        each = [fit(x, y, batch.weights[part], counts[part], most, self.scale) for part in parts]
-        fields = zip(*each, strict=True)
-        return each[0]._make(None if f[0] is None else np.concatenate(f) for f in fields)
+    def fit_batch(self, kernels: Backend, batch: Batch) -> PLSFits:
+        fits, found = self._fit_on_scores(kernels, batch, directions=True)
+        origin = batch.table.derived(shifted_columns).origin
+        return kernels.compile(fits_on_columns)(fits, found, origin)
 
     def _describe(self, kernels: Backend, batch: Batch) -> None:
+        table, weights = batch.table, batch.weights[0].astype(np.float64)
         self.components_ = count = int(self.fits_.components[0])
-        found = to_host(self._extract(kernels, batch, max(count, 1)))
-        gain, directions = found.gain[0], np.concatenate(found.directions, axis=1)[0]
+        found = to_host(extract(kernels, batch, max(count, 1), self.scale, directions=True))
+        gain, directions, scores = found.gain[0], found.directions[0], found.scores[0]
         if self.scale:  # scikit-learn's deviations have one degree of freedom less than the rows.
-            gain = gain * np.sqrt(1 - 1 / max(batch.weights.sum(dtype=np.float64), 2))
+            gain = gain * np.sqrt(1 - 1 / max(weights.sum(), 2))
         # As there, the weights have unit length and their largest is positive.
-        weights = ratio_or_zero(directions, gain)
-        sign = np.sign(weights[np.arange(len(weights)), np.abs(weights).argmax(axis=1)])
-        factor = ratio_or_zero(sign, np.linalg.norm(weights, axis=1))
+        unscaled = ratio_or_zero(directions, gain)
+        sign = np.sign(unscaled[np.arange(len(unscaled)), np.abs(unscaled).argmax(axis=1)])
+        factor = ratio_or_zero(sign, np.linalg.norm(unscaled, axis=1))
         size = sign * ratio_or_zero(np.abs(factor), found.mix[0].diagonal())
-        self.x_weights_, self.x_scores_ = weights.T * factor, found.scores[0].T * size
-        self.x_mean_, self.projection_ = found.centre[0, 0], (found.mix[0] @ directions).T * size
-        share = ratio_or_zero(batch.weights[0], batch.weights.sum(dtype=np.float64))
-        loadings = (found.scores[0] * share) @ (batch.table.x - self.x_mean_) * gain
+        self.x_weights_, self.x_scores_ = unscaled.T * factor, scores.T * size
+        self.x_mean_ = table.derived(shifted_columns).origin[0] + found.mean[0]
+        self.projection_ = (found.mix[0] @ directions).T * size
+        loadings = (scores * weights / weights.sum()) @ (table.x - self.x_mean_) * gain
         self.x_loadings_ = loadings.T * ratio_or_zero(sign, np.abs(size))
-        self.y_loadings_ = found.effects[0].T * ratio_or_zero(sign, np.abs(size))
-        shares = ratio_or_zero(found.explained[0], found.explained.sum())
-        self.vip_ = np.sqrt(batch.table.columns * self.x_weights_**2 @ shares)
+        origin, counts = table.derived(shifted_targets).origin, np.array([count])
+        effects = fits_on_scores(found, origin, weights[None], counts, table.n_classes).coef[0]
+        self.y_loadings_ = effects * ratio_or_zero(sign, np.abs(size))
+        explained = (found.effects[0] ** 2).sum(axis=1)
+        shares = ratio_or_zero(explained, explained.sum())
+        self.vip_ = np.sqrt(table.columns * self.x_weights_**2 @ shares)
 
     def summary(self) -> Summary:
-        """Each column's coefficients and its importance, the most important first."""
+        """Tabulate each column's coefficients and importance, with the most important first.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and its ``tables`` hold the DataFrame.
+        """
         import pandas as pd
 
         outputs = getattr(self, "classes_", range(len(self.coef_)))
@@ -129,7 +121,18 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
         return Summary(title, notes, {"Coefficients": table})
 
     def transform(self, X: ArrayLike) -> Floats:
-        """The rows' scores, (rows, components)."""
+        """Project rows onto the components.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The rows, with the columns that ``fit`` was given.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components)
+            The rows' scores.
+        """
         return np.asarray((self._rows_to_score(X) - self.x_mean_) @ self.projection_)
 
     @property
@@ -139,13 +142,54 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
 
 @dataclass(eq=False, repr=False)
 class PLSRegressor(PLSModel, Regressor):
-    """Partial least squares for one or more targets, as scikit-learn's PLSRegression.
+    """Partial least squares regression (PLS) of one or more targets.
 
-    `components` is a number, or "auto" for the best of up to 15 by five-fold cross-validation.
-    `scale` standardises the columns and the targets. A fitted model has `components_`, `coef_`
-    (targets, columns), `x_scores_`, `x_weights_`, `x_loadings_`, `y_loadings_` and `vip_`.
+    It regresses the targets on a few combinations of the columns, which suits many correlated
+    columns. With the same number of components it equals scikit-learn's ``PLSRegression``.
 
-    >>> PLSRegressor().fit(X, y).vip_  # doctest: +SKIP
+    Parameters
+    ----------
+    components : "auto" or int, default="auto"
+        The number of components. "auto" chooses from 1 to 15 by five-fold cross-validation of the
+        squared error.
+    scale : bool, default=True
+        Whether to standardise the columns and the targets. False only centres them, as is usual
+        for spectra.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+
+    Attributes
+    ----------
+    components_ : int
+        The number of components in use. It is fewer than asked for if the rows support no more.
+    coef_ : ndarray of shape (n_targets, n_columns)
+        The slopes of the fitted targets, in the units of X.
+    intercept_ : ndarray of shape (n_targets,)
+        Their intercepts.
+    x_scores_ : ndarray of shape (n_rows, n_components)
+        The training rows' scores.
+    x_weights_, x_loadings_ : ndarray of shape (n_columns, n_components)
+        The weights and the loadings, on the scaled columns.
+    y_loadings_ : ndarray of shape (n_targets, n_components)
+        The change in the fitted targets for a unit of each score.
+    vip_ : ndarray of shape (n_columns,)
+        Each column's variable importance in projection. The squares average 1.
+
+    See Also
+    --------
+    PLSClassifier : The same method for classes.
+    LinearRegressor : Ridge regression and the lasso.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> pls = mf.PLSRegressor(components=2).fit(X, y)
+    >>> round(pls.score(X, y), 3)
+    0.508
+    >>> pls.vip_.round(1)
+    array([0.5, 0.6, 1.5, 1.1, 0.8, 0.9, 0.9, 1.1, 1.3, 0.9])
     """
 
     components: int | str = "auto"
@@ -154,7 +198,8 @@ class PLSRegressor(PLSModel, Regressor):
     backend: str = "auto"
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
-        return self._from_components(kernels, batch, _fitted_targets)
+        fits, found = self._fit_on_scores(kernels, batch)
+        return Outcome(self.predictors(kernels, fits, found.scores.mT)[:, 0], fits.status)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -164,10 +209,67 @@ class PLSRegressor(PLSModel, Regressor):
 
 @dataclass(eq=False, repr=False)
 class PLSClassifier(PLSModel, BatchedClassifier):
-    """PLS-DA: partial least squares on the classes' indicators, and the largest fitted value.
+    """Partial least squares discriminant analysis (PLS-DA).
 
-    The settings and attributes are those of PLSRegressor, with a target for each class. The
-    posteriors are a softmax of the fitted values, which is sharper the smaller the residuals are.
+    It regresses an indicator of each class on a few combinations of the columns, and by default
+    predicts the class with the largest fitted value. Its probabilities are a softmax of the fitted
+    values divided by their residual variance. They are too confident where columns outnumber rows.
+
+    Parameters
+    ----------
+    components : "auto" or int, default="auto"
+        The number of components. "auto" chooses from 1 to 15 by five-fold cross-validation of the
+        squared error. With more than 16 classes, it tries up to one less than the classes.
+    priors : "equal", array-like or dict, optional
+        The classes' prior probabilities, in the order of ``classes_`` or by label. They take the
+        place of the classes' shares of the training rows in the predictions, but not in ``coef_``.
+    costs : array-like of shape (n_classes, n_classes), optional
+        ``costs[i, j]`` is the cost of predicting class j when the truth is class i. ``predict``
+        then gives the class of least expected cost.
+    reject : float, optional
+        ``predict`` gives None for a row whose largest posterior probability is below this.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+    scale : bool, default=True
+        Whether to standardise the columns and the indicators. False only centres them, as is usual
+        for spectra.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+    components_ : int
+        The number of components in use. It is fewer than asked for if the rows support no more.
+    coef_ : ndarray of shape (n_classes, n_columns)
+        The slopes of the fitted indicators, in the units of X.
+    intercept_ : ndarray of shape (n_classes,)
+        Their intercepts.
+    x_scores_ : ndarray of shape (n_rows, n_components)
+        The training rows' scores.
+    x_weights_, x_loadings_ : ndarray of shape (n_columns, n_components)
+        The weights and the loadings, on the scaled columns.
+    y_loadings_ : ndarray of shape (n_classes, n_components)
+        The change in the fitted indicators for a unit of each score.
+    vip_ : ndarray of shape (n_columns,)
+        Each column's variable importance in projection. The squares average 1.
+
+    See Also
+    --------
+    PLSRegressor : The same method for numeric targets.
+    LogisticClassifier : A linear rule whose probabilities are fitted directly.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> pls = mf.PLSClassifier(components=2).fit(X, y)
+    >>> pls.predict(X[[0, 100, 170]]).tolist()
+    [0, 1, 2]
+    >>> pls.transform(X).shape
+    (178, 2)
     """
 
     components: int | str = "auto"
@@ -181,43 +283,10 @@ class PLSClassifier(PLSModel, BatchedClassifier):
     def log_posterior(self, kernels: Backend, fits: PLSFits, x: Array) -> Array:
         return kernels.compile(_sharpened)(fits, x)
 
-
-def _each_count(found: Components) -> Array:
-    """The table's fitted targets with each number of components, (B, A, M, n)."""
-    each = found.effects[..., None] * found.scores[:, :, None]
-    return each.cumsum(axis=1) + found.target_centre[:, None, :, None]
-
-
-def _best_count(predictions: Array, y: Shifted, weights: Array, scale: bool) -> Array:
-    misses = predictions - (y.values + y.origin).mT[..., None, :, :]
-    if scale:
-        share = ratio_or_zero(weights, weights.sum(axis=1, keepdims=True, dtype=np.float64))
-        misses = misses * y.moments(share[:, None])[1][..., None]
-    return least_loss((misses**2).sum(axis=2), weights) + 1
-
-
-def _fit(x: Shifted, y: Shifted, weights: Array, counts: Array, most: int, scale: bool) -> PLSFits:
-    xp, found = namespace(weights), extract(x, y, weights, most, scale)
-    in_use = (np.arange(most) < counts[:, None]) & (found.mix.diagonal(axis1=1, axis2=2) > 0)
-    effects = found.effects * in_use[..., None]
-    coef = found.slopes(effects.mT)
-    intercept = found.target_centre - xp.vecdot(coef, found.centre)
-    # With normal scores, two classes' log odds are the difference of their fitted values over the
-    # summed residual variance. One row's worth of error keeps an exact fit from certainty.
-    shares, rows = found.target_centre, weights.sum(axis=1, dtype=xp.float64)
-    explained = (effects**2).sum(axis=(1, 2))
-    residual = xp.maximum((shares * (1 - shares)).sum(axis=1) - explained, 0)
-    sharpness = ((shares > 1e-12).sum(axis=1) - 1) * (rows + 1) / (rows * residual + 1)
-    return PLSFits(coef, intercept, in_use.sum(axis=1), sharpness, found.status)
-
-
-def _fitted_targets(
-    x: Shifted, y: Shifted, weights: Array, counts: Array, most: int, scale: bool
-) -> Outcome:
-    """The table's rows have their scores already, so they need no coefficients."""
-    found = extract(x, y, weights, most, scale)
-    effects = found.effects[..., 0] * (np.arange(most) < counts[:, None])
-    return Outcome((effects[:, None] @ found.scores)[:, 0] + found.target_centre, found.status)
+    def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
+        fits, found = self._fit_on_scores(kernels, batch)
+        scores = self.log_posterior(kernels, fits, found.scores.mT)
+        return self.outcome(kernels, batch, scores, fits.status, posteriors, learnt=True)
 
 
 def _sharpened(fits: PLSFits, x: Array) -> Array:
