@@ -86,20 +86,35 @@ def inner_ranks(
     table, units = batch.table, batch.table.derived(_ordered_units)
     bits = kernels.random_bits(batch.seed, batch.replicates, units.order.shape[1], purpose)
     stratify = stratify and table.classes is not None and not units_of(table).are_groups
-    return kernels.compile(_ranks, "stratify")(batch.weights, bits, units, stratify)
+    strata = table.n_classes if stratify else 1
+    return kernels.compile(_ranks, "strata")(batch.weights, bits, units, strata)
 
 
-def _ranks(weights: Array, bits: Array, units: _Units, stratify: bool) -> Array:
+def _ranks(weights: Array, bits: Array, units: _Units, strata: int) -> Array:
     xp, (batch, size) = namespace(weights), bits.shape
     absent = _least_in_unit(~(weights > 0), units.of_row, size)
-    present = ~xp.take_along_axis(absent, units.order, axis=1)
-    keys = xp.take_along_axis(bits, xp.cumsum(present, axis=1) - 1, axis=1).astype(np.int64)
-    if stratify:
-        keys += xp.take_along_axis(units.labels, units.order, axis=1).astype(np.int64) << 32
-    order = xp.argsort(xp.where(present, keys, np.iinfo(np.int64).max), axis=1, stable=True)
-    places = xp.arange(batch)[:, None], xp.take_along_axis(units.order, order, axis=1)
-    ranks = assigned(xp.empty_like(order), places, xp.arange(size))
+    present = ~_along_rows(absent, units.order)
+    keys = _along_rows(bits, xp.maximum(xp.cumsum(present, axis=1) - 1, 0)).astype(np.int64)
+    if strata > 1:
+        keys += _along_rows(units.labels, units.order).astype(np.int64) << 32
+    order = _stable_order(xp.where(present, keys, strata << 32), strata << 32)
+    places = _along_rows(units.order, order) + size * xp.arange(batch)[:, None]
+    ranks = assigned(xp.empty(order.size, order.dtype), places, xp.arange(size)).reshape(bits.shape)
     return xp.where(weights > 0, ranks if units.of_row is None else ranks[:, units.of_row], -1)
+
+
+def _along_rows(values: Array, places: Array) -> Array:
+    """`take_along_axis` for arrays with a leading B or 1, by flat places, which is much quicker."""
+    xp, (batch, size) = namespace(values, places), values.shape
+    return xp.take(values, places + size * xp.arange(batch)[:, None], mode="clip")
+
+
+def _stable_order(keys: Array, most: int) -> Array:
+    """Of whole numbers from 0 to `most`. Sorting each with its place is many times quicker."""
+    xp, digits = namespace(keys), keys.shape[1].bit_length()
+    if most.bit_length() + digits > 63:
+        return xp.argsort(keys, axis=1, stable=True)
+    return xp.sort(keys << digits | xp.arange(keys.shape[1]), axis=1) & ((1 << digits) - 1)
 
 
 class InnerLosses(NamedTuple):
