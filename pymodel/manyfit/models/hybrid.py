@@ -53,26 +53,61 @@ class HybridFits(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class HybridClassifier(BatchedClassifier):
-    """Regresses the class on the columns, and trains a network on the columns and that score.
+    """A neural network that is given a linear regression's score as one more column.
 
-    More than two classes take several such models, each with its own regression.
+    This is the hybrid of Khashei, Hamadani and Bijari (2012). It regresses the class, coded as -1
+    and 1, on the columns, and trains a network on the columns and the fitted score. More than two
+    classes take several such two-class models, each with its own regression.
 
     Parameters
     ----------
-    hidden, solver, loss, decay, validation, max_epochs, elimination, random_state, backend
-        As for NeuralClassifier.
-    scheme : "one_vs_all", "one_vs_one" or "one_vs_rest"
-        Each class against all others; a vote among all pairs; or a cascade that separates one
-        class, removes it, and goes on.
-    order : None or list of classes
-        The turns in the cascade; by default, the largest class first.
-    shrinkage : "auto" or number
-        The regression's, from 0 (least squares) to 1. "auto" is near 0 for many more rows than
-        columns, and keeps the score of a wide table from repeating the labels.
-    network : None or dict
-        Further settings for NeuralClassifier.
-    priors, costs, reject
-        As for LinearDiscriminant.
+    hidden, solver, loss, decay, validation, max_epochs, elimination : optional
+        As for `NeuralClassifier`.
+    random_state, backend : optional
+        As for `NeuralClassifier`.
+    scheme : {"one_vs_all", "one_vs_one", "one_vs_rest"}, default="one_vs_all"
+        How more than two classes are divided. "one_vs_all" sets each class against all the others,
+        and "one_vs_one" takes a vote among all pairs. "one_vs_rest" is a cascade, which separates
+        one class, removes it, and goes on with the rest.
+    order : list of class labels, optional
+        The order in which the cascade separates the classes. By default the largest comes first.
+    shrinkage : "auto" or float, default="auto"
+        The regression's shrinkage, from 0 (least squares) to 1. "auto" is near 0 when there are
+        many more rows than columns. On a wide table it keeps the score from repeating the labels.
+    network : dict, optional
+        Further settings of `NeuralClassifier`, such as ``{"activation": "tanh"}``.
+    priors, costs, reject : optional
+        As for `LinearDiscriminant`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+    sides_ : ndarray of shape (n_models, n_classes)
+        The code of each class in each two-class model: 1, -1, or 0 if the model leaves it out.
+    score_coef_ : ndarray of shape (n_models, n_columns)
+        The slopes of each model's regression.
+    score_intercept_ : ndarray of shape (n_models,)
+        Their intercepts.
+    n_epochs_ : ndarray of shape (n_models,)
+        The number of epochs for which each network was trained.
+
+    See Also
+    --------
+    NeuralClassifier : One network, without the score.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> hybrid = mf.HybridClassifier(scheme="one_vs_one", random_state=0).fit(X, y)
+    >>> hybrid.predict(X[[0, 100, 170]]).tolist()
+    [0, 1, 2]
+    >>> hybrid.score_coef_.shape
+    (3, 13)
     """
 
     batched_settings = NeuralClassifier.batched_settings

@@ -44,63 +44,135 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 @dataclass(eq=False, repr=False)
 class NeuralClassifier(NeuralModel, BatchedClassifier):
-    """A feed-forward network for classes. `docs/networks.md` explains each setting in full.
+    """A feed-forward neural network for classification, which sets its own weight decay.
+
+    Each fit scales the columns on its own training rows, so their units and origin do not matter.
+    :doc:`/docs/networks` explains the solvers, the decay and weight elimination.
 
     Parameters
     ----------
-    hidden : int or tuple of int
-        The units of the hidden layer, or of each.
-    solver : {"lm", "scg", "momentum", "bayes"}
+    hidden : int or tuple of int, default=10
+        The number of units in the hidden layer, or in each of several.
+    solver : {"lm", "scg", "momentum", "bayes"}, default="lm"
         Levenberg-Marquardt, scaled conjugate gradient, back-propagation with momentum, or
-        Levenberg-Marquardt with Bayesian regularisation, which ignores `decay`.
-    loss : {"cross_entropy", "squared"}
-    decay : "auto", "mild" or float
-        Adds `decay` times the summed squared weights to the mean loss. "auto" estimates it for
-        each input from the training rows where it can, and otherwise scales it with their number.
-        "mild" does the same, but shrinks less on noisy tables and treats the inputs more alike.
-    validation, test : float
-        The shares of the rows that stop training early, and that are only scored.
-    max_epochs : int
-    elimination : None, "auto", "adaptive" or float
-        The strength of weight elimination, after which small weights are pruned to exactly 0.
-        "auto" chooses it by cross-validation within the training rows.
-    random_state : int, Generator or None
-    backend : {"auto", "c", "jax"}
-    activation : {"relu", "tanh", "logistic"}
-    starts : int
-    combine : {"best", "average"}
-        What becomes of several starts.
-    init : {"nguyen_widrow", "regression"}
-    grow : bool
-        Grow the hidden layers from one unit up to `hidden`, and keep the size that validates.
-    scaling : {"standard", "range"}
-    stratify : bool
-        Whether validation and test rows keep the class shares.
-    max_failures : int
-        Epochs with the validation loss above its best before stopping; 0 for no such stop.
-    tolerance : "auto" or float
-        Stop when the objective keeps moving by less than this share of itself.
-    damping : "auto" or (start, decrease, increase)
-    learning_rate, momentum : float
-        For back-propagation.
-    elimination_scale, adaptation : float
-        The size from which a weight pays the full penalty, and the rate of "adaptive".
-    precision : {"float64", "mixed", "float32"}
-    step : {"auto", "exact", "iterative"}
-        Whether Levenberg-Marquardt factors its matrix, or uses conjugate gradients.
-    priors, costs, reject
-        As in `LinearDiscriminant`.
+        Levenberg-Marquardt with Bayesian regularisation, which ignores ``decay``.
+    loss : {"cross_entropy", "squared"}, default="cross_entropy"
+        "squared" fits logistic outputs to zeros and ones, and ``predict_proba`` normalises them.
+    decay : "auto", "mild" or float, default="auto"
+        The weight decay: ``decay * sum(w**2)`` is added to the mean loss, and biases are exempt.
+        "auto" estimates one for each column from the training rows. "mild" does too, but shrinks
+        less on noisy tables and treats the columns more alike.
+    validation : float, default=0
+        The share of the rows that is held out to stop training early. Copies of a row stay on one
+        side, except in a table of a few discrete columns.
+    max_epochs : int, default=1000
+        Reaching this limit gives a ``ConvergenceWarning``. The refit after pruning may take as
+        many epochs again.
+    elimination : None, "auto", "adaptive" or float, default=None
+        The strength of weight elimination, a penalty that prunes small weights to exactly 0.
+        "auto" chooses it by cross-validation within the training rows, and "adaptive" lets it
+        follow the accuracy.
+    random_state : int, Generator or None, default=None
+        The seed of the starting weights and of the held-out rows.
+    backend : {"auto", "c", "jax"}, default="auto"
+        Which kernels do the arithmetic. See `manyfit_kernels.get_backend`.
+    activation : {"relu", "tanh", "logistic"}, default="relu"
+        The function of the hidden units.
+    starts : int, default=1
+        How many networks to train, each from other random weights.
+    combine : {"best", "average"}, default="best"
+        "best" keeps the start of least validation loss or, without validation rows, of least
+        penalised loss. "average" averages the starts' outputs before the last activation.
+    init : {"nguyen_widrow", "regression"}, default="nguyen_widrow"
+        How the weights start: at random, or near the linear least-squares fit.
+    grow : bool, default=False
+        Whether to double the hidden layers from one unit up to ``hidden``, and keep the smallest
+        size whose validation loss is within 5% of the best. Elimination can then prune it.
+    scaling : {"standard", "range"}, default="standard"
+        Whether the columns get mean 0 and variance 1, or are mapped onto [-1, 1].
+    test : float, default=0
+        The share of the rows that is held out only to be scored, for ``curves_["test"]``.
+    stratify : bool, default=True
+        Whether the validation and test rows keep the classes' shares.
+    max_failures : int, default=6
+        Training stops after so many epochs with the validation loss above its best. 0 turns this
+        rule off.
+    tolerance : "auto" or float, default="auto"
+        Training stops when the penalised loss keeps changing by less than this share of itself.
+        "auto" depends on the solver.
+    damping : "auto" or tuple of three floats, default="auto"
+        Levenberg-Marquardt's first damping, and its factors after a good and a bad step.
+    learning_rate : float, default=0.5
+        The step size of ``solver="momentum"``.
+    momentum : float, default=0.9
+        The share of its last step that ``solver="momentum"`` keeps.
+    elimination_scale : float, default=0.1
+        A weight much larger than this pays the whole of the elimination penalty.
+    adaptation : float, default=10
+        How fast ``elimination="adaptive"`` weakens as the accuracy falls.
+    precision : {"float64", "mixed", "float32"}, default="float64"
+        "mixed" works with the curvature matrix in float32, and with the loss and its gradient in
+        float64. "float32" uses single precision for both. They are faster, but a fit then depends
+        more on rounding, such as on the order of the rows.
+    step : {"auto", "exact", "iterative", "truncated"}, default="auto"
+        How Levenberg-Marquardt finds a step: by factoring its matrix, by up to 64 iterations of
+        conjugate gradients, or by at most three. "auto" chooses from the network and the table.
+    priors, costs, reject : optional
+        As for `LinearDiscriminant`.
 
     Attributes
     ----------
-    coefs_, intercepts_, out_activation_
-        As in scikit-learn's MLPClassifier, on the units of X. Two classes have one output.
-    curves_, losses_ : dict
-        The "training", "validation" and "test" loss at each epoch, and at the weights kept.
-    stop_reason_, n_epochs_, best_epoch_
-    surviving_inputs_, surviving_units_, sparsity_
-        Whether each column is used, each hidden layer's live units, and the share of zero weights.
-    decay_, elimination_, effective_parameters_
+    classes_ : ndarray of shape (n_classes,)
+        The class labels, sorted.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities in use.
+    coefs_, intercepts_ : list of ndarray
+        Each layer's weights and biases, as in scikit-learn's ``MLPClassifier``, in the units of X.
+        Two classes have one output. Averaged starts appear as one wide network.
+    out_activation_ : str
+        The function of the last layer, "logistic" or "softmax".
+    curves_ : dict
+        The "training", "validation" and "test" loss at each epoch, the start being epoch 0.
+    losses_ : dict
+        The same losses at the weights that were kept.
+    n_epochs_, best_epoch_ : int
+        The number of epochs run, and the epoch whose weights were kept.
+    stop_reason_ : str
+        "tolerance", "min_gradient", "validation", "max_damping", "max_epochs", or "goal" if the
+        loss reached zero.
+    surviving_inputs_ : ndarray of shape (n_columns,)
+        Whether the network uses each column.
+    surviving_units_ : tuple of int
+        The number of units that each hidden layer still uses.
+    sparsity_ : float
+        The share of the weights that are 0.
+    decay_, elimination_ : float
+        The strengths of the two penalties when training ended.
+    effective_parameters_ : float
+        The effective number of parameters, if the decay of an unpruned network was estimated, and
+        otherwise NaN. It is exact under ``step="exact"``, and a rough estimate under other steps.
+
+    See Also
+    --------
+    NeuralRegressor : The same network for a numeric target.
+    HybridClassifier : A network that is also given a linear score.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> net = mf.NeuralClassifier(random_state=0).fit(X, y)
+    >>> net.predict(X[[0, 100, 170]]).tolist()
+    [0, 1, 2]
+    >>> [weights.shape for weights in net.coefs_]
+    [(13, 10), (10, 3)]
+
+    Weight elimination sets most of the weights to zero.
+
+    >>> sparse = mf.NeuralClassifier(elimination=0.005, random_state=0).fit(X, y)
+    >>> sparse.sparsity_ > 0.8
+    True
     """
 
     hidden: Hidden = 10
@@ -120,7 +192,20 @@ class NeuralClassifier(NeuralModel, BatchedClassifier):
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> Self:
-        """A classifier with named settings. "matlab" has those of patternnet with trainlm."""
+        """Make a classifier with a named set of settings.
+
+        Parameters
+        ----------
+        name : {"matlab"}
+            "matlab" follows MATLAB's ``patternnet`` with ``trainlm``.
+        **changes
+            Settings that replace those of the preset.
+
+        Returns
+        -------
+        NeuralClassifier
+            An unfitted model.
+        """
         check_option("preset", name, PRESETS)
         return cls(**{**PRESETS[name], **changes})
 
@@ -180,11 +265,51 @@ def _log_density(sums: Array, log_shares: Array, squared: bool) -> Array:
 
 @dataclass(eq=False, repr=False)
 class NeuralRegressor(RegressorMixin, NeuralModel):
-    """A feed-forward network for numbers, with the settings and attributes of NeuralClassifier.
+    """A feed-forward neural network for one or several numeric targets.
 
-    Its units are "tanh" by default, since they follow a smooth curve more closely than "relu".
-    Targets are standardised on the training rows, so losses are shares of their variance.
-    Predictions, `coefs_` and `intercepts_` are on the units of X and y.
+    Each fit standardises the columns and the targets on its own training rows, so its losses are
+    shares of the targets' variance. Predictions are in the units of y.
+
+    Parameters
+    ----------
+    hidden, solver, decay, validation, max_epochs, elimination, random_state, backend : optional
+        As for `NeuralClassifier`.
+    activation : {"tanh", "relu", "logistic"}, default="tanh"
+        The function of the hidden units. "tanh" follows a smooth curve more closely than "relu".
+    learning_rate : float, default=0.1
+        The step size of ``solver="momentum"``.
+    starts, combine, init, grow, scaling, test, stratify, max_failures : optional
+        As for `NeuralClassifier`.
+    tolerance, damping, momentum, elimination_scale, adaptation, precision, step : optional
+        As for `NeuralClassifier`.
+
+    Attributes
+    ----------
+    coefs_, intercepts_ : list of ndarray
+        Each layer's weights and biases, as in scikit-learn's ``MLPRegressor``, in the units of X
+        and y.
+    out_activation_ : str
+        Always "identity".
+    flat_targets_ : bool
+        Whether y had one axis, in which case predictions have one too.
+    curves_, losses_, n_epochs_, best_epoch_, stop_reason_, decay_, elimination_
+        As for `NeuralClassifier`.
+    surviving_inputs_, surviving_units_, sparsity_, effective_parameters_
+        As for `NeuralClassifier`.
+
+    See Also
+    --------
+    NeuralClassifier : The same network for classes.
+    LinearRegressor : A linear model, with or without a penalty.
+
+    Examples
+    --------
+    >>> import manyfit as mf
+    >>> import numpy as np
+    >>> X = np.linspace(-3, 3, 100)[:, None]
+    >>> net = mf.NeuralRegressor(5, random_state=0).fit(X, np.sin(X[:, 0]))
+    >>> net.predict([[-1.5], [0.5]]).round(2)
+    array([-1.  ,  0.48])
     """
 
     hidden: Hidden = 10
@@ -205,7 +330,22 @@ class NeuralRegressor(RegressorMixin, NeuralModel):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Fit to y (n,) or (n, targets). The other arguments are those of NeuralClassifier."""
+        """Fit the network to a table.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            The table of numbers, as an array or a DataFrame.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            Each row's target values.
+        sample_weight, groups : array-like of shape (n_rows,), optional
+            As for `NeuralClassifier.fit`.
+
+        Returns
+        -------
+        self
+            The fitted model.
+        """
         table = with_groups(self.read_table(X, y), groups)
         return self._fit_table(table, check_weights(sample_weight, table.rows))
 
@@ -220,6 +360,18 @@ class NeuralRegressor(RegressorMixin, NeuralModel):
         return Table(x, values, None, feature_names=self._feature_names())
 
     def predict(self, X: ArrayLike) -> NDArray[np.float64]:
+        """Predict the targets of some rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_columns)
+            Rows with the columns that the model was fitted on.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+            The predictions, with as many axes as y had.
+        """
         x = self._rows_to_score(X)
         values = self._run(lambda kernels: self.values(kernels, self.fits_, x))[0]
         return np.asarray(values[:, 0] if self.flat_targets_ else values)
