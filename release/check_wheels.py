@@ -8,6 +8,7 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -22,6 +23,7 @@ MAIN_JOB = ("compare", "wine", "--backend", "c", "--json")
 SHORTENED = ("--repeats", "2", "--replicates", "100")  # for an emulated processor
 # Later versions of Python ask Windows something that wine 8 cannot answer.
 FOREIGN_PYTHON = "3.11"
+NATIVE_PYTHON = Path("native/bin/python")
 UV_INSTALL = (sys.executable, "-m", "uv", "pip", "install", "--quiet", "--only-binary", ":all:")
 
 
@@ -39,9 +41,9 @@ def conda_python(name: str, subdir: str) -> Path:
 
 @cache
 def native_manyfit() -> Command:
-    programs = Path.cwd() / "native/bin"
+    programs = NATIVE_PYTHON.parent.absolute()
     run(sys.executable, "-m", "venv", "--without-pip", programs.parent)
-    run(*UV_INSTALL, "--python", programs / "python", PLATFORMS[NATIVE].wheel())
+    run(*UV_INSTALL, "--python", NATIVE_PYTHON, PLATFORMS[NATIVE].wheel())
     return partial(run, programs / "manyfit", env={"PATH": programs, "HOME": Path.cwd()})
 
 
@@ -56,8 +58,10 @@ def same_errors(manyfit: Command, *options: str) -> str:
     return f"gives the same errors for {', '.join(found)}"
 
 
-def instruction_set(manyfit: Command) -> str:
-    return json.loads(manyfit("info", "--json"))["backends"]["c"]["instruction_set"]
+def instruction_set(*python: object, **options: object) -> str:
+    """`manyfit info` says this too, but it starts JAX, which crashes under wine."""
+    code = "from manyfit_kernels.c import supported_isas; print(supported_isas()[-1])"
+    return run(*python, "-c", code, **options).strip()
 
 
 def check_native(target: Platform) -> str:
@@ -69,12 +73,14 @@ def check_native(target: Platform) -> str:
     run("cc", "-pthread", ROOT / "examples/bootstrap_qda.c", *flags, "-o", "caller")
     assert "0 failed" in run("./caller")
     shown = ", ".join(f"{name} {error:.4f}" for name, (error, _) in found.items())
-    return f"runs on {instruction_set(manyfit)} with errors {shown}, and links a C program"
+    return f"runs on {instruction_set(NATIVE_PYTHON)} with errors {shown}, and links a C program"
 
 
 def check_windows(target: Platform) -> str:
     python = conda_python("windows", "win-64")
     install_for(target, "--target", python / "Lib/site-packages", "pip")
+    shim = ROOT / "release/bcryptprimitives.c"
+    run(target.gcc, "-shared", shim, "-o", python / "bcryptprimitives.dll")
     # NumPy needs functions that only Microsoft's C library has, which conda-forge ships.
     settings = {"WINEDLLOVERRIDES": "ucrtbase=n,b", "WINEDEBUG": "-all"}
     environment = os.environ | settings | {"WINEPREFIX": str(Path.cwd() / "wine")}
@@ -84,11 +90,13 @@ def check_windows(target: Platform) -> str:
         # Windows' own pip judges the tag, and writes manyfit.exe.
         again = ("--no-index", "--no-deps", "--force-reinstall", shutil.copy(target.wheel(), "."))
         wine(python / "python.exe", "-m", "pip", "install", *again)
-        manyfit = partial(wine, python / "Scripts/manyfit.exe")
-        assert instruction_set(manyfit) == instruction_set(native_manyfit())
-        return f"{same_errors(manyfit)} under wine"
+        verdict = same_errors(partial(wine, python / "Scripts/manyfit.exe"))
+        used = instruction_set("wine", python / "python.exe", env=environment)
+        assert used == instruction_set(NATIVE_PYTHON), used
+        return f"{verdict} under wine, on {used}"
     finally:
-        run("wineserver", "--wait", env=environment)
+        # This ends the processes of this prefix alone, and fails if there are none.
+        subprocess.run(["wineserver", "--kill"], env=environment)
 
 
 def check_arm(target: Platform) -> str:

@@ -64,7 +64,7 @@ def run(*command: object, **options: object) -> str:
     """What a command prints. If it fails, so does this program."""
     words = [str(word) for word in command]
     # Python does not start under wine unless all three of its streams are pipes.
-    done = subprocess.run(words, input="", capture_output=True, text=True, **options)
+    done = subprocess.run(words, input="", capture_output=True, text=True, timeout=1800, **options)
     if done.returncode:
         raise SystemExit(f"failed: {' '.join(words)}\n{done.stdout}{done.stderr}")
     return done.stdout
