@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from manyfit.base.batch import Floats, Indices, ratio_or_zero, row_blocks
+from manyfit.base.batch import Floats, Indices, ratio_or_zero
 from manyfit.base.intervals import TAIL, Spread
 from manyfit.base.measures import Output, Scoring
 from manyfit.engine.units import units_of
@@ -39,6 +39,7 @@ _OUT_OF_BAG, _OUT_OF_BAG_UNBOUNDED = 0.5, 0.25
 _MADE_UP = 0.25  # of one wrong row: the weight of the guess that the rows of a group all agree
 
 Squares = Callable[[Floats], Floats]
+_CACHED_CELLS, _LEAST_CELLS = 60_000, 2000  # in a block: of all models, and of each
 
 
 class _Strata(NamedTuple):
@@ -245,11 +246,15 @@ def _between_fits(models: Sequence[Evidence], squares: Squares) -> Floats:
     first, rounds = models[0], min(len(each.loss) for each in models)
     times = first.scored[:rounds].sum(axis=0, dtype=np.uint32)
     scale = first.weight / np.sqrt(np.maximum(times, 2) - 1)
-    means, total = np.array([each.row_loss for each in models])[:, None], np.zeros(1)
-    for block in row_blocks(rounds, len(models) * len(times)):
-        some = slice(block.start, block.stop)
-        cells = np.array([each.loss[some] for each in models], np.float64)
-        cells -= means
+    # One small buffer serves every block, since fresh memory costs more than the arithmetic.
+    step = max(_CACHED_CELLS // len(models), _LEAST_CELLS) // len(times) + 1
+    buffer, total = np.empty(len(models) * min(step, rounds) * len(times)), np.zeros(1)
+    for start in range(0, rounds, step):
+        some = slice(start, min(start + step, rounds))
+        shape = len(models), some.stop - start, len(times)
+        cells = buffer[: np.prod(shape)].reshape(shape)
+        for each, own in zip(models, cells, strict=True):
+            np.subtract(each.loss[some], each.row_loss, out=own)
         cells *= first.scored[some] * scale
         total = total + squares(cells)
     return total
