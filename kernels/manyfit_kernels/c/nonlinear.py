@@ -218,7 +218,7 @@ def _limits(parameters: int, bounds: Any, strength: Any, scale: Any) -> dict[str
     for name, value in named.items():
         check_shape(name, dense(value, np.float64), (), (parameters,))
         named[name] = np.full(parameters, value, np.float64)
-    if not (named["lower"] <= named["upper"]).all():
+    if not np.less_equal(named["lower"], named["upper"]).all():
         raise ValueError("each lower bound must be at most its upper bound")
     if strength is not None and not np.all(
         (named["elimination"] >= 0) & (named["elimination_scale"] > 0)
