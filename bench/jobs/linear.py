@@ -154,6 +154,6 @@ def linear_models(seed: int) -> Iterator[Job]:
     )
     narrow, wide = simulated(200, 60, 2, seed), _golub(seed)
     yield _pls(with_numeric_target(narrow), 2000)
-    yield _pls(with_numeric_target(wide), 100)
+    yield _pls(with_numeric_target(wide), 600)
     yield _pca(narrow, 500)
-    yield _pca(wide, 50)
+    yield _pca(wide, 200)

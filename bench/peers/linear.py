@@ -9,8 +9,10 @@ from manyfit.benchmark.tables import Sample
 
 from harness import Side
 from peers import out_of_bag, resamples
+from peers.loops import in_chunks
 
 _NUMPY_CELLS = 100_000  # replicates x rows that stay in cache
+_LEAST_CHUNK = 64  # replicates that repay a product's pass over a large table
 _WARM_STEPS = 4
 
 
@@ -104,12 +106,11 @@ def ikpls(sample: Sample, components: int) -> Side:
 
 
 def _over_replicates(predict, sample: Sample, tolerance: float | None = None) -> Side:
-    chunk = max(8, _NUMPY_CELLS // sum(sample.x.shape))
+    chunk = max(_LEAST_CHUNK, _NUMPY_CELLS // sum(sample.x.shape))
 
     def run(count: int) -> float:
         counts = resamples(sample, count)
-        parts = np.split(counts, range(chunk, count, chunk))
-        return out_of_bag(sample, counts, np.concatenate([predict(1.0 * part) for part in parts]))
+        return out_of_bag(sample, counts, in_chunks(predict, counts, chunk))
 
     return Side(run, chunk, tolerance=tolerance)
 

@@ -11,6 +11,7 @@
 #define fill_design MF_SYMBOL(fill_design)
 #define evaluate_gradient MF_SYMBOL(evaluate_gradient)
 #define current_loss MF_SYMBOL(current_loss)
+#define mark_predictors MF_SYMBOL(mark_predictors)
 #define form_hessian MF_SYMBOL(form_hessian)
 
 typedef struct {
@@ -67,5 +68,7 @@ double current_loss(const design *d);
  * `count` ascending columns: a full symmetric matrix of order outputs * count. */
 void form_hessian(const mf_context *context, design *d, const int32_t *columns, int64_t count,
                   double *hessian, int64_t ld);
+/* Measure `drift` from here on, as `form_hessian` does. */
+void mark_predictors(design *d);
 
 #endif

@@ -2,7 +2,7 @@
 #include "linear/design.h"
 #include "linear/group.h"
 
-enum { MOST_ORDER = 640, PARTS = GROUP / LANES };
+enum { MOST_ORDER = 256, PARTS = GROUP / LANES };
 
 /* Float32 gradients meet this tolerance, provided that a penalty keeps the minimum finite. */
 static const double ROUGH_TOLERANCE = 1e-5, LEAST_ROUGH_PENALTY = 1e-7;

@@ -134,6 +134,10 @@ void form_hessian(const mf_context *context, design *d, const int32_t *columns, 
                     if (k != l) above[a * ld + b] = above[b * ld + a] = value;
                 }
         }
+    mark_predictors(d);
+}
+
+void mark_predictors(design *d) {
     for (int64_t k = 0; d->classes && k < d->outputs; k++)
         memcpy(d->eta_at_hessian + k * d->stride, d->eta + k * d->stride,
                (size_t)d->rows * sizeof(double));

@@ -11,6 +11,7 @@ enum {
 static const double DEPENDENT_PIVOT = 1e-10; /* of a column's variance */
 /* Under a weaker ridge, least squares refines its answer from the rows themselves. */
 static const double UNREFINED_RIDGE = 1e-6;
+static const double FIRM_RIDGE = 1e-3;
 /* Past this change in a linear predictor, an old matrix cannot vouch for a finite optimum. */
 static const double TRUSTED_DRIFT = 3;
 
@@ -159,6 +160,22 @@ static double lasso_step(newton *n) {
     return square;
 }
 
+/* In place of a matrix: the ridge, and the loss's mean curvature along the last step. */
+static void scale_by_diagonal(const newton *n, double *vector) {
+    const quadratic *q = &n->model;
+    double curvature = 1;
+    if (n->remembered) {
+        const int64_t at = (n->remembered - 1) % MEMORY * q->order;
+        double square = 0, overlap = 0;
+        for (int64_t i = 0; i < q->order; i++) {
+            const double turn = q->is_free[i] * (n->gradient[i] - n->previous_gradient[i]);
+            square += turn * turn, overlap += turn * n->moves[at + i];
+        }
+        curvature = overlap > 0 ? square / overlap : 1;
+    }
+    for (int64_t i = 0; i < q->order; i++) vector[i] *= q->is_free[i] / (curvature + q->ridge[i]);
+}
+
 /* Limited-memory BFGS, with the factored matrix in place of the identity. */
 static double smooth_step(newton *n) {
     const quadratic *q = &n->model;
@@ -172,7 +189,8 @@ static double smooth_step(newton *n) {
         weight[age] = dot(size, n->moves + at, step) * inverse[age];
         for (int64_t i = 0; i < size; i++) step[i] -= weight[age] * n->turns[at + i];
     }
-    solve_support(q, step);
+    if (n->has_hessian) solve_support(q, step);
+    else scale_by_diagonal(n, step);
     for (int64_t age = kept - 1; age >= 0; age--) {
         const int64_t at = (n->remembered - 1 - age) % MEMORY * size;
         const double factor = weight[age] - dot(size, n->turns + at, step) * inverse[age];
@@ -238,6 +256,29 @@ static bool is_slow(const newton *n, double square, double previous, int64_t age
     return square * pow(square / previous, price + 4) > goal;
 }
 
+/* A large matrix costs more than all the passes that a firm ridge needs without one. Returns whether
+ * this reached the minimum, and gives up when its rate so far says that a matrix would be quicker. */
+static bool minimise_without_matrix(newton *n) {
+    quadratic *q = &n->model;
+    const double goal = n->tolerance * n->tolerance, price = (double)size_of(n) / 5;
+    q->order = size_of(n);
+    describe_coefficients(n);
+    double first = 0;
+    for (int age = 0; !cancelled(n->context); age++) {
+        const double square = smooth_step(n);
+        double bound = 0; /* on the square of Newton's decrement, since the ridge is its least part */
+        for (int64_t i = 0; i < q->order; i++)
+            if (q->is_free[i]) bound += q->slope[i] * q->slope[i] / fmax(q->ridge[i], FIRM_RIDGE);
+        if (bound <= goal) return true;
+        if (age == 0) first = bound;
+        if (age > price / 8 && !(bound * pow(bound / first, price / age) < goal)) break;
+        mark_predictors(&n->rows);
+        if (age > 2 * price || search_line(n, square) == 0) break;
+        remember_step(n);
+    }
+    return false;
+}
+
 ending minimise(newton *n, double ridge, double lasso, double least_pivot) {
     const design *d = &n->rows;
     const bool may_diverge = d->classes > 0 && ridge + lasso == 0;
@@ -247,6 +288,9 @@ ending minimise(newton *n, double ridge, double lasso, double least_pivot) {
     /* A new ridge needs a new factor, and a small matrix costs little more than that. */
     if (lasso == 0 && size_of(n) <= SMALL_ORDER && d->drift > 1) n->has_hessian = false;
     if (n->has_hessian) describe_coefficients(n);
+    const bool is_firm = d->classes && lasso == 0 && ridge >= FIRM_RIDGE;
+    if (is_firm && !n->has_hessian && size_of(n) > SMALL_ORDER && minimise_without_matrix(n))
+        return CONVERGED;
     double previous = INFINITY;
     int64_t age = 0;
     for (int iteration = 0; iteration < ITERATIONS && !cancelled(n->context); iteration++) {

@@ -4,7 +4,7 @@
 #include "dense/dense.h"
 #include "linear/linear.h"
 
-enum { MOST_PARTS = 3, BLOCK_ROWS = 128, BLOCK_COLUMNS = 128, SWEEPS = 30 };
+enum { MOST_PARTS = 4, BLOCK_ROWS = 128, BLOCK_COLUMNS = 128, SWEEPS = 30 };
 
 static const double LEAST_VARIANCE = 1e-13; /* as a share of the mean square; less is rounding */
 static const double EXHAUSTED = 1e-22; /* of the first component's squared covariance */
@@ -289,8 +289,8 @@ mf_error MF_SYMBOL(fit_pls)(mf_context *context, const mf_table *table,
                             const mf_pls_settings *settings, const mf_pls_components *out) {
     const int64_t n = table->rows, p = table->columns, targets = settings->target_columns;
     const int64_t most = settings->components;
-    const int64_t step = table->x_batched ? 1 : smaller(table->batch, MOST_PARTS * LANES);
-    const int64_t parts = padded(step) / LANES;
+    const int64_t widest = table->x_batched ? 1 : MOST_PARTS * LANES;
+    const int64_t parts = padded(smaller(widest, table->batch)) / LANES;
     tile t = {.table = table, .settings = settings, .out = out, n, p, targets};
     arena scratch = arena_open(context);
     t.share = TAKE(&scratch, vec, n, parts);
@@ -308,8 +308,11 @@ mf_error MF_SYMBOL(fit_pls)(mf_context *context, const mf_table *table,
     t.means = TAKE(&scratch, vec, BLOCK_COLUMNS, parts);
     t.squares = TAKE(&scratch, double, BLOCK_ROWS, BLOCK_COLUMNS);
     MF_TRY(arena_close(&scratch));
-    for (t.first = 0; t.first < table->batch; t.first += step) {
-        t.count = smaller(step, table->batch - t.first), t.parts = padded(t.count) / LANES;
+    for (t.first = 0; t.first < table->batch; t.first += t.count) {
+        /* Products are quickest on three vectors, but one vector is too few to leave for last. */
+        const int64_t left = table->batch - t.first;
+        t.count = left <= widest ? left : smaller(widest, 3 * LANES);
+        t.parts = padded(t.count) / LANES;
         t.x = table_x(table, t.first);
         fit_tile(&t, context);
         if (cancelled(context)) return MF_CANCELLED;

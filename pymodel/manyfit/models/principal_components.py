@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator
 
 from manyfit.base.arrays import namespace
 from manyfit.base.batch import Batch, ratio_or_zero
-from manyfit.models.shifted import Shifted, shifted_columns, sum_rows
+from manyfit.models.row_products import RowProducts, row_products, row_shares
+from manyfit.models.shifted import shifted_columns, sum_rows
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import ROUNDING_ULPS, Moments
 from manyfit_kernels.shapes import Array
@@ -106,41 +107,15 @@ def _covariance(moments: Moments, origin: Array, standardise: bool) -> tuple[Arr
 
 def _axes_of_rows(kernels: Backend, batch: Batch, count: int, standardise: bool) -> Axes:
     """From the rows' inner products, which are fewer than the columns' in a wide table."""
-    x = batch.table.derived(shifted_columns)
-    share, gain = kernels.compile(_scaling, "standardise")(x, batch.weights, standardise)
-    gram = kernels.compile(_centred)(kernels.row_products(x.values, batch.weights, gain), share)
-    variances, vectors = _leading_eigenvectors(kernels, gram, count)
-    directions = kernels.compile(_directions)(variances, vectors, share, x.values, gain)
-    return Axes(variances, directions, gain, gram)
+    products, x = row_products(kernels, batch, standardise), batch.table.derived(shifted_columns)
+    variances, vectors = _leading_eigenvectors(kernels, products.gram, count)
+    directions = kernels.compile(_directions)(products, variances, vectors, x.values)
+    return Axes(variances, directions, products.gain, products.gram)
 
 
-def _scaling(x: Shifted, weights: Array, standardise: bool) -> tuple[Array, Array]:
-    """The rows' shares of the weight (B, 1, n), and the columns' gains (B, p)."""
-    xp, share = namespace(weights), _shares(weights)
-    if standardise:
-        return share, x.moments(share)[1][:, 0]
-    return share, xp.ones((len(weights), x.values.shape[-1]))
-
-
-def _shares(weights: Array) -> Array:
-    return ratio_or_zero(weights, weights.sum(axis=1, keepdims=True, dtype=np.float64))[:, None]
-
-
-def _centred(gram: Array, share: Array) -> Array:
-    """The products of the rows less their mean, times the roots of their shares."""
-    gram, root = gram - share @ gram, namespace(share).sqrt(share)
-    gram -= gram @ share.mT
-    gram *= root
-    gram *= root.mT
-    return gram
-
-
-def _directions(variances: Array, vectors: Array, share: Array, x: Array, gain: Array) -> Array:
-    xp = namespace(vectors)
-    mix = ratio_or_zero(vectors * xp.sqrt(share), xp.sqrt(xp.abs(variances))[..., None])
-    directions = sum_rows(mix - mix.sum(axis=2, keepdims=True) * share, x)
-    directions *= gain[:, None]
-    return directions
+def _directions(products: RowProducts, variances: Array, vectors: Array, x: Array) -> Array:
+    lengths = namespace(vectors).sqrt(abs(variances))[..., None]
+    return products.combine(ratio_or_zero(vectors, lengths), x)
 
 
 def _project(
@@ -160,6 +135,6 @@ def _project(
         factor = factor * xp.sqrt(ratio_or_zero(rows - 1, rows * variances))[..., None]
     directions *= axes.gain[:, None]  # in place on the host, since a wide table's are large
     scores = sum_rows(directions, x.mT)
-    scores -= scores @ _shares(weights).mT
+    scores -= scores @ row_shares(weights).mT
     scores *= factor
     return scores.mT, widths, is_exact & (widths <= variances.shape[1]).all()

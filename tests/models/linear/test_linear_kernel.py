@@ -158,3 +158,14 @@ def test_row_products_over_several_blocks_of_columns(kernels):
     x, gain, weights = rng.normal(size=(70, 801)), rng.random((9, 801)), rng.poisson(1, (9, 70))
     scaled = x * gain[:, None] * (weights > 0)[..., None]
     assert_allclose(kernels.row_products(x, weights * 1.0, gain), scaled @ scaled.mT, atol=1e-11)
+
+
+@pytest.mark.parametrize(("classes", "penalty"), [(2, 0.3), (2, 0.002), (3, 0.05)])
+def test_a_ridge_on_many_columns(kernels, classes, penalty):
+    """C tries such fits without Newton's matrix."""
+    rng = np.random.default_rng(0)
+    x = StandardScaler().fit_transform(rng.normal(size=(160, 400 // classes - 50)))
+    y = (x[:, :classes] + rng.normal(size=(160, classes))).argmax(axis=1)
+    path = kernels.fit_linear(x, y, np.ones((1, 160)), classes, np.array([[penalty]]))
+    theirs = LogisticRegression(C=1 / (160 * penalty), solver="newton-cg", tol=1e-13).fit(x, y)
+    assert_allclose(np.asarray(path.coef)[0, 0], theirs.coef_, rtol=0, atol=1e-8)

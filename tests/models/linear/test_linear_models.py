@@ -8,7 +8,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.datasets import load_diabetes, load_iris, load_wine
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -219,3 +219,13 @@ def test_the_bootstrap_of_a_very_wide_table_answers_or_refuses():
 def test_bad_settings_are_named(model, table, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*TABLES[table])
+
+
+@pytest.mark.parametrize("penalty", [1e-7, 0.01, 3])
+def test_ridge_on_a_wide_table_equals_scikit_learns(penalty):
+    X, weights = TABLES["wide"][0] + 100, np.arange(24) % 3
+    y = np.sin(X[:, 0])
+    rows, targets = X.repeat(weights, axis=0), y.repeat(weights)
+    theirs = make_pipeline(StandardScaler(), Ridge(penalty * 24 / targets.std(), solver="svd"))
+    ours = Linear(penalty).fit(X, y, sample_weight=weights)
+    assert_allclose(ours.predict(X), theirs.fit(rows, targets).predict(X), atol=1e-8)

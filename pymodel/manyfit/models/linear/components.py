@@ -7,6 +7,7 @@ import numpy as np
 from manyfit.base.arrays import namespace
 from manyfit.base.batch import Batch, Table, ratio_or_zero
 from manyfit.models.linear.folds import held_out_losses, least_loss
+from manyfit.models.row_products import row_shares
 from manyfit.models.shifted import Shifted, shifted_columns
 from manyfit_kernels import Backend
 from manyfit_kernels.linear import PLSComponents
@@ -95,7 +96,6 @@ def _squared_errors(found: PLSComponents, y: Array, weights: Array) -> Array:
 def _best_count(errors: Array, y: Shifted, weights: Array, scale: bool) -> Array:
     errors = errors.reshape(len(errors), -1, y.values.shape[-1])
     if scale:
-        share = ratio_or_zero(weights, weights.sum(axis=1, keepdims=True, dtype=np.float64))
-        errors = errors * y.moments(share[:, None])[1] ** 2
+        errors = errors * y.moments(row_shares(weights))[1] ** 2
     losses = errors.sum(axis=2)
     return least_loss(losses, _ROUNDING * losses.max(axis=1, keepdims=True)) + 1

@@ -11,12 +11,15 @@ from manyfit.models.linear import inference
 from manyfit.models.linear.base import Regressor
 from manyfit.models.linear.paths import LinearFits
 from manyfit.models.linear.penalised import PenalisedModel
+from manyfit.models.row_products import RowProducts, row_products
+from manyfit.models.shifted import Shifted, shifted_columns, sum_rows
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import CovarianceRule, Gaussians, Moments
 from manyfit_kernels.shapes import Array
 
 # Beyond this variance inflation, the normal equations need the kernel's iterative refinement.
 _MOST_INFLATION = 1e5
+_LEAST_DUAL_RIDGE = 1e-7  # for each column; a weaker ridge needs that refinement too
 _LEAST_SLACK = 1e-4  # of a leverage below 1, for the closed form of leaving its row out
 
 
@@ -88,6 +91,11 @@ class LinearRegressor(PenalisedModel, Regressor):
             )
             factored = kernels.fit_gaussians(ridged, CovarianceRule(ddof=0.0))
             fits, is_accurate = kernels.compile(_read_slopes)(ridged, factored, penalty)
+            if is_accurate:
+                return fits
+        elif not self._lasso_share and table.columns >= table.rows and self.penalty:
+            products, x = row_products(kernels, batch, True), table.derived(shifted_columns)
+            fits, is_accurate = kernels.compile(_dual_ridge)(products, x, table.y, penalty)
             if is_accurate:
                 return fits
         return super()._fit_under(kernels, batch, penalty, tolerance)
@@ -172,3 +180,21 @@ def _read_slopes(ridged: Moments, factored: Gaussians, penalty: Array) -> tuple[
     is_sound = factored.used & (inflation < _MOST_INFLATION * ridged.count)
     fits = LinearFits(coef, intercept, penalty, factored.status)
     return fits, is_sound.all() & (factored.status == 0).all()
+
+
+def _dual_ridge(
+    rows: RowProducts, x: Shifted, y: Array, penalty: Array
+) -> tuple[LinearFits, Array]:
+    """A wide table's slopes are a sum of its rows, and one system gives that sum's factors."""
+    xp, share, (n, p) = namespace(rows.gram), rows.share[:, 0], x.values.shape[-2:]
+    level = xp.vecdot(share, y)[:, None]
+    targets = (y - level) * xp.sqrt(share)
+    ridge = ratio_or_zero(penalty, xp.sqrt(xp.vecdot(targets, targets)))
+    is_firm = ridge > _LEAST_DUAL_RIDGE * p
+    system = rows.gram + xp.where(is_firm, ridge, 1.0)[:, None, None] * xp.eye(n)
+    coef = (
+        rows.combine(xp.linalg.solve(system, targets[..., None]).mT, x.values) * rows.gain[:, None]
+    )
+    intercept = level - xp.vecdot(coef, x.origin + sum_rows(rows.share, x.values))
+    fits = LinearFits(coef, intercept, xp.asarray(penalty), xp.zeros(len(coef), xp.int32))
+    return fits, (is_firm & xp.isfinite(intercept[:, 0])).all()
