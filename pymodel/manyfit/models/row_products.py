@@ -1,4 +1,4 @@
-"""The inner products of each replicate's rows, which in a wide table are fewer than the columns'."""
+"""The inner products of a wide table's rows, which are fewer than those of its columns."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from manyfit_kernels.shapes import Array
 
 
 class RowProducts(NamedTuple):
-    """Of rows that are centred, scaled by the gains, and multiplied by the roots of their shares."""
+    """Of rows that are centred, and multiplied by the gains and by the roots of their shares."""
 
     gram: Array  # (B, n, n)
     share: Array  # (B, 1, n) of the weight
