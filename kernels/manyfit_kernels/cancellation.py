@@ -2,13 +2,16 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
 import numpy as np
 
 T = TypeVar("T")
+
+_SECONDS_ASLEEP = 0.1
 
 
 class CancelFlag:
@@ -31,6 +34,14 @@ class CancelFlag:
 current_flag: ContextVar[CancelFlag | None] = ContextVar("current_flag", default=None)
 
 
+def result_of(future: Future[T]) -> T:
+    """`future.result()`, but waking now and then, since on Windows Ctrl-C does not end a wait."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(_SECONDS_ASLEEP)
+    return future.result()
+
+
 def interruptibly(task: Callable[[], T]) -> T:
     """Run `task` so that Ctrl-C ends it at once. Costs a thread, so keep it for long calls."""
     if threading.current_thread() is not threading.main_thread():
@@ -38,7 +49,7 @@ def interruptibly(task: Callable[[], T]) -> T:
     flag = CancelFlag()
     pool = ThreadPoolExecutor(1)
     try:
-        return pool.submit(copy_context().run, lambda: flag.run(task)).result()
+        return result_of(pool.submit(copy_context().run, lambda: flag.run(task)))
     finally:
         flag.set()
         pool.shutdown(wait=False)

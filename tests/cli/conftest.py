@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 from typing import NamedTuple
 
@@ -30,7 +31,9 @@ def manyfit(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def manyfit(line):
-        return Printed(run(shlex.split(line)), *capsys.readouterr())
+        # A backslash in a Windows path would be read as an escape.
+        words = shlex.split(line.replace(os.sep, "/"))
+        return Printed(run(words), *capsys.readouterr())
 
     return manyfit
 

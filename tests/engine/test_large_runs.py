@@ -74,7 +74,7 @@ def test_a_cluster_changes_nothing_even_if_its_workers_are_killed(on_one_thread)
 
         def kill_one_then_the_other(done, total):
             if victims and done > total / (1 + 2 * len(victims)):
-                os.kill(victims.pop(), signal.SIGKILL)
+                os.kill(victims.pop(), 9)
 
         assert run(executor=client, progress=kill_one_then_the_other).equals(on_one_thread)
         assert not victims
@@ -82,17 +82,17 @@ def test_a_cluster_changes_nothing_even_if_its_workers_are_killed(on_one_thread)
 
 def test_a_run_resumes_after_kill_9(on_one_thread, tmp_path):
     code = """
-import os, signal
+import os
 from manyfit.engine import checkpoint
 checkpoint._SECONDS_BETWEEN_SAVES, checkpoint._MOST_TIME_SAVING = 0, 1e9
 mf.compare(
     {"qda": mf.QuadraticDiscriminant(), "lda": mf.LinearDiscriminant()},
     X, y, mf.Bootstrap(20_000), measure="brier", checkpoint=sys.argv[1],
-    progress=lambda done, total: done > 10_000 and os.kill(os.getpid(), signal.SIGKILL),
+    progress=lambda done, total: done > 10_000 and os.kill(os.getpid(), 9),
 )
 """
     with python(code, tmp_path / "run") as child:
-        assert child.wait(120) == -signal.SIGKILL
+        assert abs(child.wait(120)) == 9  # negative, except on Windows
     reports = []
     resumed = run(checkpoint=tmp_path / "run", progress=lambda done, total: reports.append(done))
     assert 10_000 < reports[0] < 20_000

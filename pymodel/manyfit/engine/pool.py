@@ -11,7 +11,7 @@ import joblib
 import numpy as np
 
 from manyfit.base.validation import check_number
-from manyfit_kernels.cancellation import CancelFlag
+from manyfit_kernels.cancellation import CancelFlag, result_of
 
 Part = TypeVar("Part")
 T = TypeVar("T")
@@ -63,10 +63,10 @@ def in_order(
         for chunk in chunks:
             running.append(submit(chunk))
             while len(running) >= in_flight():
-                yield running[0].result()
+                yield result_of(running[0])
                 running.popleft()
         while running:
-            yield running[0].result()
+            yield result_of(running[0])
             running.popleft()
     finally:
         for future in running:
