@@ -5,7 +5,7 @@ JAX compiles these very functions, and NumPy runs them where the C twins are not
 
 import math
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -36,11 +36,39 @@ def scores_shape(scores: Array, y: Array | None = None) -> tuple[int, int, int]:
     return batch, rows, classes
 
 
-def over_classes(combine: np.ufunc, values: Array) -> Array:
-    """Reduce the last axis to length 1. If it is short, slices are far quicker than a reduction."""
-    if values.shape[-1] > _FEW_CLASSES:
-        return combine.reduce(values, axis=-1, keepdims=True)
-    return reduce(combine, (values[..., k : k + 1] for k in range(values.shape[-1])))
+def _over_classes(combine: np.ufunc, values: Array) -> Array:
+    """Reduce (..., K, m) to (..., 1, m). For a few classes, slices are quicker than a reduction.
+
+    The classes are kept off the last axis, where so few values would leave the vectors empty.
+    """
+    if values.shape[-2] > _FEW_CLASSES:
+        return combine.reduce(values, axis=-2, keepdims=True)
+    return reduce(combine, _each_class(values))
+
+
+def _each_class(values: Array) -> list[Array]:
+    return [values[..., k : k + 1, :] for k in range(values.shape[-2])]
+
+
+def _total_odds(joint: Array) -> Array:
+    """The sum of exp(joint) over the classes. The largest is 0, so it needs no exponential."""
+    xp = joint.__array_namespace__()
+    if joint.shape[-2] > _FEW_CLASSES:
+        return _over_classes(xp.add, xp.exp(joint))
+    (leader, *others), total = _each_class(joint), 0.0
+    for other in others:
+        total, leader = total + xp.exp(xp.minimum(leader, other)), xp.maximum(leader, other)
+    return xp.ones_like(leader) + total
+
+
+def _log_of_total(total: Array) -> Array:
+    """XLA vectorises log only in float32, from which one step of second order gives float64."""
+    xp = total.__array_namespace__()
+    if xp is np:
+        return np.log(total)
+    rough = xp.log(total.astype(np.float32)).astype(total.dtype)
+    miss = total * xp.exp(-rough) - 1
+    return rough + miss * (1 - miss / 2)
 
 
 def log_priors(class_weight: Array, priors: Array | None) -> Array:
@@ -52,7 +80,7 @@ def log_priors(class_weight: Array, priors: Array | None) -> Array:
     xp, prior = class_weight.__array_namespace__(), class_weight
     if priors is not None:
         prior = xp.where(class_weight > 0, priors, 0.0)
-        prior = xp.where(over_classes(xp.add, prior) > 0, prior, class_weight)
+        prior = xp.where(prior.any(axis=1, keepdims=True), prior, class_weight)
     with np.errstate(divide="ignore"):
         return xp.log(prior)
 
@@ -72,42 +100,43 @@ def classify(
     xp, (batch, _, classes) = log_density.__array_namespace__(), scores_shape(log_density)
     check_shape("log_prior", log_prior, (batch, classes))
     with np.errstate(divide="ignore", invalid="ignore"):
-        prior = log_prior[:, None]
-        joint = xp.where(prior > -xp.inf, log_density + prior, -xp.inf)
-        joint = xp.where(over_classes(xp.maximum, joint) == -xp.inf, prior, joint)
-        joint -= over_classes(xp.maximum, joint)
-        if not posteriors and costs is None and reject is None:
-            return Classified(_first_largest(joint)[..., 0], None)
-        odds = xp.exp(joint)
-        total = over_classes(xp.add, odds)
-        answer = _first_largest(joint if costs is None else -_expected_costs(odds, costs))
+        prior = log_prior[..., None]
+        joint = xp.where(prior > -xp.inf, log_density.mT + prior, -xp.inf)
+        top, top_prior = _over_classes(xp.maximum, joint), prior.max(axis=1, keepdims=True)
+        joint = xp.where(top == -xp.inf, prior - top_prior, joint - top)
+        # An infinite density leaves the whole row undefined.
+        joint = xp.where(top == xp.inf, xp.nan, joint)
+        answer = _first_largest(joint if costs is None else -_expected_costs(xp.exp(joint), costs))
+        if not posteriors and reject is None:
+            return Classified(answer[:, 0], None)
+        total = _total_odds(joint)
         if reject is not None:
             answer = xp.where((reject - _SLACK) * total <= 1, answer, NO_CLASS)
-        return Classified(answer[..., 0], joint - xp.log(total) if posteriors else None)
+        return Classified(answer[:, 0], (joint - _log_of_total(total)).mT if posteriors else None)
 
 
 def _expected_costs(odds: Array, costs: Array) -> Array:
-    check_shape("costs", costs, odds.shape[-1:] * 2)
+    check_shape("costs", costs, (odds.shape[1],) * 2)
     if len(costs) > _FEW_CLASSES:
-        return odds @ costs
-    return sum(odds[..., k : k + 1] * costs[k] for k in range(len(costs)))
+        return costs.T @ odds
+    return sum(each * costs[k, :, None] for k, each in enumerate(_each_class(odds)))
 
 
 def _first_largest(gain: Array) -> Array:
-    """Its class, (B, m, 1), by reductions that vectorise where argmax does not."""
-    xp, classes = gain.__array_namespace__(), gain.shape[-1]
-    countdown = xp.arange(classes, 0, -1, dtype=xp.int16)
-    from_end = over_classes(xp.maximum, (gain == over_classes(xp.maximum, gain)) * countdown)
+    """Its class, (B, 1, m), by steps that vectorise where argmax does not."""
+    xp, classes = gain.__array_namespace__(), gain.shape[1]
+    countdown = xp.arange(classes, 0, -1, dtype=xp.int16)[:, None]
+    from_end = _over_classes(xp.maximum, (gain == _over_classes(xp.maximum, gain)) * countdown)
     return xp.where(from_end > 0, classes - from_end, NO_CLASS)
 
 
 def posterior_losses(log_posterior: Array, y: Array, brier: bool = False) -> Array:
     """Each row's log loss, (B, m), or the squared distance of its posteriors from the truth."""
     xp = log_posterior.__array_namespace__()
-    truth = y[..., None] == xp.arange(scores_shape(log_posterior, y)[2])
+    truth = y[..., None, :] == xp.arange(scores_shape(log_posterior, y)[2])[:, None]
     if brier:
-        return over_classes(xp.add, (xp.exp(log_posterior) - truth) ** 2)[..., 0]
-    own = over_classes(xp.add, xp.where(truth, log_posterior, 0.0))[..., 0]
+        return _over_classes(xp.add, (xp.exp(log_posterior.mT) - truth) ** 2)[:, 0]
+    own = _over_classes(xp.add, xp.where(truth, log_posterior.mT, 0.0))[:, 0]
     return -xp.maximum(own, LEAST_LOG)
 
 
@@ -131,11 +160,12 @@ def ranking_scores(log_posterior: Array) -> Array:
     with np.errstate(divide="ignore", invalid="ignore"):
         if log_posterior.shape[-1] == 2:
             return log_posterior - log_posterior[..., ::-1]
-        certain = log_posterior > NEARLY_CERTAIN
-        others = xp.where(certain, -xp.inf, log_posterior)
-        top = xp.maximum(over_classes(xp.maximum, others), xp.finfo(others.dtype).min)
-        rest = top + xp.log(over_classes(xp.add, xp.exp(others - top)))
-        return xp.where(certain, log_posterior - rest, log_posterior)
+        scores = log_posterior.mT
+        certain = scores > NEARLY_CERTAIN
+        others = xp.where(certain, -xp.inf, scores)
+        top = _over_classes(xp.maximum, others)
+        rest = xp.where(top > -xp.inf, top + _log_of_total(_total_odds(others - top)), top)
+        return xp.where(certain, scores - rest, scores).mT
 
 
 def check_weightings(among: Array, batch: int, rows: int) -> int:
@@ -151,25 +181,59 @@ def misranked(log_posterior: Array, y: Array, among: Array) -> Array:
     the mean over a class is one minus that class's AUC. The share is NaN where no other class has
     weight. It may be anything for a row whose S weights are all counts of 0.
     """
+    return misranked_by(_NumPyOrdering(), log_posterior, y, among)
+
+
+class Ordering(Protocol):
+    """The steps of a ranking whose quickest form depends on the backend. All run along axis 0."""
+
+    def argsort(self, values: Array) -> Array: ...
+
+    def inverse(self, order: Array) -> Array: ...
+
+    def running(self, operation: str, values: Array) -> Array:
+        """The running "add" or "maximum"."""
+
+
+class _NumPyOrdering:
+    def argsort(self, values: Array) -> Array:
+        return np.argsort(values, axis=0)
+
+    inverse = argsort
+
+    def running(self, operation: str, values: Array) -> Array:
+        return getattr(np, operation).accumulate(values)
+
+
+def misranked_by(steps: Ordering, log_posterior: Array, y: Array, among: Array) -> Array:
+    """`misranked`, with the rows on the first axis, so that each step works on many rankings."""
     xp, (batch, rows, classes) = log_posterior.__array_namespace__(), scores_shape(log_posterior, y)
-    edge = xp.ones((batch, 1, 1), bool)
-    loss = xp.zeros((batch, check_weightings(among, batch, rows), rows), log_posterior.dtype)
-    scores, y = ranking_scores(log_posterior).mT, xp.atleast_2d(y)[:, None]
+    check_weightings(among, batch, rows)
+    scores = ranking_scores(log_posterior).swapaxes(0, 1)  # (m, B, K)
     scores = xp.where(xp.isnan(scores), -xp.inf, scores)
-    for k in range(classes if rows else 0):
-        order = xp.argsort(scores[:, k : k + 1], axis=2)
-        score = xp.take_along_axis(scores[:, k : k + 1], order, axis=2)
-        rivals = xp.take_along_axis((among * (y != k)).astype(loss.dtype), order, axis=2)
-        up_to = xp.cumsum(rivals, axis=2)
-        total = up_to[..., -1:]
-        steps = score[..., 1:] != score[..., :-1]
-        below = xp.where(xp.concatenate([edge, steps], axis=2), up_to - rivals, 0.0)
-        level = xp.where(xp.concatenate([steps, edge], axis=2), up_to, total)
-        below = xp.maximum.accumulate(below, axis=2)
-        level = xp.minimum.accumulate(level[..., ::-1], axis=2)[..., ::-1]
-        share = 1 - (below + level) / (2 * xp.where(total > 0, total, xp.nan))
-        loss = xp.where(y == k, xp.take_along_axis(share, xp.argsort(order, axis=2), axis=2), loss)
-    return loss
+    order, y = (
+        steps.argsort(scores[..., :1] if classes == 2 else scores),
+        xp.broadcast_to(y, (batch, rows)).T,
+    )
+    if classes == 2:  # The second class ranks the rows the other way round.
+        scores = xp.concatenate([scores[..., :1], -scores[..., :1]], axis=2)
+        order = xp.concatenate([order, order[::-1]], axis=2)
+    is_rival = xp.take_along_axis(y[..., None], order, axis=0) != xp.arange(classes)
+    rivals = xp.take_along_axis(among.transpose(2, 1, 0)[..., None], order[:, None], axis=0)
+    rivals = xp.pad(rivals * is_rival[:, None], [(1, 0)] + [(0, 0)] * 3).astype(scores.dtype)
+    before = steps.running("add", rivals)  # (m + 1, S, B, K)
+
+    # Rows that tie share the first and the last place of their run.
+    scores, place = xp.take_along_axis(scores, order, axis=0), xp.arange(rows, dtype=xp.int32)
+    first, from_end = (
+        steps.running("maximum", (run != xp.roll(run, 1, axis=0)) * place[:, None, None])
+        for run in (scores, scores[::-1])
+    )
+    b = xp.arange(batch)
+    own = xp.take_along_axis(steps.inverse(order), y[..., None], axis=2)[..., 0]
+    start, stop = first[own, b, y], rows - from_end[rows - 1 - own, b, y]
+    below, level, total = (before[at, :, b, y] for at in (start, stop, rows + 0 * stop))
+    return (1 - (below + level) / (2 * xp.where(total > 0, total, xp.nan))).transpose(1, 2, 0)
 
 
 def check_totals(values: Array, weights: Array) -> None:

@@ -16,6 +16,8 @@ def arrays():
     rng = np.random.default_rng(0)
     x, y = three_classes()
     shared = {"x": x, "y": y, "queries": rng.normal(size=(7, 3))}
+    shared["gapped"] = np.where(np.arange(180).reshape(60, 3) % 11, x, np.nan)
+    shared["costs"] = np.array([[0, 1, 2.0], [3, 0, 1], [2, 3, 0]])
     each = {
         "replicates": np.arange(12),
         "weights": rng.poisson(2, (12, 60)) * 1.0,
@@ -45,6 +47,19 @@ def discriminants(kernels, shared, each):
         kernels.discriminant_scores(gaussians, shared["queries"]),
         kernels.squared_distances(gaussians, shared["queries"]),
         kernels.refit_discriminants(*table, pooled=True),
+    )
+
+
+def decisions(kernels, shared, each):
+    fills = kernels.known_centres(shared["gapped"].T, each["weights"])
+    options = {"fills": fills, "estimator": "oas", "costs": shared["costs"], "reject": 0.5}
+    table = (shared["gapped"], shared["y"], each["weights"], 3)
+    refits = kernels.refit_discriminants(*table, **options, posteriors=True)
+    return (
+        refits,
+        kernels.classify(refits.scores, fills, shared["costs"], posteriors=True),
+        kernels.posterior_losses(refits.scores, shared["y"], brier=True),
+        kernels.misranked(refits.scores, shared["y"], each["weights"][:, None]),
     )
 
 
@@ -88,7 +103,7 @@ def updates(kernels, shared, each):
     return (kernels.damped_update(each["jacobian"], each["weights"] - 2, 0.1, each["weights"]),)
 
 
-FAMILIES = [draws, discriminants, regressions, components, neighbours, networks, updates]
+FAMILIES = [draws, discriminants, decisions, regressions, components, neighbours, networks, updates]
 
 
 def leaves(result):

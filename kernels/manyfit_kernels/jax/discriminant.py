@@ -125,19 +125,23 @@ def _diagonal_gaussians(found: Moments, rule: CovarianceRule) -> Gaussians:
 def _classify(
     gaussians: Gaussians, x: Array, fills: Array | None, decision: tuple[Any, ...], wanted: _Wanted
 ) -> Refits:
-    def answer(some: _Fits, rows: Array, priors: Any, costs: Any, reject: Any) -> tuple[Array, Any]:
+    def answer(some: _Fits, rows: Array, priors: Array | None) -> tuple[Array, Array | None]:
         density = _scores(some, rows, wanted.diagonal)
         log_prior = log_priors(some.gaussians.count, priors).astype(density.dtype)
-        kept = density if wanted.scores else None
-        if costs is None and reject is None and not wanted.posteriors:
-            return _best_class(density + log_prior[..., None]), kept
-        predicted, log_posterior = classify(density.mT, log_prior, costs, reject, wanted.posteriors)
-        return predicted, kept if log_posterior is None else log_posterior.mT
+        return _best_class(density + log_prior[..., None]), density if wanted.scores else None
 
     x, shift = (x, None) if fills is None else split_gaps(x, fills)
+    (priors, costs, reject), fits = decision, _Fits(gaussians, shift)
     linear = _is_pooled(gaussians) or wanted.diagonal
-    predicted, found = _in_slices(answer, _Fits(gaussians, shift), x, *decision, linear=linear)
-    return Refits(predicted, gaussians.status, None if found is None else found.mT)
+    if costs is None and reject is None and not wanted.posteriors:
+        predicted, density = _in_slices(answer, fits, x, priors, linear=linear)
+        return Refits(predicted, gaussians.status, None if density is None else density.mT)
+    # XLA would not vectorise the exponentials inside a loop over slices.
+    scores = _in_slices(partial(_scores, is_diagonal=wanted.diagonal), fits, x, linear=linear).mT
+    log_prior = log_priors(gaussians.count, priors).astype(scores.dtype)
+    predicted, log_posterior = classify(scores, log_prior, costs, reject, wanted.posteriors)
+    found = log_posterior if wanted.posteriors else scores if wanted.scores else None
+    return Refits(predicted, gaussians.status, found)
 
 
 def _best_class(joint: Array) -> Array:

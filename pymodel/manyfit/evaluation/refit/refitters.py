@@ -182,7 +182,7 @@ def make_refitter(candidate: Candidate, data: Data, execution: Execution) -> Ref
         last.check_rows(max(table.rows, table.row_weights.sum()))
         output = Output.ANSWERS if table.classes is None else Output.POSTERIORS
         if keeps_gaps := forms.leave_gaps_to(last, table):
-            effort = Effort(effort.flops / 4, 0)
+            effort = Effort(effort.flops / 4, effort.bytes / 4)
         effort += last.effort(prepared)
         if not is_ours(type(last)):  # A user's own model may work in NumPy on any backend.
             effort = effort._replace(host_bytes=effort.bytes)

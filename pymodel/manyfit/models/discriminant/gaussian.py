@@ -76,7 +76,10 @@ class GaussianClassifier(CovarianceClassifier):
             return Effort(on_host.flops + 30.0 * n * p, on_host.bytes + 8.0 * p * (20 * classes))
         effort = matrix_effort(table, 1 if self._pooled else classes)
         effort += Effort(0, 8.0 * n * min(n, p) * (self.shrinkage == "ledoit_wolf"))
-        return effort if self._is_fused(table) else effort + on_host
+        if not self._is_fused(table):
+            return effort + on_host
+        is_plain = self.costs is None and self.reject is None
+        return effort if is_plain else effort + Effort(0, 16.0 * n * classes)
 
     def _rule(self, batch: Batch) -> CovarianceRule:
         rule = super()._rule(batch)
