@@ -108,6 +108,7 @@ class Tallying:
         limit = min(_SAMPLED_ROUNDS, max(_LEAST_SAMPLED_ROUNDS, _SAMPLED_CELLS // size))
         if kept := int(np.searchsorted(rounds, limit)):
             totals.first_round, rounds = int(rounds[0]), rounds[:kept]
+            totals.sampled_rounds = min(limit, -(-self.draws.count // self.draws.per_round))
             scored = _first(cells[1], kept).view(np.uint8)
             totals.sample_loss = _sum_by_round(_masked(_first(cells[0], kept), scored), rounds)
             totals.sample_scored = _sum_by_round(scored, rounds)

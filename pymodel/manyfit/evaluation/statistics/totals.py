@@ -55,6 +55,7 @@ class Totals:
     pending: Values = field(default_factory=_absent)
     first_total: int = 0
     first_round: int = 0
+    sampled_rounds: int = 0  # that the whole run will keep, so that their room is made once
     # With many classes a chunk lists its (answers, rows), since its votes would be mostly zeros.
     ballots: tuple[Values, Values] | None = None
     causes: list[str] = field(default_factory=list)  # of failed fits
@@ -70,7 +71,11 @@ class Totals:
             if not held.size:
                 # Counts are widened. Bytes are not, since no two chunks add to the same one.
                 wide = np.int64 if values.dtype == np.uint32 else values.dtype
-                setattr(self, name, held := np.zeros((stop, *values.shape[1:]), wide))
+                room = max(stop, other.sampled_rounds * name.startswith("sample_"))
+                held = np.zeros((room, *values.shape[1:]), wide)
+                setattr(self, name, held := held[:stop] if room > stop else held)
+            elif stop > len(held) and held.base is not None:
+                setattr(self, name, held := held.base[:stop])
             elif stop > len(held):
                 held.resize((stop, *held.shape[1:]), refcheck=False)  # in place, adding zeros
             held[start:stop] += values
