@@ -75,6 +75,18 @@ def take_rows(array: Array, which: Array) -> Array:
     return array[which] if xp is np else xp.take(array, which, axis=0, mode="clip")
 
 
+def take_columns(x: Array, columns: Array) -> Array:
+    """Each replicate's own `columns` (B, k) of x (n, p) or (B, n, p), as (B, n, k)."""
+    xp = namespace(x, columns)
+    if xp is not np or columns.shape[1] > x.shape[-2]:
+        return xp.take_along_axis(x if x.ndim == 3 else x[None], columns[:, None], axis=2)
+    # NumPy copies a whole column several times faster than it looks up each cell.
+    taken, each = np.empty((len(columns), x.shape[-2], columns.shape[1])), np.arange(len(columns))
+    for place, column in enumerate(columns.T):
+        taken[..., place] = x.T[column] if x.ndim == 2 else x[each, :, column]
+    return taken
+
+
 def assigned(array: Array, index: object, values: Array) -> Array:
     """`array` with `values` at `index`. NumPy's is changed in place, so pass one of your own."""
     if not isinstance(array, np.ndarray):

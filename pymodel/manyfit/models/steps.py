@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from manyfit.base.arrays import assigned, namespace
+from manyfit.base.arrays import assigned, namespace, take_columns
 from manyfit.base.batch import Batch, Floats, Indices, Table
 from manyfit.models.imputing import Fills, batched_imputer
 from manyfit.models.principal_components import Projection
@@ -162,7 +162,7 @@ def _selected(
         centred = x - x[xp.arange(len(x)), weights.argmax(axis=1), None]
         powers = centred, xp.square(centred)
     columns = _best_columns(_explained_share(*powers, y, weights, n_classes), k)
-    return xp.take_along_axis(x if x.ndim == 3 else x[None], columns[:, None], axis=2)
+    return take_columns(x, columns)
 
 
 def _best_columns(score: Array, k: int) -> Array:

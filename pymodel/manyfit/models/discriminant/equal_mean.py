@@ -19,7 +19,7 @@ from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import Moments
 from manyfit_kernels.shapes import Array
 
-_RATIO_ITERATIONS = 40
+_RATIO_ITERATIONS, _SETTLED = 40, 1e-14
 
 
 @dataclass(eq=False, repr=False)
@@ -216,7 +216,10 @@ class UniformCovarianceDiscriminant(CommonMeanDiscriminant):
         unit, own, p = _eigenvalues(scatter, bool(self.standardize))
         fitted, shape = own, own.sum(axis=2, keepdims=True)
         for _ in range(_RATIO_ITERATIONS if self.correlation == "common" else 0):
-            fitted, shape = _toward_common_ratio(count, p, own, shape)
+            before, (fitted, shape) = fitted, _toward_common_ratio(count, p, own, shape)
+            # Asking a device whether the turns have settled would cost more than taking the rest.
+            if namespace(own) is np and (abs(fitted - before) <= _SETTLED * fitted).all():
+                break
         return _uniform_scatter(unit, p, fitted)
 
 
@@ -266,8 +269,11 @@ def _deviations(x: Array, weights: Array, origin: Array | None) -> tuple[Array, 
         origin = x[namespace(x).arange(len(x)), weights.argmax(axis=1), None]
     weights = weights.astype(np.float64)[:, None]
     centre = origin + ratio_or_zero(weights, weights.sum(2, keepdims=True)) @ (x - origin)
-    apart = x - centre
-    return centre, np.abs(apart, out=apart) if isinstance(apart, np.ndarray) else abs(apart)
+    if namespace(centre) is not np:
+        return centre, abs(x - centre)
+    apart = centre.repeat(x.shape[-2], axis=1)  # NumPy broadcasts slowly over short rows.
+    apart -= x
+    return centre, np.abs(apart, out=apart)
 
 
 class AbsoluteFits(NamedTuple):

@@ -105,7 +105,7 @@ class GaussianClassifier(CovarianceClassifier):
         self, kernels: Backend, batch: Batch, keep_basis: bool
     ) -> tuple[GaussianFits, Reduced]:
         reduced = reduce_to_span(
-            batch, self.ddof, self.standardize or self._is_textbook(), keep_basis
+            kernels, batch, self.ddof, self.standardize or self._is_textbook(), keep_basis
         )
         span = reduced.span
         gaussians = self._fit_gaussians(kernels, reduced.batch, span.dimensions)

@@ -52,7 +52,7 @@ def fit_regression(kernels: Backend, batch: Batch, shrinkage: Array = 0.0) -> Re
 def _fit(kernels: Backend, batch: Batch, wide: int) -> RegressionFits:
     span = None
     if wide:
-        span, batch, _ = reduce_to_span(batch, ddof=0, standardize=True, keep_basis=True)
+        span, batch, _ = reduce_to_span(kernels, batch, ddof=0, standardize=True, keep_basis=True)
     moments = batch_moments(kernels, batch, pooled=True)
     dimensions = None if span is None else span.dimensions
     rule = CovarianceRule(shrinkage=batch.settings["shrinkage"], ddof=0.0, dimensions=dimensions)

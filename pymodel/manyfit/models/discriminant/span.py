@@ -10,7 +10,7 @@ from manyfit.base.arrays import compiled_on_device, namespace
 from manyfit.base.batch import Batch, Effort, Floats, Table, ratio_or_zero
 from manyfit.engine.batches import R, refit_by_kind
 from manyfit_kernels import Backend
-from manyfit_kernels.gaussian import LEAST_PIVOT, ROUNDING_ULPS
+from manyfit_kernels.gaussian import LEAST_PIVOT, Moments
 from manyfit_kernels.shapes import Array
 
 
@@ -82,32 +82,28 @@ def span_effort(table: Table) -> Effort:
     return Effort(flops=n * p * (n + 200.0) + 30.0 * n**3, bytes=8.0 * n * (2 * p + 8 * n))
 
 
-def reduce_to_span(batch: Batch, ddof: float, standardize: bool, keep_basis: bool) -> Reduced:
+def reduce_to_span(
+    kernels: Backend, batch: Batch, ddof: float, standardize: bool, keep_basis: bool
+) -> Reduced:
     """Needs only inner products of rows. The basis serves rows outside the table, and is dearer."""
-    span, inside, outside = _in_span(batch.table.x, batch.weights, ddof, standardize, keep_basis)
+    x, weights = batch.table.x, batch.weights
+    columns = kernels.column_moments(x, None, weights)
+    span, inside, outside = _in_span(x, weights, columns, ddof, standardize, keep_basis)
     table = replace(batch.table, x=inside, feature_names=None)
     return Reduced(span, replace(batch, table=table), outside)
 
 
 @compiled_on_device("standardize", "keep_basis")
 def _in_span(
-    x: Array, weights: Array, ddof: float, standardize: bool, keep_basis: bool
+    x: Array, weights: Array, columns: Moments, ddof: float, standardize: bool, keep_basis: bool
 ) -> tuple[Span, Array, Array]:
-    xp, weights, (n, p) = namespace(weights), weights.astype(np.float64), x.shape[-2:]
-    rows = weights.sum(axis=1, keepdims=True)
-    divisor = xp.where(rows > ddof, rows - ddof, rows)
-    x = xp.broadcast_to(x, (len(weights), n, p))
-    # Differences from a training row keep a constant column's mean exact.
-    origin = x[xp.arange(len(weights)), weights.argmax(axis=1)]
-    scaled = x - origin[:, None]
-    offset = _over_rows(ratio_or_zero(weights, rows), scaled)
-    scaled -= offset[:, None]
-    centre = origin + offset
-    variance = ratio_or_zero(_over_rows(weights, scaled, squared=True), divisor)
-    varies = variance > (ROUNDING_ULPS * np.finfo(np.float64).eps * centre) ** 2
+    xp, weights, (n, p) = namespace(columns), weights.astype(np.float64), x.shape[-2:]
+    (centre, variance), divisor = columns.total(ddof), columns.total_divisor(ddof)
+    varies = variance > 0
     if not standardize:
         variance = variance.mean(axis=1, keepdims=True)
     scale = ratio_or_zero(varies, xp.sqrt(variance))
+    scaled = x - centre[:, None]
     scaled *= scale[:, None]
 
     training = scaled
@@ -125,13 +121,6 @@ def _in_span(
     basis = mix @ training if keep_basis else xp.empty((len(weights), 0, p))
     lengths = xp.einsum("bnn->bn", gram) if training is scaled else xp.vecdot(scaled, scaled)
     return Span(centre, scale, basis), inside, _outside(lengths, inside)
-
-
-def _over_rows(weights: Array, x: Array, squared: bool = False) -> Array:
-    """Weighted sums (B, p) of x (B, n, p), in the form that makes no further copy of it."""
-    if namespace(x) is not np:
-        return (weights[..., None] * (x * x if squared else x)).sum(axis=1)
-    return np.einsum("bn,bnp,bnp->bp", weights, x, x) if squared else (weights[:, None] @ x)[:, 0]
 
 
 def _outside(squared_length: Array, inside: Array) -> Array:

@@ -1,6 +1,7 @@
 """Stepwise selection of columns by Wilks' lambda, for every replicate at once."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit.base.arrays import to_host
+from manyfit.base.arrays import take_columns, to_host
 from manyfit.base.batch import Batch, Floats, Indices, Table, Values, ratio_or_zero
 from manyfit.base.validation import (
     check_features,
@@ -20,16 +21,24 @@ from manyfit.base.validation import (
     check_weights,
     encode_labels,
 )
-from manyfit.models.discriminant.scatter import column_moments, times_rows
+from manyfit.models.discriminant.scatter import (
+    batch_moments,
+    between_scatter,
+    column_moments,
+    times_rows,
+)
 from manyfit.models.steps import Ragged
 from manyfit_kernels import Backend, get_backend
 from manyfit_kernels.gaussian import LEAST_PIVOT
 
 _RIDGE = 1e-14  # columns that separate the classes perfectly leave no scatter within them
+_NARROW = 40  # columns
 
 
 class _Search:
-    """Only the selected columns' rows of the within and total scatter are formed: never p x p.
+    """Only the selected columns' rows of the within and total scatter are kept.
+
+    They are formed as they are needed, unless the table is so narrow that all come quicker at once.
 
     Arrays with a leading 2 hold within, then total, in units of each column's total scatter.
     The search runs on the host, because each step decides the shapes of the next.
@@ -37,14 +46,18 @@ class _Search:
 
     def __init__(self, kernels: Backend, batch: Batch, most: int) -> None:
         self.table, self.weights = batch.on_host().table, np.asarray(batch.weights, np.float64)
-        moments = to_host(column_moments(kernels, batch, pooled=True))
+        is_narrow = self.table.columns <= _NARROW
+        moments = to_host((batch_moments if is_narrow else column_moments)(kernels, batch, True))
         self.centre, variance = moments.total(ddof=0)
         self.means, rows = moments.mean, moments.count.sum(axis=1)
         self.classes = np.count_nonzero(moments.count, axis=1)
         self.freedom = rows - self.classes
         self.scale = ratio_or_zero(1, np.sqrt(variance * rows[:, None]))
-        self.diagonal = np.stack([moments.scatter[:, 0] * self.scale**2, 1.0 * (variance > 0)])
-        self.centred = self.table.x - np.median(self.table.x, axis=-2, keepdims=True)
+        self.diagonal = np.stack([moments.squares[:, 0] * self.scale**2, 1.0 * (variance > 0)])
+        self.scatter = None
+        if is_narrow:
+            within = moments.scatter[:, 0]
+            self.scatter = np.stack([within, within + between_scatter(moments)])
         self.most = most
         self.size = np.zeros(batch.size, np.intp)
         self.chosen = np.zeros((batch.size, 0), np.intp)  # the first `size` of each row count
@@ -66,6 +79,7 @@ class _Search:
 
     def enter(self, live: Indices, level: float) -> Indices:
         """Add the best column where it is significant, or is the first. Returns where to go on."""
+        live = live[self.size[live] < self.most]
         square, cross, _ = self._selected(live)
         explained = (cross * np.linalg.solve(square, cross)).sum(axis=2)
         within, total = self.diagonal[:, live] - explained
@@ -73,7 +87,7 @@ class _Search:
         best = ratio.argmax(axis=1)
         top, size = ratio.max(axis=1), self.size[live]
         f, p_value = self._test(live, top, size)
-        enters = (size == 0) | ((top > 0) & (p_value <= level) & (size < self.most))
+        enters = (size == 0) | ((top > 0) & (p_value <= level))
         self._record("enter", live, enters, best, f, p_value)
         self._append(live[enters], best[enters])
         # Once the classes are separated perfectly, any further test would judge only rounding.
@@ -102,17 +116,24 @@ class _Search:
         if self.size[live].max(initial=-1) == self.chosen.shape[1]:
             self.chosen = np.pad(self.chosen, ((0, 0), (0, 1)))
             self.cross = np.pad(self.cross, ((0, 0), (0, 0), (0, 1), (0, 0)))
-        x, y = self.table.x, self.table.y if self.table.y.ndim == 1 else self.table.y[live]
-        values = x[:, column].T if x.ndim == 2 else x[live, :, column]
-        class_mean = self.means[live[:, None], y, column[:, None]]
-        residual = np.stack([values - class_mean, values - self.centre[live, column, None]], axis=1)
-        centred = self.centred if x.ndim == 2 else self.centred[live]
-        cross = times_rows(residual * self.weights[live, None], centred.mT).swapaxes(0, 1)
+        cross = self._cross(live, column) if self.scatter is None else self.scatter[:, live, column]
         self.cross[:, live, self.size[live]] = (
             cross * self.scale[live] * self.scale[live, column, None]
         )
         self.chosen[live, self.size[live]] = column
         self.size[live] += 1
+
+    @cached_property
+    def _centred(self) -> Floats:
+        return np.asarray(self.table.x - np.median(self.table.x, axis=-2, keepdims=True))
+
+    def _cross(self, live: Indices, column: Indices) -> Floats:
+        x, y = self.table.x, self.table.y if self.table.y.ndim == 1 else self.table.y[live]
+        values = x[:, column].T if x.ndim == 2 else x[live, :, column]
+        class_mean = self.means[live[:, None], y, column[:, None]]
+        residual = np.stack([values - class_mean, values - self.centre[live, column, None]], axis=1)
+        centred = self._centred if x.ndim == 2 else self._centred[live]
+        return times_rows(residual * self.weights[live, None], centred.mT).swapaxes(0, 1)
 
 
 @dataclass(eq=False, repr=False)
@@ -212,8 +233,7 @@ class StepwiseSelector(SelectorMixin, BaseEstimator):
         table = search.table
         filled = np.arange(search.chosen.shape[1]) < search.size[:, None]
         order = np.sort(np.where(filled, search.chosen, table.columns - 1), axis=1)
-        x = table.x if table.x.ndim == 3 else table.x[None]
-        return Ragged(np.take_along_axis(x, order[:, None], axis=2), search.size)
+        return Ragged(take_columns(table.x, order), search.size)
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Run the selection.

@@ -36,7 +36,7 @@ def fit_path(
     problem = (table.y, batch.weights, table.n_classes, penalties, l1_ratio)
     if not works_in_span(table, l1_ratio):
         return kernels.fit_linear(table.x, *problem, tolerance=tolerance, start=start)
-    span, inside, _ = reduce_to_span(batch, ddof=0, standardize=True, keep_basis=True)
+    span, inside, _ = reduce_to_span(kernels, batch, ddof=0, standardize=True, keep_basis=True)
     path = kernels.fit_linear(inside.table.x, *problem, standardize=False, tolerance=tolerance)
     return kernels.compile(_lifted)(path, span)
 

@@ -151,7 +151,9 @@ def _stretched(
 def _fit_in_span(
     kernels: Backend, batch: Batch, pooled: bool, for_new_rows: bool
 ) -> tuple[Metric, Array]:
-    span, reduced, outside = reduce_to_span(batch, 1, standardize=True, keep_basis=for_new_rows)
+    span, reduced, outside = reduce_to_span(
+        kernels, batch, 1, standardize=True, keep_basis=for_new_rows
+    )
     rule = CovarianceRule(dimensions=span.dimensions)
     fit = kernels.fit_gaussians(batch_moments(kernels, reduced, pooled), rule)
     return _with_step_outside(fit, span, reduced.table.x, outside, batch.weights)
