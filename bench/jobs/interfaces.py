@@ -23,7 +23,7 @@ import curve_fits
 from harness import Job, SelfTimed, Side, once, running_on, timed_only, two_cores
 from jobs.bootstraps import TheirLDA, TheirQDA
 from jobs.networks import network_fits
-from jobs.sides import INTELEX, JAX, LIBRARY, C, fit_and_predict, one_fit
+from jobs.sides import INTELEX, JAX, LIBRARY, C, fit_and_predict, one_fit, with_numeric_target
 from peers.neighbours import by_intelex
 
 
@@ -174,13 +174,18 @@ def _compiling(*words: str) -> Side:
     return once(run)
 
 
+def _saved(sample: Sample, path: str, target: str) -> str:
+    names = ",".join([*(f"x{j}" for j in range(sample.x.shape[1])), target])
+    np.savetxt(path, np.c_[sample.x, sample.y], "%.6g", ",", header=names, comments="")
+    return path
+
+
 def commands(seed: int) -> Iterator[Job]:
     """From a new process, on two cores."""
     with tempfile.TemporaryDirectory() as folder:
-        _, x, y = simulated(100_000, 20, 3, seed)
-        names = ",".join([*(f"x{j}" for j in range(20)), "class"])
-        table, model = f"{folder}/tall.csv", f"{folder}/model.manyfit"
-        np.savetxt(table, np.c_[x, y], "%.6g", ",", header=names, comments="")
+        table = _saved(simulated(100_000, 20, 3, seed), f"{folder}/tall.csv", "class")
+        numbers = with_numeric_target(simulated(2000, 20, 3, seed))
+        numbers, model = _saved(numbers, f"{folder}/numbers.csv", "target"), f"{folder}/a.manyfit"
         # So few fits that the difference between the backends is JAX's start and its compiling.
         briefly = ["compare", "wine", "--repeats", "1", "--replicates", "8"]
         lines = {
@@ -189,12 +194,15 @@ def commands(seed: int) -> Iterator[Job]:
             "compare wine, briefly": briefly,
             "compare wine, briefly, in C": [*briefly, "--backend", "c"],
             "compare wine, briefly, in JAX": [*briefly, "--backend", "jax"],
+            "compare, regressors, 2,000 rows": ["compare", numbers, "--models", "linear,pls,mean"],
             "compare, LDA and QDA, 100,000 rows": ["compare", table, "--models", "lda,qda"],
             "fit, 100,000 rows": ["fit", table, "--model", "qda", "--output", model],
             "predict, 100,000 rows": ["predict", model, table],
+            "validate, 100,000 rows": ["validate", model, table],
         }
         for name, words in lines.items():
-            yield Job(f"manyfit {name}", {"manyfit": partial(_command, *words)}, unit="run")
+            side = JAX if "jax" in words else C
+            yield Job(f"manyfit {name}", {side: partial(_command, *words)}, unit="run")
     for models in ("qda", "net", "lda,qda,net"):
         side = partial(_compiling, *briefly, "--models", models)
         yield Job(f"compiling for {models} on wine", {JAX: side}, unit="process")

@@ -27,8 +27,10 @@ def scaling(seed: int) -> Iterator[Job]:
         least = 400 if name == "LM" else 200_000
         yield Job(
             f"{name} on two cores, wine",
-            {"two cores": partial(_on_two_cores, model, wine(), least)},
-            {"one core": partial(bootstrap, model, wine(), "c", least=least)},
+            {
+                "one core": partial(bootstrap, model, wine(), "c", least=least),
+                "two cores": partial(_on_two_cores, model, wine(), least),
+            },
         )
     sizes = [(wine(), 10**power) for power in (3, 4, 5, 6)]
     sizes += [(simulated(178 * 10**power, 13, 3, seed), 2000) for power in (1, 2)]

@@ -18,6 +18,7 @@ from manyfit_kernels.cancellation import current_flag
 from manyfit_kernels.shapes import TableShape, table_shape
 
 _ISA_CODES = {"baseline": 1, "avx2": 2, "avx512": 3}
+_NUMBERS = frozenset((int, float, bool))
 _KEPT_SCRATCH_BYTES = 64 << 20  # a thread holds on to this much between calls
 
 
@@ -96,10 +97,14 @@ class Struct:
 
     def __init__(self, name: str, **fields: Any) -> None:
         self._fields = fields
-        self.address = ffi.new(f"{name} *", {key: _to_c(value) for key, value in fields.items()})
+        # A new struct is all zeros, so a field that is None needs no setting.
+        given = {key: _to_c(value) for key, value in fields.items() if value is not None}
+        self.address = ffi.new(f"{name} *", given)
 
 
 def _to_c(value: Any) -> Any:
+    if type(value) in _NUMBERS:  # Most are, and a small fit feels the tests below.
+        return value
     if isinstance(value, np.ndarray) or value is None:
         return pointer(value)
     return value.address if isinstance(value, Struct) else value

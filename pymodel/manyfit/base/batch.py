@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -224,7 +223,8 @@ class Effort(NamedTuple):
     host_bytes: float = 0  # those of `bytes` that are on the host even if the kernels are not
 
     def __add__(self, other: tuple[float, ...]) -> "Effort":  # type: ignore[override]
-        return Effort(*map(sum, zip_longest(self, other, fillvalue=0)))
+        flops, size, on_host = Effort(*other)
+        return Effort(self.flops + flops, self.bytes + size, self.host_bytes + on_host)
 
 
 def ratio_or_zero(above: Array, below: Array) -> Floats:

@@ -236,6 +236,8 @@ def _column_sums(values: Array, most: int = 1) -> Array:
         # NumPy's product with ones is twice as quick as its sum.
         return np.ones(len(values)) @ values if isinstance(values, np.ndarray) else values.sum(0)
     batch, rows = values.shape
+    if isinstance(values, np.ndarray) and most * batch <= 255:
+        return np.add.reduce(values, 0, np.uint8).astype(np.uint32)
     if isinstance(values, np.ndarray) and batch >= 2 * _BLOCK and most * _BLOCK <= 255:
         whole = batch - batch % _BLOCK
         blocks = np.add.reduce(values[:whole].reshape(_BLOCK, -1), 0, np.uint8).reshape(-1, rows)
@@ -255,7 +257,7 @@ def _votes(predicted: Array, tested: Array, n_classes: int) -> Array:
     answer += 1  # This leaves 0 for no class, and for a row that is not tested.
     answer *= tested.view(np.uint8)
     votes = [_column_sums((answer == k + 1).view(np.uint8)) for k in range(n_classes)]
-    return xp.stack([*votes, _column_sums(tested.view(np.uint8)) - sum(votes)])
+    return xp.array([*votes, _column_sums(tested.view(np.uint8)) - sum(votes)])
 
 
 def _in_sample(
@@ -306,4 +308,4 @@ def _sum_by_round(values: Values, rounds: Values) -> Values:
         stacked = values[start:stop].reshape(-1, length, *values.shape[1:])
         sums.append(stacked.sum(axis=1, dtype=values.dtype))
         start = stop
-    return np.concatenate(sums)
+    return sums[0] if len(sums) == 1 else np.concatenate(sums)
