@@ -27,9 +27,11 @@ def cmake_settings(target: Platform) -> dict[str, str]:
             "CMAKE_INSTALL_NAME_TOOL": shutil.which("true"),
         }
     if target.zig:
+        # If Zig's own helpers were linked in, their memcpy and exp would displace the C library's.
+        helpers = run(target.gcc, "-print-libgcc-file-name").strip()
         settings["CMAKE_C_CREATE_SHARED_LIBRARY"] = (
             f"{ZIG} cc -target {target.zig} -shared <LINK_FLAGS> -Wl,--no-undefined "
-            "<SONAME_FLAG><TARGET_SONAME> -o <TARGET> <OBJECTS> <LINK_LIBRARIES>"
+            f"<SONAME_FLAG><TARGET_SONAME> -o <TARGET> <OBJECTS> {helpers} <LINK_LIBRARIES>"
         )
     return settings | {"CMAKE_C_COMPILER": target.gcc, "CMAKE_C_FLAGS": GCC_FLAGS}
 
