@@ -62,7 +62,10 @@ def fit_to_musl(wheel: Path) -> None:
 
 
 def audit(target: Platform) -> None:
-    """The library needs no newer symbol, and no other library, than its tag promises."""
+    """The library needs no newer symbol, and no other library, than its tag promises.
+
+    An older tag is wrong too: it means that glibc's fast memcpy is no longer the one in use.
+    """
     report = run(*PYTHON, "auditwheel", "show", "--json", target.wheel())
     if json.loads(report)["overall_tag"] != target.tag:
         raise SystemExit(f"{target.tag} is not what auditwheel finds: {report}")

@@ -6,6 +6,8 @@ MANYFIT_TEST_DATA may name a folder with more, and tests of anything else skip w
 
 import json
 import os
+import re
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("MANYFIT_TEST_DATA") or ROOT / "tests").resolve(strict=True)
+SCIKIT_LEARN = tuple(map(int, re.findall(r"\d+", version("scikit-learn"))[:3]))
 
 
 def shared_path(relative):

@@ -27,7 +27,7 @@ def test_posteriors_equal_those_of_the_same_steps_in_scikit_learn(manyfit, plant
     X = pd.get_dummies(plants[["height", "leaves", "soil"]], drop_first=True, dtype=float)
     X.loc[7, ["soil_loam", "soil_sand"]] = np.nan
     X = X.fillna(X.mean())
-    reference = LinearDiscriminantAnalysis().fit(X, plants.Health)
+    reference = LinearDiscriminantAnalysis(solver="lsqr").fit(X, plants.Health)
     assert list(rows) == ["id", "farm", "Health", "predicted", "p_sick", "p_well"]
     assert_array_equal(rows.id, plants.id)
     assert_array_equal(rows.predicted, reference.predict(X))

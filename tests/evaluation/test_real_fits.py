@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import SVC
 
 import manyfit as mf
-from support import two_classes
+from support import SCIKIT_LEARN, two_classes
 
 FOLDS = StratifiedKFold(4, shuffle=True, random_state=0)
 LDA, QDA = mf.LinearDiscriminant, mf.QuadraticDiscriminant
@@ -113,6 +113,7 @@ def test_our_own_models_and_steps_are_not_fitted_one_by_one(model, monkeypatch):
     assert mf.evaluate(make_pipeline(*steps, model), *two_classes(40, 3), FOLDS).fits.failed == 0
 
 
+@pytest.mark.skipif(SCIKIT_LEARN < (1, 9), reason="TargetEncoder takes no splitter")
 def test_training_rows_come_from_fit_transform():
     X, y = two_classes(200, 1, 1.2)
     shops = np.random.default_rng(1).integers(70, size=200).astype(str)

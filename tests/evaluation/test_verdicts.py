@@ -32,7 +32,8 @@ def test_independent_estimates_get_the_quantiles_of_tukey_and_dunnett(models):
     tukey = studentized_range.ppf(0.95, models, np.inf) / 2**0.5
     assert norm.isf(of_all) == pytest.approx(tukey, abs=0.06)  # three errors of the simulation
     if models > 3:
-        rivals = multivariate_normal(cov=(1 + np.eye(models - 1)) / 2, abseps=1e-3, seed=0)
+        rivals = multivariate_normal(cov=(1 + np.eye(models - 1)) / 2, seed=0)
+        rivals.abseps = 1e-3  # SciPy 1.15 takes no such argument
         held = rivals.cdf(np.full(models - 1, norm.isf(of_each).mean()))
         assert held == pytest.approx(0.95, abs=0.006)
     else:

@@ -20,7 +20,7 @@ import manyfit as mf
 from manyfit.base.batch import Batch
 from manyfit.base.validation import check_table
 from manyfit_kernels import get_backend
-from support import three_classes
+from support import SCIKIT_LEARN, three_classes
 
 X, y = three_classes()
 LDA, QDA = mf.LinearDiscriminant, mf.QuadraticDiscriminant
@@ -132,19 +132,20 @@ def test_a_wide_table_of_low_rank_gets_the_textbook_rule():
     assert_allclose(posteriors(QDA(), copies), posteriors(QDA()), atol=1e-9)
 
 
-def test_ddof_0_is_scikit_learn(backend):
+def test_the_divisors_of_scikit_learn(backend):
     rows, labels = load_wine(return_X_y=True)
+    by_svd = 0 if SCIKIT_LEARN >= (1, 9, 1) else 1  # as docs/translation.md says
     pairs = [
-        (LDA(), discriminant_analysis.LinearDiscriminantAnalysis()),
-        (QDA(), discriminant_analysis.QuadraticDiscriminantAnalysis()),
-        (QDA(covariance="diagonal"), GaussianNB(var_smoothing=0)),
+        (LDA(ddof=by_svd), discriminant_analysis.LinearDiscriminantAnalysis()),
+        (QDA(ddof=by_svd), discriminant_analysis.QuadraticDiscriminantAnalysis()),
+        (QDA(covariance="diagonal", ddof=0), GaussianNB(var_smoothing=0)),
         (
-            LDA(shrinkage=0.2, standardize=False),
+            LDA(shrinkage=0.2, standardize=False, ddof=0),
             discriminant_analysis.LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.2),
         ),
     ]
     for ours, theirs in pairs:
-        found = posteriors(ours.set_params(ddof=0, backend=backend), rows, labels)
+        found = posteriors(ours.set_params(backend=backend), rows, labels)
         assert_allclose(found, posteriors(theirs, rows, labels), atol=1e-10)
     for kept in (labels < 3, labels < 2):
         ours, theirs = (model.fit(rows[kept], labels[kept]) for model in pairs[0])
