@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from manyfit.base.arrays import namespace
-from manyfit.base.batch import Batch
+from manyfit.base.batch import Batch, Table
 from manyfit.engine.inner import inner_ranks
 from manyfit_kernels import Backend, Purpose
 from manyfit_kernels.shapes import Array
@@ -14,9 +14,12 @@ from manyfit_kernels.shapes import Array
 FOLDS = 5
 
 
-def folds_at_once(batch: Batch) -> int:
-    """The folds are one batch if that needs no copies of a table, or of a wide one's slopes."""
-    return 1 if batch.table.is_stacked or batch.table.columns > batch.table.rows else FOLDS
+def folds_at_once(kernels: Backend, table: Table) -> int:
+    """All folds together fill the C kernels' vectors, even for one fit.
+
+    They go one by one if that would multiply a stack of tables, or a wide table's slopes.
+    """
+    return 1 if kernels.compiles or table.is_stacked or table.columns > table.rows else FOLDS
 
 
 def held_out_losses(
@@ -29,7 +32,8 @@ def held_out_losses(
     """
     # Every replicate splits its own rows as a real fit on them would.
     as_fitted = replace(batch, seed=0, replicates=np.zeros_like(batch.replicates))
-    ranks, copies = inner_ranks(kernels, as_fitted, Purpose.TUNING), folds_at_once(batch)
+    ranks = inner_ranks(kernels, as_fitted, Purpose.TUNING)
+    copies = folds_at_once(kernels, batch.table)
     inner = replace(batch, replicates=batch.replicates.repeat(copies), settings={})
     losses = []
     for folds in np.arange(FOLDS, dtype=np.int8).reshape(-1, copies):

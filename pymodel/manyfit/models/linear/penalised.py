@@ -113,7 +113,8 @@ class PenalisedModel(LinearModel):
     def _held_out_losses(
         self, kernels: Backend, batch: Batch, candidates: Array, tolerance: float
     ) -> Array:
-        table, penalties = batch.table, candidates.repeat(folds_at_once(batch), axis=0)
+        table, copies = batch.table, folds_at_once(kernels, batch.table)
+        penalties = candidates if copies == 1 else candidates.repeat(copies, axis=0)
 
         def score(training: Batch, tested: Array) -> Array:
             path = fit_path(kernels, training, penalties, self._lasso_share, tolerance)
