@@ -6,6 +6,7 @@ from manyfit_kernels.shapes import Array, TableShape, check_shape, table_shape
 
 TOLERANCE = 1e-9  # on Newton's decrement
 DEPENDENT_PIVOT = 1e-10  # A column with less of its variance left depends on the earlier ones.
+LEAST_VARIANCE = 1e-13  # as a share of a column's mean square; less is rounding
 MOST_LOG_LOSS = 30.0  # for one row, such as the only one of its class
 
 

@@ -8,10 +8,9 @@ from jax import Array
 
 from manyfit_kernels.codes import Status
 from manyfit_kernels.jax.arrays import as_real, dot, epsilon, ratio_or_zero, rsqrt_where
-from manyfit_kernels.linear import PLSComponents, check_matrices, pls_shape
+from manyfit_kernels.linear import LEAST_VARIANCE, PLSComponents, check_matrices, pls_shape
 from manyfit_kernels.shapes import check_shape, table_shape
 
-_LEAST_VARIANCE = 1e-13  # as a share of the mean square; less is rounding
 _EXHAUSTED = 1e-22  # the share of the first component's squared covariance at which none is left
 _FLOAT32_LEAST_VARIANCE, _FLOAT32_EXHAUSTED = 1e-6, 1e-10
 
@@ -102,7 +101,7 @@ def fit_pls(
 
 def _moments(values: Array, share: Array, scale: bool) -> tuple[Array, Array]:
     mean, square = dot(share, values), dot(share, values**2)
-    least = _LEAST_VARIANCE if epsilon(values) < 1e-10 else _FLOAT32_LEAST_VARIANCE
+    least = LEAST_VARIANCE if epsilon(values) < 1e-10 else _FLOAT32_LEAST_VARIANCE
     varies = square - mean**2 > least * square
     return mean, rsqrt_where(varies, square - mean**2) if scale else varies.astype(values.dtype)
 

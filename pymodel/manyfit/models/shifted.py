@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from manyfit.base.arrays import namespace
 from manyfit.base.batch import Table
+from manyfit_kernels.linear import LEAST_VARIANCE
 from manyfit_kernels.shapes import Array
 
-_LEAST_VARIANCE = 1e-13  # as a share of the mean square about the origin; less is rounding
 _ORIGIN_ROWS = 9
 
 
@@ -32,7 +32,7 @@ class Shifted(NamedTuple):
         """
         mean, square = sum_rows(share, self.values), sum_rows(share, self.squares)
         xp, variance = namespace(mean), square - mean**2
-        return mean, 1 / xp.sqrt(xp.where(variance > _LEAST_VARIANCE * square, variance, xp.inf))
+        return mean, 1 / xp.sqrt(xp.where(variance > LEAST_VARIANCE * square, variance, xp.inf))
 
 
 def shifted_columns(table: Table) -> Shifted:

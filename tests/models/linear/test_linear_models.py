@@ -229,3 +229,13 @@ def test_ridge_on_a_wide_table_equals_scikit_learns(penalty):
     theirs = make_pipeline(StandardScaler(), Ridge(penalty * 24 / targets.std(), solver="svd"))
     ours = Linear(penalty).fit(X, y, sample_weight=weights)
     assert_allclose(ours.predict(X), theirs.fit(rows, targets).predict(X), atol=1e-8)
+
+
+@pytest.mark.parametrize("spread", [0, 1e-5, 1])
+def test_pls_on_a_tall_table_with_a_nearly_dependent_column(spread):
+    """One fit works from the covariances if they keep their digits, and a batch from the rows."""
+    X, y = two_classes(400, 5, 0.5)
+    X[:, 4] = X[:, :4].sum(axis=1) + spread * X[:, 4]
+    X = np.column_stack([X, np.full(400, 0.1)])
+    for model in (mf.PLSRegressor(5), mf.PLSRegressor(scale=False), mf.PLSClassifier(3)):
+        assert_batch_equals_fits(model, X, y)

@@ -67,6 +67,7 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
         most = self._most(table, counts if isinstance(counts, str) else float(counts.max()))
         if isinstance(counts, str):
             counts = best_counts(kernels, batch, most, self.scale)
+            most = most if kernels.compiles else int(counts.max())
         found = extract(kernels, batch, most, self.scale, directions)
         origin = table.derived(shifted_targets).origin
         read = kernels.compile(fits_on_scores, "n_classes")
