@@ -125,7 +125,7 @@ def run_job(job: Job, budget: float) -> dict[str, Any]:
             skipped[name] = str(error)
             continue
         if side.error:
-            figure.difference = side.error()
+            figure.difference = float(side.error())
         elif standard and answer is not None:
             figure.difference = float(np.abs(np.subtract(answer, standard(figure.units))).max())
         if figure.difference is not None:

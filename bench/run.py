@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import time
+import traceback
 import warnings
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def main() -> int:
 
     hardware, peak = [*map(device, available_backends()), blas()], product_flops()
     print(f"{'; '.join(hardware)}\nOne core's peak, by a large product: {peak / 1e9:.0f} GFLOP/s")
-    results = []
+    results, broken = [], []
     record = {"hardware": hardware, "peak_flops": peak, "seed": chosen.seed, "jobs": results}
     chosen.out.mkdir(parents=True, exist_ok=True)
     for group in chosen.groups or GROUPS[: 1 if chosen.quick else None]:
@@ -72,7 +73,12 @@ def main() -> int:
             if not job.ours:
                 continue
             began = time.perf_counter()
-            found = harness.run_job(job, chosen.seconds or (0.15 if chosen.quick else 0.4))
+            try:
+                found = harness.run_job(job, chosen.seconds or (0.15 if chosen.quick else 0.4))
+            except Exception:  # One job's error must not cost the rest of a long run.
+                traceback.print_exc()
+                broken.append(job.name)
+                continue
             results.append(found | {"group": group, "took": time.perf_counter() - began})
             report.print_job(found, peak)
             sys.stdout.flush()
@@ -81,7 +87,8 @@ def main() -> int:
 
     report.print_summary(results)
     report.plot(results, hardware[0], chosen.out / "bench.png")
-    return 1 if report.disagreeing(results) else 0
+    print(*(f"Raised an error: {name}" for name in broken), sep="\n")
+    return 1 if broken or report.disagreeing(results) else 0
 
 
 if __name__ == "__main__":
