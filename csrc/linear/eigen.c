@@ -117,7 +117,7 @@ static void iterate_inverse(const lanes *t, int64_t k) {
         next = choose(swap, splat(0), t->beside[i + 2]) - factor[i] * third[i];
     }
     inverse[n - 1] = 1 / off_zero(head), second[n - 1] = third[n - 1] = splat(0);
-    for (int64_t i = 0; i < n; i++) x[i] = splat((double)((i + 7 * k + 3) * (i + k + 5) % 1009) - 504.3);
+    for (int64_t i = 0; i < n; i++) x[i] = irregular(i, k);
     for (int step = 0; step < INVERSE_STEPS; step++) {
         for (int64_t i = 0; i + 1 < n; i++) {
             const vec upper = choose(swaps[i], x[i + 1], x[i]);

@@ -98,9 +98,9 @@ static void weigh_classes(group *g) {
             is_sound &= own[k * GROUP] > 1 / WEIGHT_RANGE && own[k * GROUP] < WEIGHT_RANGE;
             g->total[lane] += own[k * GROUP];
         }
+        const double last = own[g->outputs * GROUP], sign = classes == 2 ? -1 : 1;
         for (int64_t k = 0; is_sound && k < g->outputs; k++)
-            g->beta[k * GROUP + lane] = classes == 2 ? log(own[GROUP] / own[0])
-                                                     : log(own[k * GROUP] / own[g->outputs * GROUP]);
+            g->beta[k * GROUP + lane] = sign * log(own[k * GROUP] / last);
         g->is_sound[lane] = -is_sound;
     }
 }

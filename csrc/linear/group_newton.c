@@ -12,8 +12,8 @@ static const float FAR = 1e-2f;          /* A longer step may overshoot. */
 static const float NEAR = 1e-3f;         /* From here, a matrix hardly changes any more. */
 static const float ROUGH_LIMIT = 1e-12f; /* Below this, a float32 gradient is mostly rounding. */
 
-/* A minimum is unique if the matrix has no smaller eigenvalue, and still holds: if no row's log
- * odds have since moved by more than the drift, whose exponential bounds the change in curvature. */
+/* A minimum is unique if its matrix has no eigenvalue below this one. An earlier matrix can show
+ * that if no log odds have drifted far since, for the drift bounds the change in the curvature. */
 static const float LEAST_EIGENVALUE = 2e-6f, TRUSTED_DRIFT = 3;
 static const double POOLED_PRICE = 4; /* in passes over the rows */
 
@@ -98,7 +98,7 @@ static void take_step(group *g, vec descent, bool in_float64) {
 /* Two steps of inverse iteration, since rounding can hide a dependent column from the pivots. */
 static void give_up_flat(group *g) {
     vec *probe = (vec *)g->step;
-    for (int64_t i = 0; i < g->order; i++) probe[i] = splat((float)((i + 3) * (i + 5) % 101 - 50.5));
+    for (int64_t i = 0; i < g->order; i++) probe[i] = irregular(i, 0);
     solve_matrices(g, g->step);
     const vec before = inner(g->order, probe, probe);
     solve_matrices(g, g->step);
@@ -120,7 +120,8 @@ static mask matrices_hold(const group *g) {
 static double own_price(const group *g) {
     const double order = (double)g->order, outputs = (double)g->outputs, width = (double)g->width;
     const double products = outputs * (outputs + 1) * (width + 2) * (width + 2) / 4;
-    return 0.5 + (products + order * order * order / 4 / (double)g->rows) / (2 * order + 24 * outputs);
+    const double factor = order * order * order / 4 / (double)g->rows;
+    return 0.5 + (products + factor) / (2 * order + 24 * outputs);
 }
 
 void minimise_group(group *g, double tolerance, bool is_exact) {
@@ -144,6 +145,7 @@ void minimise_group(group *g, double tolerance, bool is_exact) {
 
         const vec square = find_step(g, &past);
         running &= *(mask *)g->is_sound &= (square < RUNAWAY) | ~running;
+        /* An exact fit ends only on a float64 gradient, and under its own recent matrix. */
         const mask is_trusted = is_exact ? matrices_hold(g) : running;
         const mask ends = running & is_trusted & (square <= (in_float64 == is_exact ? goal : -1));
         running &= ~ends;

@@ -256,8 +256,8 @@ static bool is_slow(const newton *n, double square, double previous, int64_t age
     return square * pow(square / previous, price + 4) > goal;
 }
 
-/* A large matrix costs more than all the passes that a firm ridge needs without one. Returns whether
- * this reached the minimum, and gives up when its rate so far says that a matrix would be quicker. */
+/* A large matrix costs more than all the passes that a firm ridge needs without one. Returns
+ * false, short of the minimum, once the rate so far says that a matrix would be quicker. */
 static bool minimise_without_matrix(newton *n) {
     quadratic *q = &n->model;
     const double goal = n->tolerance * n->tolerance, price = (double)size_of(n) / 5;
@@ -266,9 +266,10 @@ static bool minimise_without_matrix(newton *n) {
     double first = 0;
     for (int age = 0; !cancelled(n->context); age++) {
         const double square = smooth_step(n);
-        double bound = 0; /* on the square of Newton's decrement, since the ridge is its least part */
+        double bound = 0; /* on the square of Newton's decrement, from the ridge alone */
         for (int64_t i = 0; i < q->order; i++)
-            if (q->is_free[i]) bound += q->slope[i] * q->slope[i] / fmax(q->ridge[i], FIRM_RIDGE);
+            if (q->is_free[i])
+                bound += q->slope[i] * q->slope[i] / (q->ridge[i] > 0 ? q->ridge[i] : FIRM_RIDGE);
         if (bound <= goal) return true;
         if (age == 0) first = bound;
         if (age > price / 8 && !(bound * pow(bound / first, price / age) < goal)) break;

@@ -91,7 +91,8 @@ static void fit_replicate(newton *n, const mf_table *table, const double *target
     const int64_t outputs = outputs_for(table->classes), size = outputs * table->columns;
     const int32_t status = fill_design(&n->rows, table, targets, b);
     const double *start = status || !table->classes ? NULL : path->start;
-    for (int64_t s = 0, at = b * path->steps; s < path->steps && !cancelled(n->context); s++, at++) {
+    for (int64_t s = 0, at = b * path->steps; s < path->steps; s++, at++) {
+        if (cancelled(n->context)) return;
         verdict found = {path->penalty[at], 0};
         memset(fits->coef + at * size, 0, (size_t)size * sizeof(double));
         memset(fits->intercept + at * outputs, 0, (size_t)outputs * sizeof(double));

@@ -1,6 +1,6 @@
 /* Partial least squares, with one replicate in each lane, so that every step is a product with the
- * table that they share. Only the targets are deflated, and each new score is made orthogonal to the
- * earlier ones, which gives NIPALS's answer. */
+ * table that they share. Only the targets are deflated, and each new score is made orthogonal to
+ * the earlier ones, which gives NIPALS's answer. */
 #include "dense/dense.h"
 #include "linear/linear.h"
 
@@ -243,7 +243,7 @@ static void finish_score(tile *t, int64_t component, int64_t v) {
                               1 / vec_sqrt(vec_abs(variance)), splat(0));
     for (int64_t i = v; i < size; i += parts) t->weighted[i] = t->share[i] * (score[i] *= factor);
     for (int64_t a = 0; a <= component; a++) mix[a * parts] *= factor;
-    /* The residuals are orthogonal to the earlier scores, so the eigenvector gives their effects. */
+    /* The residuals are orthogonal to the earlier scores, so the eigenvector gives the effects. */
     for (int64_t m = 0; m < t->targets; m++)
         t->effect[m * parts + v] = t->strength[v] * t->leading[m * parts + v] * factor;
     t->poison[v] += 0 * t->strength[v];

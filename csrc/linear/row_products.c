@@ -7,7 +7,8 @@ enum { BLOCK_CELLS = 32768, LEAST_COLUMNS = 128, MOST_COLUMNS = 384 };
 
 static int64_t choose_rows(const mf_table *table, int64_t b, int32_t *row) {
     int64_t count = 0;
-    for (int32_t i = 0; i < table->rows; i++) row[count] = i, count += table_weight(table, b, i) != 0;
+    for (int32_t i = 0; i < table->rows; i++)
+        row[count] = i, count += table_weight(table, b, i) != 0;
     return count;
 }
 
@@ -20,7 +21,8 @@ INLINE void scale_row(const double *restrict x, const double *restrict gain, int
 mf_error MF_SYMBOL(row_products)(mf_context *context, const mf_table *table, const double *gain,
                                  double *products) {
     const int64_t n = table->rows, p = table->columns, room = padded(n);
-    const int64_t step = larger(LEAST_COLUMNS, smaller(MOST_COLUMNS, padded(BLOCK_CELLS / (n + 1))));
+    const int64_t cached = padded(BLOCK_CELLS / (n + 1));
+    const int64_t step = larger(LEAST_COLUMNS, smaller(MOST_COLUMNS, cached));
     const int64_t ld = leading_dimension(step);
     const int64_t together = smaller(table->batch, 1 + BLOCK_CELLS / (n * room + 1));
     arena scratch = arena_open(context);
@@ -48,11 +50,12 @@ mf_error MF_SYMBOL(row_products)(mf_context *context, const mf_table *table, con
             }
         for (int64_t b = 0; b < size; b++) {
             double *out = products + (first + b) * n * n;
+            const double *own = sums + b * n * room;
             const int32_t *row = rows + b * n;
             memset(out, 0, (size_t)(n * n) * sizeof(double));
             for (int64_t i = 0; i < counts[b]; i++)
                 for (int64_t j = 0; j <= i; j++)
-                    out[row[i] * n + row[j]] = out[row[j] * n + row[i]] = sums[(b * n + i) * room + j];
+                    out[row[i] * n + row[j]] = out[row[j] * n + row[i]] = own[i * room + j];
         }
     }
     return MF_OK;

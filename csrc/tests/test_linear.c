@@ -96,7 +96,8 @@ void test_partial_least_squares(trial *t) {
     const int64_t batch = table.batch, n = table.rows, p = table.columns;
     const double *y = random_reals(t, n * TARGETS);
     double *mean = NEW(LOCAL, double, batch * p), *gain = NEW(LOCAL, double, batch * p);
-    double *centre = NEW(LOCAL, double, batch * TARGETS), *unit = NEW(LOCAL, double, batch * TARGETS);
+    double *centre = NEW(LOCAL, double, batch * TARGETS);
+    double *unit = NEW(LOCAL, double, batch * TARGETS);
     double *directions = NEW(LOCAL, double, batch * COMPONENTS * p);
     double *mix = NEW(LOCAL, double, batch * COMPONENTS * COMPONENTS);
     double *scores = NEW(LOCAL, double, batch * COMPONENTS * n);
