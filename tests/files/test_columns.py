@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 
+import manyfit as mf
 from manyfit.files import Layout, csv_text, read_new_rows, read_table
 from support import shared_path
 
@@ -200,6 +201,32 @@ def test_imputer_only_where_cells_are_missing(read):
     model = DummyClassifier()
     assert read({}).prepare(model) is model
     assert read({"z": repeat(1, 2, "")}).prepare(model)[-1] is model
+
+
+def test_the_imputer_passes_on_the_columns_names(read, tmp_path):
+    data = read({"z": repeat(1, 2, "")})
+    fitted = clone(data.prepare(mf.LogisticClassifier(penalty=0))).fit(data.X, data.y)
+    (table,) = fitted[-1].summary().tables.values()
+    assert list(table.index) == ["(intercept)", *data.X]
+    mf.save(fitted, tmp_path / "model")
+    assert_array_equal(mf.load(tmp_path / "model").predict(data.X), fitted.predict(data.X))
+
+
+def test_the_imputer_is_not_fitted_once_for_each_resample(read, monkeypatch):
+    data = read({"z": repeat(1, 2, "")})
+    monkeypatch.setattr("sklearn.impute.SimpleImputer.fit", None)
+    result = mf.evaluate(data.prepare(mf.LinearDiscriminant()), data.X, data.y, mf.Bootstrap(5))
+    assert not result.fits.failed
+
+
+def test_a_table_prints_as_its_audit(read):
+    data = read({})
+    assert repr(data) == str(data.audit)
+
+
+def test_a_data_frame_is_not_a_file():
+    with pytest.raises(TypeError, match=r"not a DataFrame.*to_csv"):
+        read_table(pd.DataFrame({"class": ["a", "b"]}))
 
 
 def test_credit_loses_no_row():

@@ -28,9 +28,9 @@ BUILT_IN = ("wine", "iris", "breast_cancer", "digits")
 USUAL_TARGETS = ("class", "target", "label")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """A table that `read_table` has read, ready for `manyfit.evaluate`.
+    """A table that `read_table` has read, ready for `manyfit.evaluate`. It prints as its audit.
 
     Attributes
     ----------
@@ -68,10 +68,14 @@ class Dataset:
     audit: Audit
     sets: NDArray[np.str_] | None = None
 
+    def __repr__(self) -> str:
+        return str(self.audit)
+
     def prepare(self, model: Any) -> Any:
         """Put an imputer in front of a model, if the table has missing cells.
 
-        As a step of a Pipeline, the imputer learns its means from each training set alone.
+        As a step of a Pipeline, the imputer learns its means from each training set alone. It
+        passes the columns' names on to the model.
 
         Parameters
         ----------
@@ -88,7 +92,8 @@ class Dataset:
         from sklearn.impute import SimpleImputer
 
         steps = model.steps if isinstance(model, Pipeline) else [("model", model)]
-        return Pipeline([("impute", SimpleImputer(keep_empty_features=True)), *steps])
+        imputer = SimpleImputer(keep_empty_features=True).set_output(transform="pandas")
+        return Pipeline([("impute", imputer), *steps])
 
 
 def read_table(
@@ -155,6 +160,11 @@ def read_table(
     >>> round(mf.evaluate(model, data.X, data.y, groups=data.groups).error, 2)
     0.02
     """
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(
+            f"read_table takes a file's path, not a {type(source).__name__}; to read a DataFrame, "
+            'first save it with to_csv("table.csv", index=False)'
+        )
     check_option("spellings", spellings, SPELLINGS)
     layout = layout or Layout()
     with blaming(source):
