@@ -152,3 +152,28 @@ def test_costs_are_never_dropped_or_given_to_another_class(manyfit):
     assert "virginica costs 3" in both
     pd.DataFrame({"x": [0.1, 0.4, 0.3, 0.9], "class": [2, 2, 10, 10]}).to_csv("t.csv", index=False)
     assert "CLASS=NUMBER" in manyfit("fit t.csv -o m --cost 1:4").err
+
+
+def test_the_odds_of_the_first_class_are_those_of_a_fit_with_the_order_turned(manyfit, plants):
+    plants.replace({"sick": "worse"}).to_csv("turned.csv", index=False)
+    line = f"{FIT} --model logistic:penalty=0 --ignore farm --json"
+    asked = manyfit(f"{line} --positive sick").json["tables"]["Log odds of sick against well"]
+    turned = manyfit(line.replace("plants", "turned")).json["tables"]
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(asked), pd.DataFrame(turned["Log odds of worse against well"]), atol=1e-7
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"{FIT} --positive sick", "needs --model logistic"),
+        (f"{FIT} --model logistic --positive ill", "the classes are sick, well"),
+        ("fit iris --output model.mf --model logistic --positive setosa", "two classes"),
+    ],
+)
+def test_a_positive_class_that_cannot_be_used_saves_nothing(manyfit, plants, line, message):
+    printed = manyfit(line)
+    assert printed.status == 1
+    assert message in " ".join(printed.err.split())
+    assert not Path("model.mf").exists()

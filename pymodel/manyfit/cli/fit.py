@@ -1,11 +1,12 @@
 """`manyfit fit`: fit one model to all rows, save it, and describe it."""
 
+from collections.abc import Hashable
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from manyfit.base.text import listed
-from manyfit.cli.decisions import DecisionOptions, describe
+from manyfit.cli.decisions import DecisionOptions, ThresholdOptions, describe
 from manyfit.cli.models import build_model, parse_model, predicts_numbers
 from manyfit.cli.options import (
     BackendName,
@@ -29,7 +30,7 @@ from manyfit.cli.progress import waiting
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_ROWS = 40
+_MOST_ROWS = 60
 
 
 def fit(
@@ -47,6 +48,14 @@ def fit(
     columns: ColumnOptions,
     groups: Groups = None,
     decisions: DecisionOptions,
+    positive: Annotated[
+        str | None,
+        option(
+            "Of two classes, the one whose odds a logistic model's table shows. By default the "
+            "second in sorted order.",
+            "CLASS",
+        ),
+    ] = None,
     reject: Annotated[
         float | None,
         option(
@@ -69,6 +78,7 @@ def fit(
     check_outputs({"--output": output}, [source])
     from sklearn.pipeline import Pipeline
 
+    from manyfit.models.linear import LogisticClassifier
     from manyfit.storage import save
 
     with waiting(f"Fitting {spec or source}"):
@@ -79,10 +89,18 @@ def fit(
         choice, _ = parse_model(spec, numbers=not labels)
         decision = decisions.decision(labels, reject)
         model = build_model(spec, decision, data.audit.classes, seed, backend)
+        if positive is not None and not (
+            isinstance(model, LogisticClassifier) and len(labels) == 2
+        ):
+            raise ValueError(
+                "--positive chooses whose odds ratios are shown, so it needs --model logistic and "
+                "two classes"
+            )
+        event = ThresholdOptions(positive).positive_among(labels)
         pipeline = Pipeline([("encode", data.encoder), ("model", model)])
         pipeline.fit(data.frame, data.y, model__groups=data.groups)
         save(pipeline, output)
-        notes, tables = _summary(model, data.encoder.transform(data.frame), data.y)
+        notes, tables = _summary(model, data.encoder.transform(data.frame), data.y, event)
     if as_json:
         facts = {"rows": data.audit.rows, "model": spec, "seed": seed, "saved": str(output)}
         print_json({**facts, "notes": notes, "tables": tables, "audit": data.audit.to_dict()})
@@ -95,7 +113,9 @@ def fit(
     print_paragraphs(notes)
 
 
-def _summary(model: Any, X: Any, y: Any) -> "tuple[list[str], dict[str, pd.DataFrame]]":
+def _summary(
+    model: Any, X: Any, y: Any, positive: Hashable
+) -> "tuple[list[str], dict[str, pd.DataFrame]]":
     import numpy as np
     import pandas as pd
 
@@ -103,7 +123,8 @@ def _summary(model: Any, X: Any, y: Any) -> "tuple[list[str], dict[str, pd.DataF
 
     notes, tables = [], {}
     if hasattr(model, "summary"):
-        summary = model.summary() if isinstance(model, LinearModel) else model.summary(X, y)
+        about = {} if positive is None else {"positive": positive}
+        summary = model.summary(**about) if isinstance(model, LinearModel) else model.summary(X, y)
         notes, tables = list(summary.notes), dict(summary.tables)
     elif found := _fitted_values(model):
         tables["Fitted"] = pd.DataFrame({"value": found})

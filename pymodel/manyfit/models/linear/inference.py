@@ -72,7 +72,7 @@ def summary_of(
         chosen = ", chosen by cross-validation" if model.penalty == "auto" else ""
         notes.append(
             f"The penalty is {model.penalty_:.4g}{chosen}. It shrinks the coefficients, so they "
-            "have no valid standard errors; bootstrap_statistic gives their spread."
+            "have no valid standard errors. For those, fit the model with penalty=0."
         )
     elif model.regularised_:
         names = np.array(model.column_names(), object)[~used_columns(model)]

@@ -1,5 +1,6 @@
 """Logistic regression for two or more classes."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -164,11 +165,17 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
         """Whether some direction separates the classes, so that a ridge took the place of 0."""
         return self.regularised_ and self.penalty_ > 0
 
-    def summary(self) -> Summary:
+    def summary(self, *, positive: Hashable = None) -> Summary:
         """Tabulate the coefficients and odds ratios of each class against the first.
 
         Without a penalty, and with Firth's method, the tables also have standard errors, Wald
         tests and 95% confidence intervals.
+
+        Parameters
+        ----------
+        positive : class label, optional
+            Of two classes, the one whose odds are shown. By default it is the second in sorted
+            order. ``coef_`` is not affected.
 
         Returns
         -------
@@ -177,7 +184,11 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
         """
         estimates, errors = np.column_stack([self.intercept_, self.coef_]), self.standard_errors_
         estimates = estimates if len(estimates) == 1 else estimates[1:] - estimates[0]
-        first, *others = self.classes_.tolist()
+        first, *others = labels = self.classes_.tolist()
+        if positive is not None and (len(labels) > 2 or positive not in labels):
+            raise ValueError(f"positive must be one of two classes, but the classes are {labels}")
+        if positive == first:
+            first, others, estimates = others[0], [first], 0 - estimates  # -estimates would show -0
         tables = {}
         for k, label in enumerate(others):
             own = None if errors is None else errors[k]
