@@ -164,6 +164,12 @@ def test_a_curve_s_interval_depends_on_the_seed_and_not_on_its_neighbours():
     assert not np.allclose(interval(alone, random_state=1), among_others, rtol=1e-4)
 
 
+def test_bounds_by_name_leave_the_other_parameters_free():
+    named = mf.fit_curves(hill, DOSE, Y, START, bounds={"slope": (0.9, 0.9), "bottom": (5, 50)})
+    listed = ([-np.inf, 5, -np.inf, 0.9], [np.inf, 50, np.inf, 0.9])
+    assert_array_equal(named.params, mf.fit_curves(hill, DOSE, Y, START, bounds=listed).params)
+
+
 def test_intervals_respect_the_bounds():
     bounds = ([0, 5, 0, 0.9], [200, 50, 100, 0.9])
     low, high = mf.fit_curves(hill, DOSE, Y, START, bounds=bounds, replicates=99).interval
@@ -190,6 +196,9 @@ def test_a_plain_fit_imports_no_large_library():
         ({"sigma": np.ones(3)}, "sigma has shape"),
         ({"loss": "poisson", "Y": -Y}, "counts of 0 or more"),
         ({"bounds": (1, 0)}, "lower bound"),
+        ({"bounds": {"ic50": (0, 1)}}, "bounds names .'ic50'., but the model takes"),
+        ({"bounds": {"top": 100}}, "each name .lower, upper."),
+        ({"bounds": {"top": (0, None)}}, "np.inf means no limit"),
         ({"replicates": 10}, "at least 39 replicates"),
         ({"model": lambda x, *p: x[1:]}, "returned shape"),
         ({"model": lambda x, *p: math.sqrt(-1)}, "math domain error"),

@@ -1,6 +1,5 @@
 """`fit_curves`: checks its arguments, and fits the curves a block at a time."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -34,7 +33,7 @@ def fit_curves(
     start: Start,
     sigma: ArrayLike | None = None,
     loss: str = "squared",
-    bounds: Sequence[ArrayLike] | None = None,
+    bounds: checks.Bounds | None = None,
     replicates: int = 0,
     *,
     absolute_sigma: bool = False,
@@ -73,9 +72,10 @@ def fit_curves(
     loss : {"squared", "soft_l1", "huber", "cauchy", "poisson"}, default="squared"
         "soft_l1", "huber" and "cauchy" discount outliers. "poisson" gives maximum likelihood for
         counts, and takes no ``sigma``.
-    bounds : (lower, upper), optional
-        Each is a number, or has one for each parameter. The model is never evaluated outside them.
-        Equal bounds hold a parameter fixed.
+    bounds : dict or (lower, upper), optional
+        The limits of some parameters by name, such as ``{"rate": (0, np.inf)}``. Or, as in SciPy,
+        the lower and the upper limits, each one number or one for each parameter. The model is
+        never evaluated outside them. Equal bounds hold a parameter fixed.
     replicates : int, default=0
         The number of bootstrap refits of each curve. With 0, the intervals come from the standard
         errors.
@@ -130,7 +130,7 @@ def fit_curves(
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level}")
     names, starts = checks.check_start(model, start, len(values))
-    places, limits = checks.check_x(x, values.shape), checks.check_bounds(bounds, len(names))
+    places, limits = checks.check_x(x, values.shape), checks.check_bounds(bounds, names)
     errors = None if sigma is None else checks.check_sigma(sigma, values.shape)
     bootstrap = None
     if replicates != 0:

@@ -14,6 +14,7 @@ from manyfit_kernels import get_backend
 from manyfit_kernels.nonlinear import LeastSquaresFit, Vectorized, unmasked
 
 Start = ArrayLike | Mapping[str, ArrayLike]
+Bounds = Sequence[ArrayLike] | Mapping[str, tuple[float, float]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,9 +145,17 @@ def check_start(function: Function, start: Start, curves: int) -> tuple[tuple[st
     return parameter_names(function, parameters), np.broadcast_to(starts, (curves, parameters))
 
 
-def check_bounds(bounds: Sequence[ArrayLike] | None, parameters: int) -> tuple[Floats, Floats]:
+def check_bounds(bounds: Bounds | None, names: Sequence[str]) -> tuple[Floats, Floats]:
+    parameters, unbounded = len(names), (-np.inf, np.inf)
     if bounds is None:
-        bounds = (-np.inf, np.inf)
+        bounds = unbounded
+    elif isinstance(bounds, Mapping):
+        if not set(bounds) <= set(names):
+            raise ValueError(f"bounds names {list(bounds)}, but the model takes {list(names)}")
+        pairs = [bounds.get(name, unbounded) for name in names]
+        if any(np.shape(pair) != (2,) or None in pair for pair in pairs):
+            raise ValueError("bounds must give each name (lower, upper); np.inf means no limit")
+        bounds = list(zip(*pairs, strict=True))
     elif hasattr(bounds, "lb") and hasattr(bounds, "ub"):  # SciPy's Bounds
         bounds = (bounds.lb, bounds.ub)
     sides = [as_reals("bounds", side) for side in bounds]
