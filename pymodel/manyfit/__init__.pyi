@@ -1,6 +1,8 @@
 # The one list of public names. Type checkers and editors read it as it is, and lazy_loader reads it
 # at run time, which needs the imports to be relative.
 
+from . import files as files
+from . import report as report
 from .analyses.bootstrap_statistic import bootstrap_statistic as bootstrap_statistic
 from .analyses.curves import CurveFits as CurveFits
 from .analyses.curves import fit_curves as fit_curves

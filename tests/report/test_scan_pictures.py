@@ -5,7 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import manyfit as mf
-from manyfit.report import plot_generalisation, plot_time_course
+from manyfit.report import plot_generalisation, plot_time_course, write_report
 
 Y = np.arange(60) % 2
 X = np.random.default_rng(0).normal(size=(60, 3, 8))
@@ -36,3 +36,9 @@ def test_the_matrix_outlines_its_significant_cells():
     assert np.unique(outline.get_segments()).tolist() == [2.5, 3.5, 4.5]
     with pytest.raises(ValueError, match="across=True"):
         plot_generalisation(mf.scan(mf.LinearDiscriminant(), X, Y, permutations=0))
+
+
+def test_a_scan_has_no_report(tmp_path):
+    found = mf.scan(mf.LinearDiscriminant(), X, Y, permutations=0)
+    with pytest.raises(TypeError, match="evaluate, validate or compare, not a Scan"):
+        write_report(found, tmp_path / "scan.html")

@@ -175,9 +175,8 @@ def _ranking(comparison: Comparison, bootstrap: Comparison | None) -> list[str]:
     failed = {name: result for name, result in comparison.items() if result.failure}
     sampled = Comparison({n: r for n in comparison if (r := sampled.get(n, failed.get(n)))}, ())
     caption = (
-        "The score on the held-out rows in each sample or repeat of "
-        f"{sampled[sampled.best].plan}. This spread is not a confidence interval for the true "
-        "value."
+        f"How the score on held-out rows varies over {sampled[sampled.best].plan}. This spread is "
+        "not a confidence interval for the true value."
     )
     spread = page.figure(partial(result_plots.plot_distributions, sampled), caption, height)
     details = page.folded(

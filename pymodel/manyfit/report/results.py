@@ -26,6 +26,11 @@ Results = Comparison | Result
 
 
 def as_comparison(results: Results) -> Comparison:
+    if not isinstance(results, Results):
+        raise TypeError(
+            "this needs the output of evaluate, validate or compare, "
+            f"not a {type(results).__name__}"
+        )
     return Comparison({results.name: results}, ()) if isinstance(results, Result) else results
 
 
