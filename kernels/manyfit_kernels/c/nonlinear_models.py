@@ -173,7 +173,7 @@ class _Batched(_Interpreted):
         return np.array([problem])
 
     def _arguments(self, which: Any) -> tuple[Any, ...]:
-        own = (np.moveaxis(array[which], 0, -1).copy() for array in self._own)
+        own = (array[which].transpose(*range(1, array.ndim), 0).copy() for array in self._own)
         return (*self._args, *own)
 
     def _callback(self, kind: str) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from manyfit.analyses.curves import problems as checks
-from manyfit.analyses.curves.model import LAYOUTS, DoesNotBroadcast, Function, Layout, Model
+from manyfit.analyses.curves.model import DoesNotBroadcast, Function, Layout, Model, layouts
 from manyfit.analyses.curves.problems import Problems, Start
 from manyfit.analyses.curves.results import CurveFits
 from manyfit.base.batch import Floats, Values
@@ -156,10 +156,11 @@ def fit_curves(
         _fit_blocks(problems, values, starts, fits)
         return fits if bootstrap is None else bootstrap(problems, values, fits)
 
-    for layout in LAYOUTS[:-1]:
+    *quicker, last = layouts(len(values) * max(replicates, 1), values.shape[1])
+    for layout in quicker:
         with suppress(DoesNotBroadcast):
             return fit_in(layout)
-    return fit_in(LAYOUTS[-1])
+    return fit_in(last)
 
 
 def _probe(problems: Problems, starts: Floats) -> None:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +11,17 @@ from numpy.typing import ArrayLike
 from manyfit.base.batch import Floats, Indices
 
 Function = Callable[..., ArrayLike]
-# Fastest first. With a fit in each column, NumPy's inner loops are long even for short curves.
-# A fit in each row also suits a function that reads an array with a value for each point.
 Layout = Literal["columns", "rows", "singly"]
-LAYOUTS: tuple[Layout, ...] = get_args(Layout)
+_LONG_CURVE = 2000  # points, from which the solver asks about only a few fits at a time
+
+
+def layouts(fits: int, points: int) -> tuple[Layout, ...]:
+    """Fastest first, which is the one that gives NumPy the longer inner loops.
+
+    A fit in each row also suits a function that reads an array with a value for each point.
+    """
+    is_long = points >= min(_LONG_CURVE, 8 * fits)
+    return ("rows", "columns", "singly") if is_long else ("columns", "rows", "singly")
 
 
 class DoesNotBroadcast(Exception):
@@ -27,10 +34,10 @@ class Model:
     x: Floats  # (curves, points) or (curves, predictors, points); one curve if all share it
     layout: Layout
 
-    def values(self, params: Floats, curves: Indices, check: int = 0) -> Floats:
+    def values(self, params: Floats, curves: Indices, *checks: int) -> Floats:
         """The model at `params` (P, k) for each of `curves` (k,), as (points, k).
 
-        `check` picks the fit that is evaluated alone as well. Every call has such a check, because
+        `checks` pick the fits that are evaluated alone as well. Every call has such a check, because
         a function may mix its fits only for some values, as `if np.any(rate < 0)` does.
         """
         own = self.x if len(self.x) == 1 else self.x[curves]
@@ -38,15 +45,15 @@ class Model:
             if self.layout == "singly":
                 fits = range(len(curves))
                 return np.stack([self._alone(own[k % len(own)], params[:, k]) for k in fits], -1)
-            check %= len(curves)
-            alone = self._alone(own[check % len(own)], params[:, check])
+            checked = [check % len(curves) for check in checks or (0,)]
+            alone = [self._alone(own[k % len(own)], params[:, k]) for k in checked]
             try:
                 together = self._together(own, params.copy())
             except MemoryError:
                 raise
             except Exception as error:
                 raise DoesNotBroadcast from error
-            if not _agree(together[:, check], alone):
+            if not all(map(_agree, (together[:, k] for k in checked), alone)):
                 raise DoesNotBroadcast
         return together
 
@@ -56,8 +63,8 @@ class Model:
         if len(x) > 1:
             # Ranges that differ expose a function that takes `x.max()` over all the curves.
             x = (x[curves].T * (1 - np.arange(len(curves)) / 1000)).T
-        for check in range(len(curves)):
-            Model(self.function, x, self.layout).values(params, np.arange(len(curves)), check)
+        each = np.arange(len(curves))
+        Model(self.function, x, self.layout).values(params, each, *each)
 
     def _alone(self, x: Floats, params: Floats) -> Floats:
         values = _as_reals(self.function(x.copy(), *params))
@@ -70,7 +77,7 @@ class Model:
     def _together(self, x: Floats, params: Floats) -> Floats:
         shape = (x.shape[-1], params.shape[1])
         if self.layout == "columns":
-            values = _as_reals(self.function(np.moveaxis(x, 0, -1).copy(), *params))
+            values = _as_reals(self.function(x.transpose(*range(1, x.ndim), 0).copy(), *params))
         else:
             by_row = x[0] if len(x) == 1 else np.moveaxis(x, 0, -2)
             values = np.atleast_2d(_as_reals(self.function(by_row.copy(), *params[..., None]))).T
