@@ -37,7 +37,7 @@ class Model:
     def values(self, params: Floats, curves: Indices, *checks: int) -> Floats:
         """The model at `params` (P, k) for each of `curves` (k,), as (points, k).
 
-        `checks` pick the fits that are evaluated alone as well. Every call has such a check, because
+        `checks` pick the fits that are evaluated alone as well. Every call has one, because
         a function may mix its fits only for some values, as `if np.any(rate < 0)` does.
         """
         own = self.x if len(self.x) == 1 else self.x[curves]
