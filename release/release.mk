@@ -1,5 +1,5 @@
 # Building and checking a release, on Linux. The top-level Makefile includes this file.
-.PHONY: wheels check-wheel check-wheels check-versions
+.PHONY: wheels check-wheel check-wheels check-source check-versions
 
 # The tools have an environment of their own, so that the wheels can borrow nothing from .venv.
 TOOLS := build/release/tools
@@ -19,6 +19,10 @@ check-wheels: wheels
 
 check-wheel: PLATFORMS := native
 check-wheel: check-wheels
+
+check-source: PLATFORMS := native
+check-source: wheels
+	$(call with_tools,python release/check_source.py)
 
 # ARGS goes to pytest. NEWEST_PYTHON may name a later Python, which has later packages.
 VERSIONS ?= oldest newest without-jax
