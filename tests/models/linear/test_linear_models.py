@@ -9,7 +9,7 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.datasets import load_diabetes, load_iris, load_wine
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import RepeatedKFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -239,3 +239,13 @@ def test_pls_on_a_tall_table_with_a_nearly_dependent_column(spread):
     X = np.column_stack([X, np.full(400, 0.1)])
     for model in (mf.PLSRegressor(5), mf.PLSRegressor(scale=False), mf.PLSClassifier(3)):
         assert_batch_equals_fits(model, X, y)
+
+
+@pytest.mark.parametrize("table", ["overlapping", "separable"])
+def test_imputed_replicates_forget_their_common_start(table):
+    X, y = TABLES[table]
+    X = np.where(np.arange(X.size).reshape(X.shape) % 11 == 0, np.nan, X)
+    pipeline, plan = make_pipeline(SimpleImputer(), Logistic(0)), RepeatedKFold(random_state=0)
+    refits = cross_val_score(pipeline, X, y, cv=plan, scoring="neg_brier_score")
+    result = mf.evaluate(pipeline, X, y, plan, measure="brier")
+    assert result.error == pytest.approx(-refits.mean(), abs=1e-8)

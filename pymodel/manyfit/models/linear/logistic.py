@@ -23,6 +23,7 @@ from manyfit_kernels.shapes import Array
 
 # Where only the signs of the log odds are read, about seven digits of them are enough.
 _SIGN_TOLERANCE = 1e-6
+_MANY_TABLES = 8  # enough to repay a fit on all rows of the first
 
 
 @dataclass(eq=False, repr=False)
@@ -136,8 +137,10 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
         self, kernels: Backend, batch: Batch, penalty: Array, tolerance: float
     ) -> LinearFits:
         table, share, start = batch.table, self._lasso_share, None
-        saves_steps = not (share or table.is_stacked or kernels.compiles or works_in_span(table, 0))
-        if saves_steps and batch.size > 1:
+        saves_steps = not (
+            share or table.y.ndim == 2 or kernels.compiles or works_in_span(table, 0)
+        )
+        if saves_steps and batch.size > 1 and _has_like_tables(batch):
             start = table.derived(_fit_on_all_rows, kernels, float(self.penalty))
         return fit_each(kernels, batch, penalty, share, tolerance, start)
 
@@ -203,9 +206,17 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
         return inference.summary_of(self, self.class_totals_.sum(), notes, tables)
 
 
+def _has_like_tables(batch: Batch) -> bool:
+    """Whether the replicates share a table, or are many whose columns differ in few cells."""
+    x = batch.table.x
+    return x.ndim == 2 or (
+        batch.size >= _MANY_TABLES and (x[0] == x[1:3]).mean(axis=1).min() > 0.25
+    )
+
+
 def _fit_on_all_rows(table: Table, kernels: Backend, penalty: float) -> Floats | None:
     """A start for every replicate. The kernel sets it aside unless the optimum forgets it."""
-    fits = fit_each(kernels, Batch.single(table), np.full(1, penalty), 0.0)
+    fits = fit_each(kernels, Batch.single(table.at(0)), np.full(1, penalty), 0.0)
     return None if fits.status[0] else np.column_stack([fits.intercept[0], fits.coef[0]])
 
 
@@ -224,10 +235,8 @@ def _centred(fits: LinearFits, y: Array, weights: Array, has_lasso: Array) -> Li
 
 
 def _log_odds(coef: Array, intercept: Array, x: Array) -> Array:
-    if coef.shape[1] == 1:  # Slopes of zero for the first class spare a copy of the result.
-        second = np.arange(2.0)
-        coef, intercept = coef * second[:, None], intercept * second
-    return linear_predictors(coef, intercept, x).mT
+    eta = linear_predictors(coef, intercept, x)
+    return (eta if eta.shape[1] > 1 else eta * np.arange(2.0)[:, None]).mT
 
 
 def _by_sign(fits: LinearFits, x: Array) -> Outcome:
