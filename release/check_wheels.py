@@ -88,8 +88,10 @@ def check_windows(target: Platform) -> str:
     try:
         wine("winecfg", "-v", "win10")
         # Windows' own pip judges the tag, and writes manyfit.exe.
-        again = ("--no-index", "--no-deps", "--force-reinstall", shutil.copy(target.wheel(), "."))
-        wine(python / "python.exe", "-m", "pip", "install", *again)
+        again = ("--no-index", "--no-deps", "--no-compile", "--force-reinstall")
+        wine(
+            python / "python.exe", "-m", "pip", "install", *again, shutil.copy(target.wheel(), ".")
+        )
         verdict = same_errors(partial(wine, python / "Scripts/manyfit.exe"))
         used = instruction_set("wine", python / "python.exe", env=environment)
         assert used == instruction_set(NATIVE_PYTHON), used
