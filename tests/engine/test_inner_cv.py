@@ -56,7 +56,10 @@ def behind_a_step(model):
 
 
 def after_sampling(name):
-    over, under = (pytest.importorskip(f"imblearn.{way}_sampling") for way in ("over", "under"))
+    over, under = (
+        pytest.importorskip(f"imblearn.{way}_sampling", exc_type=ImportError)
+        for way in ("over", "under")
+    )
     from imblearn.pipeline import make_pipeline
 
     sampler = getattr(over, name, None) or getattr(under, name)
@@ -147,7 +150,7 @@ def test_a_group_splitter_and_a_wrapped_model_of_ours_are_given_the_groups():
 
 
 def test_a_sampler_whose_cv_must_be_a_number_still_runs():
-    under = pytest.importorskip("imblearn.under_sampling")
+    under = pytest.importorskip("imblearn.under_sampling", exc_type=ImportError)
     from imblearn.pipeline import make_pipeline
 
     hardness = under.InstanceHardnessThreshold(estimator=LogisticRegression(), cv=2)

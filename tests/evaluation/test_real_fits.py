@@ -97,7 +97,7 @@ def random_pipeline(rng, gaps):
 
 @pytest.mark.parametrize("seed", range(80))
 def test_random_pipelines(seed):
-    pytest.importorskip("imblearn")
+    pytest.importorskip("imblearn", exc_type=ImportError)
     rng = np.random.default_rng(seed)
     y = rng.permutation(np.repeat(["a", "b", "c"], [34, 22, 16]))
     X = rng.normal(size=(72, 6)) + (y[:, None] == np.array(list("abcabc"))) * rng.uniform(0, 2, 6)
