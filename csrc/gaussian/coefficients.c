@@ -7,10 +7,10 @@
 #define prepare_scores prepare_scores_in_lanes
 #endif
 
-static void times_lower(int64_t p, const vec *w, const vec *x, vec *restrict out) {
-    for (int64_t i = 0; i < p; i++) {
+static void times_lower(const tile *t, const vec *w, const vec *x, vec *restrict out) {
+    for (int64_t i = 0; i < t->columns; i++, w += row_step(t)) {
         vec sum = {0};
-        for (int64_t j = 0; j <= i; j++) sum += w[i * p + j] * x[j];
+        for (int64_t j = row_start(t, i); j <= i; j++) sum += w[j] * x[j];
         out[i] = sum;
     }
 }
@@ -21,10 +21,10 @@ static vec linear_score(const tile *t, int64_t k, const score_work *work) {
     const vec *w = (const vec *)t->whitener, *base = (const vec *)t->mean, *mean = base + k * p;
     vec *restrict spare = (vec *)work->spare, *whitened = (vec *)work->shift, constant = {0};
     for (int64_t j = 0; j < p; j++) spare[j] = mean[j] - base[j];
-    times_lower(p, w, spare, whitened);
-    for (int64_t i = 0; i < p; i++) {
+    times_lower(t, w, spare, whitened);
+    for (int64_t i = 0; i < p; i++, w += row_step(t)) {
         spare[i] = splat(0);
-        for (int64_t j = 0; j <= i; j++) spare[j] += w[i * p + j] * whitened[i];
+        for (int64_t j = row_start(t, i); j <= i; j++) spare[j] += w[j] * whitened[i];
     }
     for (int64_t j = 0; j < p; j++) {
         ((vec *)work->slope)[j * t->classes + k] = spare[j];
@@ -44,8 +44,8 @@ void prepare_scores(const tile *t, const score_request *request, const score_wor
         const vec count = ((const vec *)t->count)[k];
         vec constant = ((const vec *)t->log_det)[matrix] / -2;
         if (t->matrices > 1 || request->distances)
-            times_lower(p, (const vec *)t->whitener + matrix * p * p, (const vec *)t->mean + k * p,
-                        (vec *)work->shift + k * p);
+            times_lower(t, (const vec *)t->whitener + matrix * matrix_size(t),
+                        (const vec *)t->mean + k * p, (vec *)work->shift + k * p);
         else constant = k > 0 ? linear_score(t, k, work) : splat(0);
         constant = choose(count > 0, constant, splat(-INFINITY));
         for (int lane = 0; lane < LANES; lane++)

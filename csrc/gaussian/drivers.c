@@ -23,28 +23,28 @@ static void take_moments(arena *scratch, tile *t) {
     const int64_t p = t->columns;
     t->count = TAKE(scratch, double, t->classes, t->width);
     t->mean = TAKE(scratch, double, t->classes * p, t->width);
-    t->scatter = TAKE(scratch, double, t->matrices * p * p, t->width);
+    t->scatter = TAKE(scratch, double, t->matrices * matrix_size(t), t->width);
     t->status = TAKE(scratch, int32_t, 1, t->width);
 }
 
 static rule_work take_rule(arena *scratch, tile *t) {
     const int64_t p = t->columns;
-    t->whitener = TAKE(scratch, double, t->matrices * p * p + DOTS, t->width);
+    t->whitener = TAKE(scratch, double, t->matrices * matrix_size(t) + DOTS, t->width);
     t->log_det = TAKE(scratch, double, t->matrices, t->width);
     t->floor = TAKE(scratch, double, t->matrices, t->width);
     t->used = TAKE(scratch, double, p, t->width);
     rule_work work = {0};
-    work.pooled = TAKE(scratch, double, t->matrices > 1 ? p * p : 0, t->width);
-    work.total = TAKE(scratch, double, p * p, t->width);
+    work.pooled = TAKE(scratch, double, t->matrices > 1 ? matrix_size(t) : 0, t->width);
+    work.total = TAKE(scratch, double, p * row_step(t), t->width);
     work.vectors = TAKE(scratch, double, RULE_VECTORS * p, t->width);
     work.shrinkage = TAKE(scratch, double, t->matrices, t->width);
-    work.dense = TAKE(scratch, double, t->width == 1 ? 2 * p : 0, leading_dimension(p));
+    work.dense = TAKE(scratch, double, t->width == 1 ? 2 * row_step(t) : 0, leading_dimension(p));
     return work;
 }
 
 /* Products read whole bands of a whitener, so its upper triangle must be zero. */
 static void clear_whiteners(const tile *t) {
-    const int64_t values = (t->matrices * t->columns * t->columns + DOTS) * t->width;
+    const int64_t values = (t->matrices * matrix_size(t) + DOTS) * t->width;
     memset(t->whitener, 0, (size_t)values * sizeof(double));
 }
 
@@ -61,8 +61,14 @@ static void load(const tile *t, double *lanes, const double *source, int64_t cou
 }
 
 static void store(const tile *t, const double *lanes, double *target, int64_t count) {
+    int64_t done = 0;
+    for (; t->size == LANES && done + LANES <= count; done += LANES) {
+        vec square[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] = ((const vec *)lanes)[done + i];
+        store_transposed(square, target + t->first * count + done, count);
+    }
     for (int64_t lane = 0; lane < t->size; lane++)
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = done; i < count; i++)
             target[(t->first + lane) * count + i] = lanes[i * t->width + lane];
 }
 
@@ -103,10 +109,25 @@ static int64_t fill_group(const mf_context *context, const mf_table *table, int6
     return first;
 }
 
-mf_error MF_SYMBOL(weighted_moments)(mf_context *context, const mf_table *table,
+/* The caller's matrices are whole, where a tile holds only their lower triangles. */
+static void store_symmetric(const tile *t, double *scatter) {
+    const int64_t p = t->columns;
+    for (int64_t lane = 0; lane < t->size; lane++)
+        for (int64_t k = 0; k < t->matrices; k++) {
+            const double *lower = t->scatter + k * p * p * t->width + lane;
+            double *full = scatter + ((t->first + lane) * t->matrices + k) * p * p;
+            for (int64_t i = 0; i < p; i++)
+                for (int64_t j = 0; j <= i; j++)
+                    full[i * p + j] = full[j * p + i] = lower[(i * p + j) * t->width];
+        }
+}
+
+mf_error MF_SYMBOL(weighted_moments)(mf_context *context, const mf_table *table, bool diagonal,
                                      const mf_moments *out) {
-    const int64_t p = table->columns, width = shared_rows(table) ? width_for(table->batch, p) : 1;
-    const tile model = tile_for(width, p, out->classes, out->matrices);
+    const int64_t p = table->columns;
+    const int64_t width = shared_rows(table) ? width_for(table->batch, diagonal ? 1 : p) : 1;
+    tile model = tile_for(width, p, out->classes, out->matrices);
+    model.diagonal = diagonal;
     arena scratch = arena_open(context);
     group g;
     take_group(&scratch, table, &model, &g);
@@ -119,14 +140,8 @@ mf_error MF_SYMBOL(weighted_moments)(mf_context *context, const mf_table *table,
             store(t, t->count, out->count, t->classes);
             store(t, t->mean, out->mean, t->classes * p);
             store_status(t, out->status);
-            for (int64_t lane = 0; lane < t->size; lane++)
-                for (int64_t k = 0; k < t->matrices; k++) {
-                    const double *lower = t->scatter + k * p * p * width + lane;
-                    double *full = out->scatter + ((t->first + lane) * t->matrices + k) * p * p;
-                    for (int64_t i = 0; i < p; i++)
-                        for (int64_t j = 0; j <= i; j++)
-                            full[i * p + j] = full[j * p + i] = lower[(i * p + j) * width];
-                }
+            if (diagonal) store(t, t->scatter, out->scatter, t->matrices * p);
+            else store_symmetric(t, out->scatter);
         }
     }
     return MF_OK;
@@ -199,9 +214,10 @@ static bool worth_screening(const mf_table *table, const tile *t, const score_re
 mf_error MF_SYMBOL(refit_discriminants)(mf_context *context, const mf_table *table,
                                         int32_t matrices, const mf_covariance_rule *rule,
                                         const score_request *request, int32_t *status) {
-    tile model =
-        tile_for(width_for(table->batch, table->columns), table->columns, table->classes, matrices);
-    model.diagonal = request->options.diagonal;
+    const bool diagonal = request->options.diagonal;
+    const int64_t width = width_for(table->batch, diagonal ? 1 : table->columns);
+    tile model = tile_for(width, table->columns, table->classes, matrices);
+    model.diagonal = diagonal;
     model.fills = request->options.fills;
     const bool screened = worth_screening(table, &model, request);
     const row_choice wanted = screened                 ? UNSURE_ROWS
@@ -210,6 +226,7 @@ mf_error MF_SYMBOL(refit_discriminants)(mf_context *context, const mf_table *tab
     arena scratch = arena_open(context);
     rule_work for_rule = take_rule(&scratch, &model);
     for_rule.estimator = request->options.estimator;
+    for_rule.selected = request->options.selected;
     for_rule.table = table;
     const score_work for_scores = take_score_work(&scratch, table, &model, wanted == ALL_ROWS);
     const screen_terms terms = matrices == 1 ? LINEAR : model.diagonal ? SQUARES : PRODUCTS;

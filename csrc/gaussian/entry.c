@@ -42,8 +42,7 @@ static mf_error fill_moments(mf_context *context, const mf_table *table, const m
     if (moments->batch != table->batch || moments->columns != table->columns ||
         moments->classes != larger(table->classes, 1))
         return MF_BAD_ARGUMENT;
-    if (square) return MF_SELECT(isa, weighted_moments, f64)(context, table, moments);
-    return MF_SELECT(isa, column_moments, f64)(context, table, moments);
+    return MF_SELECT(isa, weighted_moments, f64)(context, table, !square, moments);
 }
 
 mf_error mf_weighted_moments(mf_context *context, const mf_table *table,

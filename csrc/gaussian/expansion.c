@@ -20,16 +20,17 @@ static vec expand_linear(const tile *t, const score_work *work, const screen *s,
 static vec expand_quadratic(const tile *t, const score_work *work, const screen *s, int64_t k,
                             vec *restrict terms) {
     const int64_t p = t->columns;
-    const vec *w = (const vec *)t->whitener + k * p * p, *shift = (const vec *)work->shift + k * p;
+    const vec *w = (const vec *)t->whitener + k * matrix_size(t);
+    const vec *shift = (const vec *)work->shift + k * p;
     vec *restrict apart = (vec *)work->spare, *products = terms + p, score = {0};
     for (int64_t i = 0; i < p; i++) {
         vec sum = shift[i];
-        for (int64_t j = 0; j <= i; j++) sum -= w[i * p + j] * s->centre[j];
+        for (int64_t j = row_start(t, i); j <= i; j++) sum -= w[i * row_step(t) + j] * s->centre[j];
         apart[i] = sum;
         score -= sum * sum / 2;
     }
     for (int64_t i = 0; t->diagonal && i < p; i++) {
-        const vec root = w[i * p + i] * s->scale[i];
+        const vec root = w[i] * s->scale[i];
         terms[i] = root * apart[i];
         products[i] = root * root / -2;
     }

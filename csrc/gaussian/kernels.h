@@ -12,7 +12,7 @@ typedef struct {
     mf_refit_options options;
 } score_request;
 
-typedef mf_error moments_kernel(mf_context *, const mf_table *, const mf_moments *);
+typedef mf_error moments_kernel(mf_context *, const mf_table *, bool diagonal, const mf_moments *);
 typedef mf_error centres_kernel(mf_context *, const mf_table *, const int32_t *order, double *);
 typedef mf_error fit_kernel(mf_context *, const mf_moments *, const mf_covariance_rule *,
                             const mf_gaussians *);
@@ -22,7 +22,6 @@ typedef mf_error refit_kernel(mf_context *, const mf_table *, int32_t matrices,
                               const mf_covariance_rule *, const score_request *, int32_t *status);
 
 MF_DECLARE(moments_kernel, weighted_moments, f64);
-MF_DECLARE(moments_kernel, column_moments, f64);
 MF_DECLARE(centres_kernel, known_centres, f64);
 MF_DECLARE(fit_kernel, fit_gaussians, f64);
 MF_DECLARE(score_kernel, score_gaussians, f64);

@@ -19,20 +19,17 @@ static int64_t product_at(const tile *t, int64_t i, int64_t j) {
 
 static int64_t product_count(const tile *t) { return product_at(t, t->columns, 0); }
 
-static moment_work take_order(arena *scratch, const mf_table *table) {
-    moment_work work = {0};
-    work.order = TAKE(scratch, int32_t, 1, table->rows);
-    work.class_start = TAKE(scratch, int32_t, 1, table->classes + 3);
-    return work;
-}
-
 moment_work take_moment_work(arena *scratch, const mf_table *table, const tile *model,
                              bool in_groups) {
     const int64_t n = table->rows, p = table->columns, ld = leading_dimension(p);
-    moment_work work = take_order(scratch, table);
+    moment_work work = {0};
+    work.order = TAKE(scratch, int32_t, 1, table->rows);
+    work.class_start = TAKE(scratch, int32_t, 1, table->classes + 3);
+    work.held = TAKE(scratch, int32_t, 1, table->rows + 1);
+    work.held_weight = TAKE(scratch, double, 1, table->rows + 1);
     work.mean = TAKE(scratch, double, 1, p);
-    work.block = TAKE(scratch, double, BLOCK_ROWS, ld);
-    work.sums = TAKE(scratch, double, p, ld);
+    work.block = TAKE(scratch, double, model->diagonal ? PRODUCT_ROWS : BLOCK_ROWS, ld);
+    work.sums = TAKE(scratch, double, model->diagonal ? 1 : p, ld);
     work.rows = TAKE(scratch, double, 2, p);
     if (!in_groups) return work;
     const int64_t terms = product_count(model);
@@ -58,11 +55,23 @@ static void sort_by_class(const mf_table *table, int64_t b, moment_work *work) {
     work->sorted = true;
 }
 
-/* A row of replicate b. If it has gaps to fill, it goes into one of the two spare rows. */
+/* Lists the rows of class k that have weight, without a branch that a resample would defeat. */
+static int64_t hold_rows(const mf_table *table, int64_t b, const moment_work *work, int64_t k) {
+    int64_t held = 0;
+    for (int64_t at = work->class_start[k]; at < work->class_start[k + 1]; at++) {
+        const double weight = table_weight(table, b, work->order[at]);
+        work->held[held] = work->order[at];
+        work->held_weight[held] = weight;
+        held += weight != 0;
+    }
+    return held;
+}
+
+/* A held row of replicate b. If it has gaps to fill, it goes into one of the two spare rows. */
 INLINE const double *row_of(const mf_table *table, const tile *t, int64_t b,
                             const moment_work *work, int64_t at, bool second) {
     const int64_t p = table->columns;
-    const double *row = table_x(table, b) + work->order[at] * p;
+    const double *row = table_x(table, b) + work->held[at] * p;
     if (!t->fills) return row;
     for (int64_t j = 0; j < p; j++) work->rows[second * p + j] = filled(t, b, j, row[j]);
     return work->rows + second * p;
@@ -70,40 +79,47 @@ INLINE const double *row_of(const mf_table *table, const tile *t, int64_t b,
 
 /* Sums differences from the class's first row, so that a constant column's mean is exact. */
 static double class_mean(const mf_table *table, const tile *t, int64_t b, const moment_work *work,
-                         int64_t k, int32_t *status) {
+                         int64_t held, int32_t *status) {
     const int64_t p = table->columns;
-    const double *origin = NULL;
     double *restrict mean = work->mean, count = 0;
     memset(mean, 0, (size_t)p * sizeof *mean);
-    for (int64_t at = work->class_start[k]; at < work->class_start[k + 1]; at++) {
-        const double weight = table_weight(table, b, work->order[at]);
-        if (weight == 0) continue;
+    if (held == 0) return 0;
+    const double *origin = row_of(table, t, b, work, 0, false);
+    for (int64_t at = 0; at < held; at++) {
+        const double weight = work->held_weight[at], *row = row_of(table, t, b, work, at, true);
         if (!(weight > 0 && weight < INFINITY)) *status |= MF_NONFINITE;
-        const double *row = row_of(table, t, b, work, at, origin);
-        if (!origin) origin = row;
         count += weight;
         for (int64_t j = 0; j < p; j++) mean[j] += weight * (row[j] - origin[j]);
     }
-    for (int64_t j = 0; origin && j < p; j++) mean[j] = origin[j] + mean[j] / count;
+    for (int64_t j = 0; j < p; j++) mean[j] = origin[j] + mean[j] / count;
     return count;
 }
 
 static void add_class_scatter(const mf_context *context, const mf_table *table, const tile *t,
-                              int64_t b, const moment_work *work, int64_t k) {
-    const int64_t p = table->columns, ld = leading_dimension(p), end = work->class_start[k + 1];
+                              int64_t b, const moment_work *work, int64_t held) {
+    const int64_t p = table->columns, ld = leading_dimension(p);
     const double *mean = work->mean;
-    for (int64_t at = work->class_start[k]; at < end && !cancelled(context);) {
-        int64_t rows = 0;
-        for (; at < end && rows < BLOCK_ROWS; at++) {
-            const double weight = table_weight(table, b, work->order[at]);
-            if (weight == 0) continue;
-            const double root = sqrt(weight), *row = row_of(table, t, b, work, at, false);
-            double *restrict centred = work->block + rows++ * ld;
+    for (int64_t top = 0; top < held && !cancelled(context); top += BLOCK_ROWS) {
+        const int64_t rows = smaller(held - top, BLOCK_ROWS);
+        for (int64_t r = 0; r < rows; r++) {
+            const double root = sqrt(work->held_weight[top + r]);
+            const double *row = row_of(table, t, b, work, top + r, false);
+            double *restrict centred = work->block + r * ld;
             if (p) *(vec *)(centred + padded(p) - LANES) = splat(0);
             for (int64_t j = 0; j < p; j++) centred[j] = root * (row[j] - mean[j]);
         }
         product_upper(ADD, p, p, rows, transposed(work->block, ld), work->block, ld, work->sums,
                       ld);
+    }
+}
+
+static void add_class_squares(const mf_table *table, const tile *t, int64_t b,
+                              const moment_work *work, int64_t held, double *restrict squares) {
+    const double *mean = work->mean;
+    for (int64_t at = 0; at < held; at++) {
+        const double weight = work->held_weight[at], *row = row_of(table, t, b, work, at, false);
+        for (int64_t j = 0; j < table->columns; j++)
+            squares[j] += weight * (row[j] - mean[j]) * (row[j] - mean[j]);
     }
 }
 
@@ -115,59 +131,26 @@ static int32_t presence(const tile *t, int64_t lane) {
 
 void moments_of_one(const mf_context *context, const mf_table *table, moment_work *work, tile *t,
                     int64_t lane) {
-    const int64_t p = t->columns, ld = leading_dimension(p), b = replicate_in(t, lane);
+    const int64_t p = t->columns, b = replicate_in(t, lane), step = row_step(t);
+    const int64_t ld = t->diagonal ? 0 : leading_dimension(p);
     int32_t status = 0;
     sort_by_class(table, b, work);
-    for (int64_t k = 0; k < t->classes; k++) {
-        t->count[k * t->width + lane] = class_mean(table, t, b, work, k, &status);
+    for (int64_t k = 0; k < t->classes && !cancelled(context); k++) {
+        const int64_t held = hold_rows(table, b, work, k);
+        t->count[k * t->width + lane] = class_mean(table, t, b, work, held, &status);
         for (int64_t j = 0; j < p; j++) t->mean[(k * p + j) * t->width + lane] = work->mean[j];
-        if (k < t->matrices) memset(work->sums, 0, (size_t)(p * ld) * sizeof(double));
-        add_class_scatter(context, table, t, b, work, k);
+        if (k < t->matrices) memset(work->sums, 0, (size_t)(p * larger(ld, 1)) * sizeof(double));
+        if (t->diagonal) add_class_squares(table, t, b, work, held, work->sums);
+        else add_class_scatter(context, table, t, b, work, held);
         if (t->matrices == 1 && k < t->classes - 1) continue;
-        double *scatter = t->scatter + smaller(k, t->matrices - 1) * p * p * t->width + lane;
+        double *scatter = t->scatter + smaller(k, t->matrices - 1) * matrix_size(t) * t->width;
         for (int64_t i = 0; i < p; i++) {
-            for (int64_t j = 0; j <= i; j++)
-                scatter[(i * p + j) * t->width] = work->sums[j * ld + i];
+            for (int64_t j = row_start(t, i); j <= i; j++)
+                scatter[(i * step + j) * t->width + lane] = work->sums[j * ld + i];
             if (!isfinite(work->sums[i * ld + i])) status |= MF_NONFINITE;
         }
     }
     t->status[lane] = status | presence(t, lane);
-}
-
-static void add_class_squares(const mf_table *table, int64_t b, const moment_work *work, int64_t k,
-                              double *restrict squares) {
-    const int64_t p = table->columns;
-    const double *x = table_x(table, b), *mean = work->mean;
-    for (int64_t at = work->class_start[k]; at < work->class_start[k + 1]; at++) {
-        const double weight = table_weight(table, b, work->order[at]);
-        const double *row = x + work->order[at] * p;
-        if (weight == 0) continue;
-        for (int64_t j = 0; j < p; j++)
-            squares[j] += weight * (row[j] - mean[j]) * (row[j] - mean[j]);
-    }
-}
-
-mf_error MF_SYMBOL(column_moments)(mf_context *context, const mf_table *table,
-                                   const mf_moments *out) {
-    const int64_t p = table->columns, classes = out->classes, size = out->matrices * p;
-    arena scratch = arena_open(context);
-    moment_work work = take_order(&scratch, table);
-    MF_TRY(arena_close(&scratch));
-    for (int64_t b = 0; b < table->batch; b++) {
-        const tile t = {.width = 1, .classes = classes, .count = out->count + b * classes};
-        double *squares = memset(out->scatter + b * size, 0, (size_t)size * sizeof *squares);
-        int32_t status = 0;
-        sort_by_class(table, b, &work);
-        for (int64_t k = 0; k < classes; k++) {
-            if (cancelled(context)) return MF_CANCELLED;
-            work.mean = out->mean + (b * classes + k) * p;
-            t.count[k] = class_mean(table, &t, b, &work, k, &status);
-            add_class_squares(table, b, &work, k, squares + k % out->matrices * p);
-        }
-        for (int64_t j = 0; j < size; j++) status |= isfinite(squares[j]) ? 0 : MF_NONFINITE;
-        out->status[b] = status | presence(&t, 0);
-    }
-    return MF_OK;
 }
 
 /* The median of a few rows: near the mean of any likely replicate, whatever outliers there are. */
@@ -277,7 +260,7 @@ static void add_fills(const mf_table *table, const moment_work *work, const tile
                 moved[g] = ((const vec *)work->weights)[r * STEP + g] * fill[j * STEP + g];
                 raw[(1 + j) * STEP + g] += moved[g];
             }
-            for (int64_t i = tiles->diagonal ? j : 0; i < (tiles->diagonal ? j + 1 : p); i++) {
+            for (int64_t i = row_start(tiles, j); i < (tiles->diagonal ? j + 1 : p); i++) {
                 vec *sum = raw + product_at(tiles, larger(i, j), smaller(i, j)) * STEP;
                 const double known = row[i] - centre[i];
                 if (!isnan(row[i])) UNROLLED for (int g = 0; g < STEP; g++) sum[g] += moved[g] * known;
@@ -294,17 +277,17 @@ static mask centre_moments(const double *raw, const double *centre, int64_t k, t
     const vec count = *(const vec *)raw, *sums = (const vec *)raw + step, *sum = sums + p * step;
     const vec inverse = choose(count == 0, splat(0), 1 / count);
     const bool adding = k >= t->matrices;
-    vec *scatter = (vec *)t->scatter + (adding ? 0 : k * p * p);
+    vec *scatter = (vec *)t->scatter + (adding ? 0 : k * matrix_size(t));
     mask sound = count < INFINITY;
     ((vec *)t->count)[k] = count;
     for (int64_t i = 0; i < p; i++) {
         const vec offset = sums[i * step] * inverse, square = sum[t->diagonal ? 0 : i * step];
         ((vec *)t->mean)[k * p + i] = choose(count == 0, splat(0), centre[i] + offset);
         sound &= (square - offset * sums[i * step] >= LEAST_SHARE * square) & (square < INFINITY);
-        for (int64_t j = t->diagonal ? i : 0; j <= i; j++, sum += step) {
+        for (int64_t j = row_start(t, i); j <= i; j++, sum += step) {
             const vec centred = *sum - offset * sums[j * step];
-            if (adding) scatter[i * p + j] += centred;
-            else scatter[i * p + j] = centred;
+            if (adding) scatter[i * row_step(t) + j] += centred;
+            else scatter[i * row_step(t) + j] = centred;
         }
     }
     return ~sound;

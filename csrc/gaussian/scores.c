@@ -17,7 +17,7 @@ score_work take_score_work(arena *scratch, const mf_table *table, const tile *t,
     work.log_prior = TAKE(scratch, double, lanes, 1);
     work.spare = TAKE(scratch, double, p, t->width);
     work.columns = TAKE(scratch, double, p, BLOCK);
-    work.whitened = TAKE(scratch, double, p, BLOCK);
+    work.whitened = TAKE(scratch, double, row_step(t), BLOCK);
     work.scores = TAKE(scratch, double, 2 * t->classes, BLOCK);
     work.rows = TAKE(scratch, int32_t, 1, BLOCK);
     if (!all_rows || table->x_batched || table->batch < 2 || table->rows * p > MOST_KEPT)
@@ -32,7 +32,9 @@ score_work take_score_work(arena *scratch, const mf_table *table, const tile *t,
 void keep_columns(const mf_table *table, const score_work *work) {
     const int64_t n = table->rows, p = table->columns;
     int32_t *gap = work->gaps;
-    for (int64_t i = 0; work->kept && i < padded(n); i++)
+    /* Sums run over whole blocks, and what an earlier call left there might be slow to add. */
+    if (!work->kept) memset(work->columns, 0, (size_t)(p * BLOCK) * sizeof(double));
+    for (int64_t i = 0; work->kept && i < round_up(n, BLOCK); i++)
         for (int64_t j = 0, at = i / BLOCK * BLOCK * p + i % BLOCK; j < p; j++, at += BLOCK) {
             work->kept[at] = i < n ? table->x[i * p + j] : 0;
             if (work->gap_count && isnan(work->kept[at])) *gap++ = (int32_t)at, *gap++ = (int32_t)j;
@@ -43,12 +45,7 @@ static void distances_of_block(const tile *t, int64_t lane, int64_t rows, const 
                                const score_work *work) {
     const int64_t p = t->columns, width = t->width;
     for (int64_t k = 0; k < t->classes; k++) {
-        for (int64_t i = 0; t->diagonal && k < t->matrices && i < p; i++) {
-            const double root = t->whitener[((k * p + i) * p + i) * width + lane];
-            for (int64_t r = i * BLOCK; r < i * BLOCK + rows; r += LANES)
-                *(vec *)(work->whitened + r) = root * *(const vec *)(columns + r);
-        }
-        for (int64_t i = 0; !t->diagonal && k < t->matrices && i < p; i += BAND) {
+        for (int64_t i = 0; k < t->matrices && i < p; i += BAND) {
             const strided band = {t->whitener + (k * p + i) * p * width + lane, p * width, width};
             product(SET, smaller(p - i, BAND), rows, smaller(p, i + BAND), band, columns, BLOCK,
                     work->whitened + i * BLOCK, BLOCK);
@@ -65,37 +62,41 @@ static void distances_of_block(const tile *t, int64_t lane, int64_t rows, const 
     }
 }
 
-/* A whole block's sums stay in registers, which hides the latency of each. */
-static void linear_scores(const tile *t, int64_t lane, int64_t rows, const double *columns,
-                          const score_work *work) {
+/* A shared covariance's linear scores, or the distances under diagonal ones. Many rows' sums stay
+ * in registers, which hides the latency of each. */
+INLINE void sum_over_columns(const tile *t, int64_t lane, int64_t rows, const double *columns,
+                             const score_work *work, bool squares) {
     enum { STEP = BLOCK / LANES, AT_ONCE = 9 };
-    const int64_t width = t->width, classes = t->classes;
+    const int64_t width = t->width, classes = t->classes, p = t->columns;
     for (int64_t k = 0; k < classes; k++)
         for (int64_t first = 0; first * LANES < rows; first += AT_ONCE) {
             vec sums[AT_ONCE];
             UNROLLED for (int v = 0; v < AT_ONCE; v++) sums[v] = splat(0);
-            for (int64_t j = 0; k > 0 && j < t->columns; j++) {
-                const double slope = work->slope[(j * classes + k) * width + lane];
+            for (int64_t j = 0; (squares || k > 0) && j < p; j++) {
+                const int64_t at = (squares ? k * p + j : j * classes + k) * width + lane;
+                const double factor = (squares ? t->whitener : work->slope)[at];
                 const vec *column = (const vec *)columns + j * STEP + first;
-                UNROLLED for (int v = 0; v < AT_ONCE; v++) sums[v] += slope * column[v];
+                UNROLLED for (int v = 0; v < AT_ONCE; v++) {
+                    const vec z = factor * column[v] - (squares ? work->shift[at] : 0);
+                    if (squares) sums[v] += z * z;
+                    else sums[v] += factor * column[v];
+                }
             }
             vec *scores = (vec *)work->scores + k * STEP + first;
-            UNROLLED for (int v = 0; v < AT_ONCE; v++)
-                scores[v] = sums[v] + work->constant[k * width + lane];
+            UNROLLED for (int v = 0; v < AT_ONCE; v++) scores[v] = sums[v];
         }
 }
 
 static void scores_of_block(const tile *t, int64_t lane, int64_t rows, const double *columns,
                             const score_work *work) {
-    if (t->matrices == 1) {
-        linear_scores(t, lane, rows, columns, work);
-        return;
-    }
-    distances_of_block(t, lane, rows, columns, work);
+    if (t->matrices == 1) sum_over_columns(t, lane, rows, columns, work, false);
+    else if (t->diagonal) sum_over_columns(t, lane, rows, columns, work, true);
+    else distances_of_block(t, lane, rows, columns, work);
+    const double factor = t->matrices > 1 ? -0.5 : 1;
     for (int64_t k = 0; k < t->classes; k++)
         for (int64_t r = 0; r < rows; r += LANES) {
             vec *score = (vec *)(work->scores + k * BLOCK + r);
-            *score = -0.5 * *score + work->constant[k * t->width + lane];
+            *score = factor * *score + work->constant[k * t->width + lane];
         }
 }
 

@@ -64,10 +64,11 @@ void load_screen(const mf_table *table, const screen *s) {
             const double centre = s->centre[j], gain = 1 / s->scale[j];
             for (int64_t r = 0; r < rows; r++)
                 u[r] = (float)((table->x[(top + r) * p + j] - centre) * gain);
-            for (int r = 0; r < BLOCK; r++) length[r] += u[r] * u[r];
+            const float of_squares = s->kind == SQUARES;
+            for (int r = 0; r < BLOCK; r++) length[r] += u[r] * u[r] * (1 + of_squares * u[r] * u[r]);
         }
         for (int r = 0; r < BLOCK; r++)
-            length[r] = s->kind == LINEAR ? sqrtf(length[r]) : length[r] + 1;
+            length[r] = s->kind == PRODUCTS ? length[r] + 1 : sqrtf(length[r]);
     }
 }
 

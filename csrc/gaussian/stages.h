@@ -39,9 +39,15 @@ typedef struct {
     double *log_det, *floor;    /* [matrices] */
     double *used;               /* [p] 1 or 0 */
     int32_t *status;
-    bool diagonal;       /* only the diagonals of `scatter` are read, and `whitener` has no more */
+    bool diagonal;       /* the matrices are 0 off their diagonals, and only those are stored */
     const double *fills; /* [batch][p] or null, for the empty cells of the table */
 } tile;
+
+/* Row i of a matrix starts at i * row_step. A step of 0 puts a diagonal's entries side by side. */
+INLINE int64_t row_step(const tile *t) { return t->diagonal ? 0 : t->columns; }
+INLINE int64_t matrix_size(const tile *t) { return (t->columns - 1) * row_step(t) + t->columns; }
+/* The first column that row i holds. */
+INLINE int64_t row_start(const tile *t, int64_t i) { return t->diagonal ? i : 0; }
 
 INLINE int64_t replicate_in(const tile *t, int64_t lane) {
     return t->first + smaller(lane, t->size - 1);
@@ -64,6 +70,8 @@ typedef struct {
     int32_t *order, *class_start; /* rows sorted by class */
     bool sorted, centred, products_kept;
     double *mean, *block, *sums, *rows; /* for one replicate; the last is [2][p] */
+    int32_t *held;                      /* [n] the rows of one class that have weight */
+    double *held_weight;                /* [n] */
     int64_t product_rows;
     double *centre, *products, *weights, *raw; /* for a group */
     double *fills;                             /* [p][GROUP] less the centre */
@@ -85,6 +93,7 @@ typedef struct {
     double *dense;          /* for whiten_one */
     double *shrinkage;      /* [matrices] as given, or as estimated from the table */
     mf_shrinkage estimator;
+    const uint8_t *selected; /* [batch][p] or null */
     const mf_table *table;
 } rule_work;
 enum { RULE_VECTORS = 7 };

@@ -235,6 +235,7 @@ typedef struct {
     mf_shrinkage estimator; /* unless MF_SHRINK_FIXED, each replicate estimates its shrinkage */
     int32_t diagonal;       /* non-zero: covariances between columns are taken as 0 */
     const double *fills;    /* [batch][columns] or null: what stands for a NaN in each column */
+    const uint8_t *selected; /* [batch][columns] or null: a fit leaves out the columns with 0 */
     mf_decision decision;
     double *log_posterior; /* out: [batch][K][rows], or null */
 } mf_refit_options;

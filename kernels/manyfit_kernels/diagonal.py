@@ -1,4 +1,4 @@
-"""The covariance rule for diagonal covariances, against the array namespace of its input."""
+"""Gaussians with diagonal covariance, against the array namespace of its input."""
 
 from typing import NamedTuple
 
@@ -12,8 +12,12 @@ from manyfit_kernels.gaussian import (
     blend_weights,
     per_replicate,
     ratio_or_zero,
+    times_rows,
 )
 from manyfit_kernels.shapes import Array
+
+_ORIGIN_SAMPLE = 9
+_FAR_SQUARE = 1e6  # rounding takes about 1e-16 of the origin's squared distance from a score
 
 
 class Diagonals(NamedTuple):
@@ -53,3 +57,19 @@ def diagonal_rule(moments: Moments, rule: CovarianceRule) -> Diagonals:
         used,
         moments.status | xp.where(singular, flag, 0).astype(np.int32),
     )
+
+
+def about_one_origin(fits: Diagonals, x: Array) -> tuple[Array, Array, Array]:
+    """Log densities (B, m, K); the replicates that lie too far away for them; whether any does."""
+    xp, precision = fits.mean.__array_namespace__(), fits.precision
+    log_det = -xp.log(xp.where(precision > 0, precision, 1)).sum(axis=2)
+    # Any point among the data serves as the origin of the expanded squares.
+    origin = xp.median(fits.mean[:_ORIGIN_SAMPLE, 0], axis=0) if x.ndim == 2 else fits.mean[:, :1]
+    moved, mean = x - origin, fits.mean - origin
+    slope = precision * mean
+    offset = (slope * mean).sum(axis=2)
+    density = times_rows(slope, moved) - (offset + log_det)[..., None] / 2
+    if precision.shape[1] > 1:
+        density -= times_rows(precision / 2, moved * moved)
+    is_far = offset[:, 0] > _FAR_SQUARE
+    return density.mT, is_far, is_far.any()

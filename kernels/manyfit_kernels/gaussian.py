@@ -63,6 +63,13 @@ def ratio_or_zero(above: Array, below: Array) -> Array:
     return above / below.__array_namespace__().where(below > 0, below, np.inf)
 
 
+def times_rows(vectors: Array, x: Array) -> Array:
+    """(B, K, p) times the rows of x: (B, K, m). A shared x makes it a single matrix product."""
+    if x.ndim == 3:
+        return vectors @ x.mT
+    return (vectors.reshape(-1, x.shape[1]) @ x.T).reshape(*vectors.shape[:2], len(x))
+
+
 class CovarianceRule(NamedTuple):
     """How scatter becomes covariance.
 
@@ -133,14 +140,20 @@ def check_columns(columns: Array, order: Array | None) -> None:
 
 
 def check_options(
-    estimator: str | None, diagonal: bool, fills: Array | None, batch: int, columns: int
+    estimator: str | None,
+    diagonal: bool,
+    fills: Array | None,
+    selected: Array | None,
+    batch: int,
+    columns: int,
 ) -> None:
     if estimator is not None and (estimator not in ESTIMATORS or diagonal):
         raise ValueError(
             f"estimator must be one of {', '.join(ESTIMATORS)}, and needs a full covariance"
         )
-    if fills is not None:
-        check_shape("fills", fills, (batch, columns))
+    for name, array in (("fills", fills), ("selected", selected)):
+        if array is not None:
+            check_shape(name, array, (batch, columns))
 
 
 def per_replicate(

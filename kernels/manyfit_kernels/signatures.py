@@ -101,6 +101,7 @@ class Kernels(ScoringKernels, Protocol):
         estimator: str | None = ...,
         diagonal: bool = ...,
         fills: Array | None = ...,
+        selected: Array | None = ...,
         costs: Array | None = ...,
         reject: float | None = ...,
         posteriors: bool = ...,

@@ -22,7 +22,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import manyfit as mf
 from manyfit.base.batch import Batch, Table
-from manyfit.models.pipelines import with_x
+from manyfit.models.pipelines import after_step
 from manyfit.models.steps import batched_form
 from manyfit_kernels import get_backend
 from support import three_classes
@@ -64,7 +64,7 @@ def test_batched_forms_equal_fits_on_the_repeated_rows(step, backend):
     X, y = table(gaps=isinstance(step, SimpleImputer))
     batch = Batch(Table(X, y, np.arange(3)), COUNTS.astype(np.uint8), 0, np.arange(6))
     with (kernels := get_backend(backend)).float64():
-        transformed = np.asarray(with_x(batch, batched_form(step)(kernels, batch)).table.x)
+        transformed = np.asarray(after_step(batch, batched_form(step)(kernels, batch))[0].table.x)
     for ours, counts in zip(transformed, COUNTS, strict=True):
         rows = np.repeat(np.arange(60), counts)
         assert_allclose(ours, step.fit(X[rows], y[rows]).transform(X), rtol=1e-10, atol=1e-10)
@@ -76,8 +76,8 @@ def test_selection_gives_a_tie_to_the_later_column(k, backend):
     X = np.c_[X[:, :2], np.tile(np.arange(18.0), (60, 1))]
     batch = Batch.single(Table(X, y, np.arange(3)))
     with (kernels := get_backend(backend)).float64():
-        selected = np.asarray(batched_form(SelectKBest(k=k))(kernels, batch))
-    assert_array_equal(selected[0], SelectKBest(k=k).fit_transform(X, y))
+        selected = X[:, np.asarray(batched_form(SelectKBest(k=k))(kernels, batch).columns)[0]]
+    assert_array_equal(selected, SelectKBest(k=k).fit_transform(X, y))
 
 
 def test_an_imputer_copies_nothing_when_nothing_is_missing():

@@ -89,6 +89,29 @@ def test_fills_give_the_fits_to_the_filled_tables(kernels, batch, options):
     assert_allclose(*(np.exp(each.scores)[wanted] for each in (found, expected)), atol=1e-8)
 
 
+@pytest.mark.parametrize("options", [{}, {"diagonal": True}, {"estimator": "oas"}], ids=str)
+def test_selected_columns_give_the_fits_to_those_alone(kernels, options):
+    x, y, counts, rng = problem()
+    columns = np.sort(rng.random((len(counts), COLUMNS)).argsort()[:, :3])
+    selected = (columns[..., None] == np.arange(COLUMNS)).any(axis=1)
+    found, expected = (
+        kernels.refit_discriminants(table, y, counts, CLASSES, **more, **options, posteriors=True)
+        for table, more in ((x, {"selected": selected}), (x.T[columns].mT, {}))
+    )
+    assert_allclose(found.scores, expected.scores, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("pooled", [True, False])
+def test_a_diagonal_rule_on_a_wide_table(kernels, pooled):
+    _, y, counts, rng = problem()
+    x = rng.normal(size=(ROWS, 900)) + 0.05 * y[:, None]
+    found = kernels.refit_discriminants(x, y, counts, CLASSES, pooled, PLAIN, diagonal=True)
+    for b in (0, 36):
+        model = GaussianNB(var_smoothing=0).fit(x, y, counts[b])
+        model.var_[:] = model.class_prior_ @ model.var_ if pooled else model.var_
+        assert_array_equal(np.asarray(found.predicted)[b], model.predict(x))
+
+
 @pytest.mark.parametrize("pooled", [True, False])
 @pytest.mark.parametrize(("with_costs", "reject"), [(True, None), (False, 0.6), (True, 0.6)])
 def test_costs_and_rejection_follow_from_the_posteriors(kernels, pooled, with_costs, reject):

@@ -118,6 +118,7 @@ def refit_discriminants(
     estimator: str | None = None,
     diagonal: bool = False,
     fills: ArrayLike | None = None,
+    selected: ArrayLike | None = None,
     costs: ArrayLike | None = None,
     reject: float | None = None,
     posteriors: bool = False,
@@ -131,13 +132,15 @@ def refit_discriminants(
     densities = new_result((batch, n, n_classes)) if scores and not posteriors else None
     by_class = np.empty((batch, n_classes, n)) if posteriors else None
     fills = None if fills is None else dense(fills, np.float64)
-    check_options(estimator, diagonal, fills, batch, p)
+    selected = None if selected is None else dense(np.asarray(selected) != 0, np.uint8)
+    check_options(estimator, diagonal, fills, selected, batch, p)
     decided = decision(costs, reject, n_classes)
     options = Struct(
         "mf_refit_options",
         estimator=(None, *ESTIMATORS).index(estimator),
         diagonal=bool(diagonal),
         fills=fills,
+        selected=selected,
         decision=decided.address[0],
         log_posterior=by_class,
     )

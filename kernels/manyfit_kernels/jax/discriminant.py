@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from manyfit_kernels.codes import NO_CLASS, Status
-from manyfit_kernels.diagonal import diagonal_rule
+from manyfit_kernels.diagonal import Diagonals, about_one_origin, diagonal_rule
 from manyfit_kernels.gaussian import (
     DEFAULT_RULE,
     CovarianceRule,
@@ -20,7 +20,7 @@ from manyfit_kernels.gaussian import (
     gaussians_shape,
 )
 from manyfit_kernels.jax.accelerator import on_accelerator
-from manyfit_kernels.jax.arrays import as_real, diagonal, einsum
+from manyfit_kernels.jax.arrays import as_real, einsum, repaired
 from manyfit_kernels.jax.covariance_rule import fit_gaussians
 from manyfit_kernels.jax.gaps import filled, filled_moments, split_gaps
 from manyfit_kernels.jax.scatter import column_moments, moments
@@ -65,6 +65,7 @@ def refit_discriminants(
     estimator: str | None = None,
     diagonal: bool = False,
     fills: Array | None = None,
+    selected: Array | None = None,
     costs: Array | None = None,
     reject: float | None = None,
     posteriors: bool = False,
@@ -74,33 +75,30 @@ def refit_discriminants(
     `priors` (K,) default to each replicate's class shares. `held_out_only` allows a backend to
     skip the rows of non-zero weight. With `estimator`, "ledoit_wolf" or "oas", each replicate
     estimates its own shrinkage. `diagonal` takes the covariances between columns as 0. `fills`
-    (B, p) stand for the NaN cells of each column. `costs` and `reject` are as in `classify`, and
-    `posteriors` asks for log posteriors as the scores.
+    (B, p) stand for the NaN cells of each column, and a fit leaves out the columns where
+    `selected` (B, p) is false. `costs` and `reject` are as in `classify`, and `posteriors` asks
+    for log posteriors as the scores.
     """
     batch, _, p = table_shape(x, y, weights, n_classes)
-    check_options(estimator, diagonal, fills, batch, p)
+    check_options(estimator, diagonal, fills, selected, batch, p)
     if priors is not None:
         check_shape("priors", priors, (n_classes,))
     if fills is not None and (x.ndim == 3 or diagonal or estimator == "ledoit_wolf"):
         x, fills = filled(x, fills), None
-    if diagonal:
-        gaussians = _diagonal_gaussians(column_moments(x, y, weights, n_classes, pooled), rule)
+    if fills is None:
+        found = (column_moments if diagonal else moments)(x, y, weights, n_classes, pooled)
     else:
-        if fills is None:
-            found = moments(x, y, weights, n_classes, pooled)
-        else:
-            found = filled_moments(x, y, weights, fills, n_classes, pooled)
-        if estimator is not None:
-            rule = rule._replace(shrinkage=_estimate(estimator, found, rule, x, y, weights))
-        gaussians = fit_gaussians(found, rule)
-    wanted = _Wanted(scores, posteriors, diagonal)
-    return Refits(*_classify(gaussians, x, fills, (priors, costs, reject), wanted))
-
-
-class _Wanted(NamedTuple):
-    scores: bool
-    posteriors: bool
-    diagonal: bool
+        found = filled_moments(x, y, weights, fills, n_classes, pooled)
+    if selected is not None:
+        found = _of_selected(found, selected)
+    decision = priors, costs, reject
+    if diagonal:
+        fits, quick, is_far = _diagonal(found, rule, x)
+        density = repaired(is_far, quick, lambda: _diagonal_from_differences(fits, x))
+        return Refits(*_decide(density, fits.count, fits.status, decision, scores, posteriors))
+    if estimator is not None:
+        rule = rule._replace(shrinkage=_estimate(estimator, found, rule, x, y, weights))
+    return Refits(*_classify(fit_gaussians(found, rule), x, fills, decision, scores, posteriors))
 
 
 class _Fits(NamedTuple):
@@ -114,34 +112,56 @@ _estimate = jax.jit(estimate_shrinkage, static_argnames="name")
 
 
 @jax.jit
-def _diagonal_gaussians(found: Moments, rule: CovarianceRule) -> Gaussians:
-    count, mean, precision, used, status = diagonal_rule(found, rule)
-    whitener = jnp.sqrt(precision)[..., None] * jnp.eye(precision.shape[2], dtype=precision.dtype)
-    log_det = -jnp.log(jnp.where(precision > 0, precision, 1)).sum(axis=2)
-    return Gaussians(count, mean, whitener, log_det, 0 * log_det, used, status)
+def _of_selected(found: Moments, selected: Array) -> Moments:
+    """The other columns become constant, so that the rule drops them."""
+    keep = (selected != 0)[:, None]
+    pairs = keep if found.scatter.ndim == 3 else keep[..., None] & keep[:, None]
+    return found._replace(
+        mean=jnp.where(keep, found.mean, 0), scatter=jnp.where(pairs, found.scatter, 0)
+    )
 
 
-@partial(jax.jit, static_argnames="wanted")
+@jax.jit
+def _diagonal(found: Moments, rule: CovarianceRule, x: Array) -> tuple[Diagonals, Array, Array]:
+    fits = diagonal_rule(found, rule)
+    return fits, *about_one_origin(fits, as_real(x))[:2]
+
+
+@jax.jit
+def _diagonal_from_differences(fits: Diagonals, x: Array) -> Array:
+    squares = (x[..., None, :] - fits.mean[:, None]) ** 2 * fits.precision[:, None]
+    log_det = -jnp.log(jnp.where(fits.precision > 0, fits.precision, 1)).sum(axis=2)
+    density: Array = (squares.sum(axis=3) + log_det[:, None]) / -2
+    return density
+
+
+@partial(jax.jit, static_argnames=("scores", "posteriors"))
+def _decide(
+    density: Array, count: Array, status: Array, decision: Any, scores: bool, posteriors: bool
+) -> Refits:
+    density, (priors, costs, reject) = _if_fitted(density.mT, count, status).mT, decision
+    log_prior = log_priors(count, priors).astype(density.dtype)
+    predicted, log_posterior = classify(density, log_prior, costs, reject, posteriors)
+    return Refits(predicted, status, log_posterior if posteriors else density if scores else None)
+
+
+@partial(jax.jit, static_argnames=("scores", "posteriors"))
 def _classify(
-    gaussians: Gaussians, x: Array, fills: Array | None, decision: tuple[Any, ...], wanted: _Wanted
+    gaussians: Gaussians, x: Array, fills: Any, decision: Any, scores: bool, posteriors: bool
 ) -> Refits:
     def answer(some: _Fits, rows: Array, priors: Array | None) -> tuple[Array, Array | None]:
-        density = _scores(some, rows, wanted.diagonal)
+        density = _scores(some, rows)
         log_prior = log_priors(some.gaussians.count, priors).astype(density.dtype)
-        return _best_class(density + log_prior[..., None]), density if wanted.scores else None
+        return _best_class(density + log_prior[..., None]), density if scores else None
 
     x, shift = (x, None) if fills is None else split_gaps(x, fills)
-    (priors, costs, reject), fits = decision, _Fits(gaussians, shift)
-    linear = _is_pooled(gaussians) or wanted.diagonal
-    if costs is None and reject is None and not wanted.posteriors:
+    (priors, costs, reject), fits, linear = decision, _Fits(gaussians, shift), _is_pooled(gaussians)
+    if costs is None and reject is None and not posteriors:
         predicted, density = _in_slices(answer, fits, x, priors, linear=linear)
         return Refits(predicted, gaussians.status, None if density is None else density.mT)
     # XLA would not vectorise the exponentials inside a loop over slices.
-    scores = _in_slices(partial(_scores, is_diagonal=wanted.diagonal), fits, x, linear=linear).mT
-    log_prior = log_priors(gaussians.count, priors).astype(scores.dtype)
-    predicted, log_posterior = classify(scores, log_prior, costs, reject, wanted.posteriors)
-    found = log_posterior if wanted.posteriors else scores if wanted.scores else None
-    return Refits(predicted, gaussians.status, found)
+    whole = _in_slices(_scores, fits, x, linear=linear).mT
+    return Refits(*_decide(whole, gaussians.count, gaussians.status, decision, scores, posteriors))
 
 
 def _best_class(joint: Array) -> Array:
@@ -189,15 +209,19 @@ def _in_slices(
     return by_device(over_replicates, (fits, x, shared), (True, x.ndim == 3, False))
 
 
-def _scores(fits: _Fits, x: Array, is_diagonal: bool = False) -> Array:
+def _scores(fits: _Fits, x: Array) -> Array:
     """(B, K, m)"""
     gaussians = fits.gaussians
     if _is_pooled(gaussians):
         scores = _linear(fits, x)
     else:
-        scores = (_distances(fits, x, is_diagonal) + gaussians.log_det[..., None]) / -2
-    failed = (gaussians.status & int(Status.FAILED)) != 0
-    scores = jnp.where(gaussians.count[..., None] > 0, scores, -jnp.inf)
+        scores = (_distances(fits, x) + gaussians.log_det[..., None]) / -2
+    return _if_fitted(scores, gaussians.count, gaussians.status)
+
+
+def _if_fitted(scores: Array, count: Array, status: Array) -> Array:
+    failed = (status & int(Status.FAILED)) != 0
+    scores = jnp.where(count[..., None] > 0, scores, -jnp.inf)
     return jnp.where(failed[:, None, None], jnp.nan, scores)
 
 
@@ -208,15 +232,12 @@ def _times_rows(vectors: Array, x: Array, shift: Array | None) -> Array:
     return einsum("brp,bmp->brm" if x.ndim == 3 else "brp,mp->brm", vectors, x)
 
 
-def _distances(fits: _Fits, x: Array, is_diagonal: bool = False) -> Array:
+def _distances(fits: _Fits, x: Array) -> Array:
     gaussians = fits.gaussians
     whitener, (batch, matrices, p) = gaussians.whitener, gaussians.whitener.shape[:3]
     shift = (whitener * gaussians.mean[:, :, None, :]).sum(axis=3, keepdims=True)
-    if is_diagonal:
-        whitened = diagonal(whitener)[..., None] * x.mT[..., None, :, :]
-    else:
-        whitened = _times_rows(whitener.reshape(batch, matrices * p, p), x, fits.shift)
-        whitened = whitened.reshape(batch, matrices, p, x.shape[-2])
+    whitened = _times_rows(whitener.reshape(batch, matrices * p, p), x, fits.shift)
+    whitened = whitened.reshape(batch, matrices, p, x.shape[-2])
     if not 0 < p <= _MOST_UNROLLED:
         return jnp.sum((whitened - shift) ** 2, axis=2)
     terms: list[Array] = [(whitened[:, :, i] - shift[:, :, i]) ** 2 for i in range(p)]

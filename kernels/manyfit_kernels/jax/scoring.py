@@ -26,8 +26,8 @@ def misranked(log_posterior: Array, y: Array, among: Array) -> Array:
     each = rows * classes * 16 if on_accelerator() else rankings * max(1024, rows // 16)
 
     def in_slices(*own: Array) -> Array:
-        return map_in_slices(lambda some: scoring.misranked_by(ordering, *some), own, each)
+        found: Array = map_in_slices(lambda some: scoring.misranked_by(ordering, *some), own, each)
+        return found
 
     arrays = log_posterior, jnp.broadcast_to(y, (batch, rows)), among
-    shares: Array = by_device(in_slices, arrays, (True, True, True))
-    return shares
+    return by_device(in_slices, arrays, (True, True, True))

@@ -15,9 +15,9 @@ from manyfit.base.validation import as_frequencies
 from manyfit.engine.batches import refit_by_kind
 from manyfit.models.discriminant.canonical import centred_means
 from manyfit.models.discriminant.estimators import LinearDiscriminant
-from manyfit.models.pipelines import Steps, narrowed, with_x
+from manyfit.models.pipelines import Steps, after_step, narrowed
 from manyfit.models.real_fits import last_estimator
-from manyfit.models.steps import Ragged
+from manyfit.models.steps import Chosen
 from manyfit_kernels import Backend
 
 
@@ -108,12 +108,11 @@ def use_of_batch(model: BatchedModel, steps: Steps, kernels: Backend, batch: Bat
     for step, form in zip(steps.estimators, steps.forms, strict=True):
         if _rotates(step):
             return spread(Use(np.ones(places.shape, bool), None), places, width)
-        if (x := form(kernels, batch)) is None:
+        if (made := form(kernels, batch)) is None:
             return None
-        x, widths = x if isinstance(x, Ragged) else (x, None)
-        offered, batch = batch.table.x, with_x(batch, x)
-        if hasattr(step, "get_support"):
-            places = np.take_along_axis(places, _sources(batch.table.x, offered, batch.size), 1)
+        if isinstance(made, Chosen):
+            places = np.take_along_axis(places, np.asarray(made.columns), axis=1)
+        batch, widths = after_step(batch, made)
     if batch.table.sample_weight is not None:
         batch = replace(batch, weights=as_frequencies(batch.table.sample_weight, batch.weights))
 
@@ -125,14 +124,6 @@ def use_of_batch(model: BatchedModel, steps: Steps, kernels: Backend, batch: Bat
         return spread(of_width(batch, places.shape[1]), places, width)
     places = np.where(np.arange(places.shape[1]) < widths[:, None], places, width)
     return spread(refit_by_kind(kernels, batch, widths, of_width, width + 1), places, width)
-
-
-def _sources(chosen: Floats, offered: Floats, size: int) -> Indices:
-    """Which of the distinct offered columns each chosen one is, by a random projection of each."""
-    direction = np.random.default_rng(0).normal(size=offered.shape[-2])
-    ours, theirs = (np.atleast_2d(direction @ np.asarray(x)) for x in (chosen, offered))
-    nearest = np.stack([abs(theirs - each[:, None]).argmin(axis=1) for each in ours.T], axis=1)
-    return np.broadcast_to(nearest, (size, nearest.shape[1]))
 
 
 def weighs_columns(model: BaseEstimator) -> bool:

@@ -122,8 +122,10 @@ class Batch:
     replicates: NDArray[np.uint32]  # (B,) numbers that, with the seed, fix all that is random
     held_out_only: bool = False  # only rows of weight 0 are read, so a model may skip the rest
     settings: Mapping[str, Array] = field(default_factory=dict)  # each (B,); may be on the device
-    # (B, p) what each replicate puts in the NaN cells of a shared x, for a model that `fills_gaps`
+    # A model that `takes_edits` may get these two, each (B, p), in place of a table for each
+    # replicate: what goes into the NaN cells of a shared x, and which of its columns are used.
     fills: Array | None = None
+    selected: Array | None = None
     # No replicate's weights sum to less. `replace` forgets it, since it may change the weights.
     least_weight: float = field(default=0, init=False)
 
@@ -145,12 +147,12 @@ class Batch:
         settings = {name: np.asarray(values) for name, values in self.settings.items()}
         return replace(self, table=table, settings=settings).knowing(self.least_weight)
 
-    def filled(self) -> "Batch":
-        """This batch with a table for each replicate in place of its `fills`."""
-        if self.fills is None:
-            return self
-        table = replace(self.table, x=_with_fills(self.table.x, self.fills))
-        return replace(self, table=table, fills=None).knowing(self.least_weight)
+    def edited(self) -> "Batch":
+        """This batch with a table for each replicate. A column that is not selected becomes 0."""
+        x = self.table.x if self.fills is None else _with_fills(self.table.x, self.fills)
+        x = x if self.selected is None else x * self.selected[:, None]
+        table = self.table if x is self.table.x else replace(self.table, x=x)
+        return replace(self, table=table, fills=None, selected=None).knowing(self.least_weight)
 
     def knowing(self, least_weight: float) -> "Batch":
         """This batch with a bound that spares a model from summing the weights."""
@@ -179,6 +181,7 @@ def take_replicates(batch: Batch, which: Indices) -> Batch:
         table=batch.table.at(which),
         weights=take_rows(batch.weights, which),
         replicates=batch.replicates[which],
+        selected=None if batch.selected is None else take_rows(batch.selected, which),
         fills=None if batch.fills is None else take_rows(batch.fills, which),
         settings={name: take_rows(values, which) for name, values in batch.settings.items()},
     ).knowing(batch.least_weight)

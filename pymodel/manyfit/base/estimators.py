@@ -131,8 +131,8 @@ class BatchedModel(BaseEstimator, ABC):
         """
         return False
 
-    def fills_gaps(self, table: Table) -> bool:
-        """Whether `refit` takes a table with NaN cells, and what to put there as `batch.fills`."""
+    def takes_edits(self, table: Table) -> bool:
+        """Whether `refit` heeds `batch.fills` and `batch.selected` on this table."""
         return False
 
     @abstractmethod

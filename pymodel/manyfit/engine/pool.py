@@ -8,15 +8,12 @@ from functools import partial
 from typing import TypeVar
 
 import joblib
-import numpy as np
 
 from manyfit.base.validation import check_number
 from manyfit_kernels.cancellation import CancelFlag, result_of
 
 Part = TypeVar("Part")
 T = TypeVar("T")
-
-_LARGE_BLOCK = 30 << 20
 
 
 def check_jobs(n_jobs: int | None) -> None:
@@ -38,9 +35,6 @@ def map_chunks(task: Callable[[Part], T], chunks: Iterable[Part], threads: int) 
 
     The caller's thread only waits, so Ctrl-C reaches it at once and cancels the running kernels.
     """
-    # glibc hands freed memory back, and faults it in again for every chunk, until it has seen a
-    # block this large come and go. The block is never touched, so it costs nothing.
-    np.empty(_LARGE_BLOCK, np.uint8)
     flag = CancelFlag()
     pool = ThreadPoolExecutor(threads, "manyfit")
 

@@ -116,7 +116,8 @@ def check_scorecard(
         if each.uses_costs and costs is None:
             raise ValueError(
                 f"the measure {each.name!r} needs costs=, a matrix with a row for each true class "
-                "and a column for each predicted one"
+                "and a column for each predicted one. Costs given to a model only guide its "
+                "answers, so pass them to this call as well"
             )
         is_weighted = priors is not None or table.sample_weight is not None
         if is_weighted and each.pooled and not each.pooled.takes_weights:

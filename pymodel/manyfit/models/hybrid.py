@@ -26,11 +26,11 @@ from manyfit.base.validation import Seed, check_number, check_option
 from manyfit.engine.units import units_of
 from manyfit.models.discriminant.fits import MOST_MATRIX_BYTES, matrix_effort
 from manyfit.models.discriminant.regression import RegressionFits, fit_regression
-from manyfit.models.discriminant.scatter import times_rows
 from manyfit.models.neural import NeuralClassifier
 from manyfit.models.neural.model import Hidden, NetworkFits
 from manyfit.models.schemes import SCHEMES, Sides, choose_sides, combine, count_models
 from manyfit_kernels import Backend, Status
+from manyfit_kernels.gaussian import times_rows
 from manyfit_kernels.shapes import Array
 
 _NETWORK_SETTINGS = ("hidden", "solver", "loss", "decay", "validation", "max_epochs", "elimination")

@@ -6,14 +6,26 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from manyfit.base.arrays import to_host
+from manyfit.base.arrays import assigned, compiled_on_device, namespace, take_columns, to_host
 from manyfit.base.batch import Batch, Effort, Indices, Outcome, Table
 from manyfit.base.estimators import BatchedModel
 from manyfit.engine.batches import refit_by_kind
 from manyfit.models.imputing import Fills
-from manyfit.models.steps import Projecting, Ragged, Step, batched_forms, is_imputer, is_scaler
+from manyfit.models.steps import (
+    Chosen,
+    Projecting,
+    Ragged,
+    Step,
+    batched_forms,
+    is_imputer,
+    is_scaler,
+    is_selector,
+)
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
+
+# Up to this many columns, the moments of them all cost less than a table for each replicate.
+_SELECTED_IN_PLACE = 24
 
 
 def flatten(model: BaseEstimator) -> list[BaseEstimator]:
@@ -24,14 +36,36 @@ def flatten(model: BaseEstimator) -> list[BaseEstimator]:
     return [part for step in steps for part in flatten(step)]
 
 
-def with_x(batch: Batch, x: Array | Fills, keep_gaps: bool = False) -> Batch:
-    """The batch with what a step has made of its table."""
-    if isinstance(x, Fills):
-        batch = replace(batch, fills=x.values).knowing(batch.least_weight)
-        return batch if keep_gaps else batch.filled()
+def with_x(batch: Batch, x: Array) -> Batch:
     x = np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x
     table = replace(batch.table, x=x, feature_names=None)
     return replace(batch, table=table).knowing(batch.least_weight)
+
+
+def after_step(
+    batch: Batch, made: Array | Ragged | Chosen | Fills, as_edits: bool = False
+) -> tuple[Batch, Indices | None]:
+    """The batch with what a step has made of its table, and any unequal numbers of columns."""
+    table, least = batch.table, batch.least_weight
+    if isinstance(made, Fills):
+        batch = replace(batch, fills=made.values).knowing(least)
+        return batch if as_edits else batch.edited(), None
+    # With more columns than rows, a model would not take the route that it takes on the chosen few.
+    if isinstance(made, Chosen) and as_edits and table.columns <= least:
+        return replace(batch, selected=_as_flags(*made, table.columns)).knowing(least), None
+    if isinstance(made, Chosen):
+        return with_x(batch, take_columns(table.x, made.columns)), made.widths
+    x, widths = made if isinstance(made, Ragged) else (made, None)
+    return batch if x is table.x else with_x(batch, x), widths
+
+
+@compiled_on_device("width")
+def _as_flags(columns: Array, widths: Indices | None, width: int) -> Array:
+    xp = namespace(columns)
+    if widths is not None:
+        columns = xp.where(xp.arange(columns.shape[1]) < widths[:, None], columns, width)
+    flags = xp.zeros((len(columns), width + 1), bool)
+    return assigned(flags, (xp.arange(len(columns))[:, None], columns), True)[:, :width]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,21 +80,18 @@ class Steps:
         return None if forms is None else cls(estimators, forms)
 
     def apply(
-        self, kernels: Backend, batch: Batch, keep_gaps: bool = False
+        self, kernels: Backend, batch: Batch, as_edits: bool = False
     ) -> tuple[Batch, Indices | None] | None:
         """The batch as the model receives it, and each replicate's columns if their number varies.
 
-        With `keep_gaps`, a lone imputer leaves its work to a model that `fills_gaps`. The
-        result is None if this batch needs real fits after all.
+        With `as_edits`, the table stays shared, and the batch says how each replicate edits it.
+        The result is None if this batch needs real fits after all.
         """
         widths = None
         for form in self.forms:
-            x = form(kernels, batch)
-            if x is None:
+            if (made := form(kernels, batch)) is None:
                 return None
-            if isinstance(x, Ragged):
-                x, widths = x
-            batch = batch if x is batch.table.x else with_x(batch, x, keep_gaps)
+            batch, widths = after_step(batch, made, as_edits)
         return batch, widths
 
     def trial(self, kernels: Backend, table: Table) -> tuple[Table, Effort] | None:
@@ -76,6 +107,11 @@ class Steps:
 
     def effort(self, table: Table, columns: int) -> Effort:
         """The price of steps that leave so many columns."""
+        if self.estimators and all(map(is_selector, self.estimators)):  # They copy only those.
+            cells, own = table.rows * table.columns, table.rows * columns + 8 * table.columns
+            return Effort(
+                2.0 * cells * (table.n_classes + 1) + 40 * own, 16.0 * own * table.n_classes
+            )
         cells, order = table.rows * max(table.columns, columns), min(table.rows, table.columns)
         decompositions = sum(isinstance(form, Projecting) for form in self.forms)
         flops = 40 * cells * len(self.forms) + decompositions * order * (cells + 20 * order**2)
@@ -83,9 +119,13 @@ class Steps:
             flops, (8 if decompositions and len(self.forms) <= 2 else 24) * cells * bool(self.forms)
         )
 
-    def leave_gaps_to(self, model: BatchedModel, table: Table) -> bool:
-        """Whether the only step imputes, and the model can do that without copying the table."""
-        return [is_imputer(step) for step in self.estimators] == [True] and model.fills_gaps(table)
+    def can_be_edits(self, model: BatchedModel, table: Table) -> bool:
+        """Whether the only step imputes or selects, and the model can do that on a shared table."""
+        if len(self.estimators) != 1 or not model.takes_edits(table):
+            return False
+        is_narrow = table.columns <= _SELECTED_IN_PLACE and table.sample_weight is None
+        (step,) = self.estimators
+        return is_imputer(step) or (is_selector(step) and is_narrow and table.derived(_is_tame))
 
     def change_nothing(self, table: Table) -> bool:
         return all(map(is_imputer, self.estimators)) and not np.isnan(table.x).any()

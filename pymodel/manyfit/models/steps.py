@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from manyfit.base.arrays import assigned, namespace, take_columns
+from manyfit.base.arrays import assigned, namespace
 from manyfit.base.batch import Batch, Floats, Indices, Table
 from manyfit.models.imputing import Fills, batched_imputer
 from manyfit.models.principal_components import Projection
@@ -25,11 +25,19 @@ class Ragged(NamedTuple):
     widths: Indices
 
 
+class Chosen(NamedTuple):
+    """The columns that each replicate selects, in the table's order."""
+
+    columns: Array  # (B, q), of which replicate b uses the first `widths[b]`, or all
+    widths: Indices | None = None
+
+
 # Gives all rows as each replicate's fit transforms them: (B, n, q), or (n, q) if all agree.
 # The former stays on the backend's device. None if this batch needs real fits after all.
-Step = Callable[[Backend, Batch], Array | Ragged | Fills | None]
+Step = Callable[[Backend, Batch], Array | Ragged | Chosen | Fills | None]
 
 _FEW_PASSES = 12  # Up to this k, taking the best column k times is quicker than sorting.
+_ORIGIN_SAMPLE = 9
 _EPS = np.finfo(np.float64).eps
 
 
@@ -40,6 +48,10 @@ def _sklearn_name(step: BaseEstimator) -> str | None:
 
 def is_imputer(step: BaseEstimator) -> bool:
     return _sklearn_name(step) == "SimpleImputer"
+
+
+def is_selector(step: BaseEstimator) -> bool:
+    return hasattr(step, "get_support")
 
 
 def is_scaler(step: BaseEstimator) -> bool:
@@ -139,11 +151,13 @@ def _rescaled(x: Array, weights: Array, low: float, high: float) -> Array:
 
 
 def _centred_powers(table: Table) -> tuple[Floats, Floats]:
-    centred = table.x - np.median(table.x, axis=0)
+    """About the median of a few rows, which is near any likely mean despite outliers."""
+    few = np.sort(table.x[:: max(table.rows // _ORIGIN_SAMPLE, 1)], axis=0)
+    centred = table.x - few[len(few) // 2]
     return centred, np.square(centred)
 
 
-def _select(k: int, kernels: Backend, batch: Batch) -> Array | None:
+def _select(k: int, kernels: Backend, batch: Batch) -> Array | Chosen | None:
     table = batch.table
     if table.classes is None:
         return None
@@ -151,7 +165,7 @@ def _select(k: int, kernels: Backend, batch: Batch) -> Array | None:
         return table.x
     powers = table.derived(_centred_powers) if table.x.ndim == 2 else None
     select = kernels.compile(_selected, "n_classes", "k")
-    return select(table.x, table.y, batch.weights, powers, table.n_classes, k)
+    return Chosen(select(table.x, table.y, batch.weights, powers, table.n_classes, k))
 
 
 def _selected(
@@ -161,8 +175,7 @@ def _selected(
     if powers is None:  # Any training row serves as the origin of a replicate's own table.
         centred = x - x[xp.arange(len(x)), weights.argmax(axis=1), None]
         powers = centred, xp.square(centred)
-    columns = _best_columns(_explained_share(*powers, y, weights, n_classes), k)
-    return take_columns(x, columns)
+    return _best_columns(_explained_share(*powers, y, weights, n_classes), k)
 
 
 def _best_columns(score: Array, k: int) -> Array:

@@ -94,7 +94,7 @@ def test_stepwise_selection_in_a_batch(direction, backend):
         chosen = stepwise_by_determinants(
             rows.repeat(weights, 0), labels.repeat(weights), direction
         )
-        assert_array_equal(picked[:, :width], rows[:, chosen])
+        assert_array_equal(rows[:, picked[:width]], rows[:, chosen])
 
 
 def test_stepwise_steps_and_limits():

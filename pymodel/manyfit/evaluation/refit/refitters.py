@@ -84,14 +84,14 @@ class BatchedRefitter(Refitter):
     """One of manyfit's models, alone or behind steps that all have a batched form."""
 
     steps: Steps
-    keeps_gaps: bool  # The model takes an imputer's fills beside the shared table.
+    as_edits: bool  # The model takes the steps' work as edits of the shared table.
 
     @property
     def holds_gil(self) -> bool:
         return False
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> list[Refitted]:
-        prepared = self.steps.apply(kernels, batch, self.keeps_gaps)
+        prepared = self.steps.apply(kernels, batch, self.as_edits)
         if prepared is None:
             return super().refit(kernels, batch, posteriors)
         ready, widths = prepared
@@ -152,7 +152,7 @@ def _refit_together(
         status = np.asarray(outcome.status)
         if not (failed := np.flatnonzero(status & int(Status.FAILED))[:1]).size:
             return Refitted(outcome)
-        one = take_replicates(batch, start + failed).filled().on_host()
+        one = take_replicates(batch, start + failed).edited().on_host()
         one = replace(one, weights=np.asarray(one.weights))
         one = one if widths is None else narrowed(one, widths[start + failed[0]])
         return Refitted(outcome, (model.failure_cause(int(status[failed[0]]), one),))
@@ -181,12 +181,12 @@ def make_refitter(candidate: Candidate, data: Data, execution: Execution) -> Ref
         last.check_settings(prepared)
         last.check_rows(max(table.rows, table.row_weights.sum()))
         output = Output.ANSWERS if table.classes is None else Output.POSTERIORS
-        if keeps_gaps := forms.leave_gaps_to(last, table):
+        if as_edits := forms.can_be_edits(last, table):
             effort = Effort(effort.flops / 4, effort.bytes / 4)
         effort += last.effort(prepared)
         if not is_ours(type(last)):  # A user's own model may work in NumPy on any backend.
             effort = effort._replace(host_bytes=effort.bytes)
-        return BatchedRefitter(*common, effort, output, backend, forms, keeps_gaps)
+        return BatchedRefitter(*common, effort, output, backend, forms, as_edits)
     output = Output.RANKS if hasattr(candidate.model, "decision_function") else Output.ANSWERS
     output = Output.POSTERIORS if hasattr(candidate.model, "predict_proba") else output
     # A model that cannot be cloned, or weighted, is refused before any fit.

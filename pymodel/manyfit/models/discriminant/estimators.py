@@ -390,8 +390,8 @@ class RegularizedDiscriminant(GaussianClassifier):
         tuning = candidates * self.folds * (one.flops + 400 * table.rows * table.n_classes)
         return Effort(one.flops + tuning * (candidates > 1), one.bytes + scoring_bytes(table))
 
-    def fills_gaps(self, table: Table) -> bool:
-        return False  # The inner folds follow from the rows' values, so they need the filled table.
+    def takes_edits(self, table: Table) -> bool:
+        return False  # The inner folds follow from the rows' values, so they need the edited table.
 
     def _tuned(self, kernels: Backend, batch: Batch) -> Batch:
         grid = self._grid(batch.settings)

@@ -23,8 +23,8 @@ from manyfit_kernels.gaussian import ESTIMATORS, CovarianceRule, Gaussians
 from manyfit_kernels.shapes import Array
 from manyfit_kernels.shrinkage import estimate_shrinkage
 
-# Past this many columns, a diagonal rule is quicker without the square matrices of the full one.
-_FUSED_DIAGONAL = 40
+# The fused kernel's scratch holds a few kilobytes for each column of a diagonal rule.
+_FUSED_DIAGONAL = 1 << 16
 
 
 @dataclass(eq=False, repr=False)
@@ -66,15 +66,18 @@ class GaussianClassifier(CovarianceClassifier):
         most = _FUSED_DIAGONAL if self.covariance == "diagonal" else table.rows
         return self.method == "plug_in" and table.columns <= most
 
-    def fills_gaps(self, table: Table) -> bool:
+    def takes_edits(self, table: Table) -> bool:
         return self._is_fused(table)
 
     def effort(self, table: Table) -> Effort:
         n, p, classes = table.rows, table.columns, table.n_classes
         on_host = Effort(400.0 * n * classes, 48.0 * n * classes)
-        if self.covariance == "diagonal" and not self._is_fused(table):
-            return Effort(on_host.flops + 30.0 * n * p, on_host.bytes + 8.0 * p * (20 * classes))
-        effort = matrix_effort(table, 1 if self._pooled else classes)
+        if self.covariance == "diagonal":
+            effort = Effort(
+                (4.0 * n + 100) * p * classes, 8.0 * p * (10 * classes) + 8 * n * classes
+            )
+        else:
+            effort = matrix_effort(table, 1 if self._pooled else classes)
         effort += Effort(0, 8.0 * n * min(n, p) * (self.shrinkage == "ledoit_wolf"))
         if not self._is_fused(table):
             return effort + on_host
@@ -141,7 +144,7 @@ class GaussianClassifier(CovarianceClassifier):
     def _refit(self, kernels: Backend, posteriors: bool, batch: Batch, wide: int) -> Outcome:
         table = batch.table
         if wide:
-            batch = batch.filled()
+            batch = batch.edited()
             fits, reduced = self._fit_in_span(kernels, batch, keep_basis=False)
             density = self._density(kernels, fits, reduced.batch.table.x, reduced.outside)
             return self.outcome(kernels, batch, density, fits.status, posteriors)
@@ -155,6 +158,7 @@ class GaussianClassifier(CovarianceClassifier):
             estimator=self._estimator(batch),
             diagonal=self.covariance == "diagonal",
             fills=batch.fills,
+            selected=batch.selected,
             costs=decision.costs,
             reject=decision.reject,
             posteriors=posteriors,

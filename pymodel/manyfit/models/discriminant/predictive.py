@@ -13,6 +13,8 @@ METHODS = ("plug_in", "predictive", "debiased")
 @compiled_on_device("method")
 def log_density(method: str, fits: GaussianFits, squared: Array, outside: Array | None) -> Array:
     """(B, m, K), from the squared distances inside the span of the rows, and from it."""
+    if isinstance(squared, np.ndarray):  # With the classes last, NumPy's inner loops are short.
+        squared = np.ascontiguousarray(squared.mT).mT
     found = fits.distances(squared, outside)
     if method == "plug_in":
         return (found.squared + found.log_det[:, None]) / -2

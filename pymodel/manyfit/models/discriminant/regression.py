@@ -17,11 +17,10 @@ from manyfit.models.discriminant.fits import GaussianFits, check_size, matrix_ef
 from manyfit.models.discriminant.scatter import (
     batch_moments,
     between_scatter,
-    times_rows,
 )
 from manyfit.models.discriminant.span import Span, reduce_to_span, refit_by_width
 from manyfit_kernels import Backend
-from manyfit_kernels.gaussian import CovarianceRule, Gaussians, Moments
+from manyfit_kernels.gaussian import CovarianceRule, Gaussians, Moments, times_rows
 from manyfit_kernels.shapes import Array
 
 _LEAST_OUTPUT = 1e-6  # a fitted value may be negative, and a posterior may not
@@ -33,7 +32,7 @@ class RegressionFits(NamedTuple):
     share: Floats  # (B, K) of the training weight
     status: NDArray[np.int32]
 
-    def outputs(self, x: Floats) -> Floats:
+    def outputs(self, x: Floats) -> Array:
         """The fitted indicators, (B, m, K), at x (m, p) or (B, m, p). Each row sums to 1."""
         return (times_rows(self.coef, x) + self.intercept[..., None]).mT
 

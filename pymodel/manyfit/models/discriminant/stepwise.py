@@ -12,7 +12,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit.base.arrays import take_columns, to_host
+from manyfit.base.arrays import to_host
 from manyfit.base.batch import Batch, Floats, Indices, Table, Values, ratio_or_zero
 from manyfit.base.validation import (
     check_features,
@@ -25,11 +25,11 @@ from manyfit.models.discriminant.scatter import (
     batch_moments,
     between_scatter,
     column_moments,
-    times_rows,
 )
-from manyfit.models.steps import Ragged
+from manyfit.models.steps import Chosen
 from manyfit_kernels import Backend, get_backend
-from manyfit_kernels.gaussian import LEAST_PIVOT
+from manyfit_kernels.gaussian import LEAST_PIVOT, times_rows
+from manyfit_kernels.shapes import Array
 
 _RIDGE = 1e-14  # columns that separate the classes perfectly leave no scatter within them
 _NARROW = 40  # columns
@@ -127,7 +127,7 @@ class _Search:
     def _centred(self) -> Floats:
         return np.asarray(self.table.x - np.median(self.table.x, axis=-2, keepdims=True))
 
-    def _cross(self, live: Indices, column: Indices) -> Floats:
+    def _cross(self, live: Indices, column: Indices) -> Array:
         x, y = self.table.x, self.table.y if self.table.y.ndim == 1 else self.table.y[live]
         values = x[:, column].T if x.ndim == 2 else x[live, :, column]
         class_mean = self.means[live[:, None], y, column[:, None]]
@@ -227,13 +227,13 @@ class StepwiseSelector(SelectorMixin, BaseEstimator):
                 live = search.remove(live, self.stay)
         return search
 
-    def transform_batch(self, kernels: Backend, batch: Batch) -> Ragged:
+    def transform_batch(self, kernels: Backend, batch: Batch) -> Chosen:
         """Each replicate's selected columns, in the table's order."""
         search = self._search(kernels, batch)
         table = search.table
         filled = np.arange(search.chosen.shape[1]) < search.size[:, None]
         order = np.sort(np.where(filled, search.chosen, table.columns - 1), axis=1)
-        return Ragged(take_columns(table.x, order), search.size)
+        return Chosen(order, search.size)
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Run the selection.
