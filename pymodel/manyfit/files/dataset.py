@@ -75,7 +75,7 @@ class Dataset:
         """Put an imputer in front of a model, if the table has missing cells.
 
         As a step of a Pipeline, the imputer learns its means from each training set alone. It
-        passes the columns' names on to the model.
+        passes the columns' names on to manyfit's own models.
 
         Parameters
         ----------
@@ -91,8 +91,13 @@ class Dataset:
             return model
         from sklearn.impute import SimpleImputer
 
+        from manyfit.models.real_fits import is_ours
+
         steps = model.steps if isinstance(model, Pipeline) else [("model", model)]
-        imputer = SimpleImputer(keep_empty_features=True).set_output(transform="pandas")
+        imputer = SimpleImputer(keep_empty_features=True)
+        # Other libraries' models are refitted one at a time, and a DataFrame would slow each fit.
+        if is_ours(type(steps[-1][1])):
+            imputer.set_output(transform="pandas")
         return Pipeline([("impute", imputer), *steps])
 
 
