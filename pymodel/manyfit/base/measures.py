@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from manyfit.base import intervals, pooled
-from manyfit.base.arrays import scoring_kernels
+from manyfit.base import intervals, losses, pooled
 from manyfit.base.batch import Flags, Floats, Outcome, Values, class_totals, ratio_or_zero
 from manyfit_kernels.scoring import LEAST_LOG
 from manyfit_kernels.shapes import Array
@@ -105,71 +104,13 @@ class Measure:
         return "-" if math.isnan(value) else format(value, f"{sign}z{style}").rstrip(".")
 
 
-def squared_misses(log_posterior: Array, y: Array) -> Array:
-    """Brier's (1950) score of each row: the squared distance of its posteriors from the truth."""
-    return scoring_kernels(log_posterior).posterior_losses(log_posterior, y, brier=True)
-
-
-def _misranked(y: Array, outcome: Outcome, matrix: Array, among: Array) -> Array:
-    scores = outcome.log_posterior
-    weightings = among if among.ndim == 3 else among[:, None]
-    return scoring_kernels(scores).misranked(scores, y, weightings).reshape(among.shape)
-
-
-def _is_wrong(y: Array, outcome: Outcome, matrix: Array, among: Array) -> Array:
-    return (outcome.predicted != y.astype(outcome.predicted.dtype)).view(np.uint8)
-
-
-def _cost(y: Array, outcome: Outcome, matrix: Array, among: Array) -> Array:
-    return outcome.predicted.__array_namespace__().asarray(matrix)[y, outcome.predicted]
-
-
-def _log_loss(y: Array, outcome: Outcome, matrix: Array, among: Array) -> Array:
-    return scoring_kernels(outcome.log_posterior).posterior_losses(outcome.log_posterior, y)
-
-
-def _log_loss_by_chance(y: Values, fit: Outcome, weight: Floats, shares: Floats) -> float:
-    return float(-weight @ np.maximum(fit.log_posterior[0], LEAST_LOG) @ shares)
-
-
-def _brier(y: Array, outcome: Outcome, matrix: Array, among: Array) -> Array:
-    misses = squared_misses(outcome.log_posterior, y)
-    if outcome.log_posterior.shape[-1] == 2:
-        misses *= 0.5
-    return misses
-
-
-def _brier_by_chance(y: Values, fit: Outcome, weight: Floats, shares: Floats) -> float:
-    posterior = np.exp(fit.log_posterior[0])
-    misses = weight @ (np.vecdot(posterior, posterior - 2 * shares) + 1)
-    return float(misses / 2 if len(shares) == 2 else misses)
-
-
-def _squared_error_by_chance(y: Values, fit: Outcome, weight: Floats, shares: Floats) -> float:
-    predicted, centre = fit.predicted[0], weight @ y
-    return float(weight @ ((y - centre) ** 2 + (predicted - centre) ** 2))
-
-
-def _no_chance(y: Values, fit: Outcome, weight: Floats, shares: Floats) -> float:
-    """For a mean of the targets alone, which no model can overfit."""
-    return math.inf
-
-
-def _absolute_error_by_chance(y: Values, fit: Outcome, weight: Floats, shares: Floats) -> float:
-    """The mean distance between two distributions is an integral over their CDFs."""
-    values = np.append(y, fit.predicted[0])
-    order = np.argsort(values)
-    first, second = (np.append(*w)[order].cumsum() for w in [(weight, 0 * y), (0 * y, weight)])
-    return float(np.diff(values[order]) @ (first * (1 - second) + second * (1 - first))[:-1])
-
-
 def _divided(above: Floats, below: Floats, scale: Floats | float = 1.0) -> Floats:
     """NaN where the divisor is 0, but for the rounding of sums of the size `scale`."""
     return above / np.where(below > 1e-12 * scale, below, np.nan)
 
 
 def _count(name: str, counted: Callable[[Flags, Flags], Flags]) -> Measure:
-    return Measure(name, name, intervals.wilson, _cost, counts_answers=True, counted=counted)
+    return Measure(name, name, intervals.wilson, losses.cost, counts_answers=True, counted=counted)
 
 
 # These three shares of all the rows fix the table of the positive class against the rest.
@@ -237,20 +178,22 @@ class _Registry(dict[str, Measure]):
 
 _SQUARED_ERROR = _for_regressors(
     *("squared_error", "squared error"),
-    loss=lambda y, outcome, origin, among: (outcome.predicted - y) ** 2,
+    loss=losses.squared_error,
     heading="MSE",
-    chance=_squared_error_by_chance,
+    chance=losses.squared_error_by_chance,
 )
 # The targets' first two moments are taken about the least of them, which keeps their digits.
 _MOMENTS = [
     _for_regressors(
         *(f"moment {power}", f"moment {power}"),
         loss=lambda y, outcome, origin, among, k=power: (y - origin) ** k + 0 * outcome.predicted,
-        chance=_no_chance,
+        chance=losses.no_chance,
     )
     for power in (1, 2)
 ]
-_ERROR = Measure("error", "error", intervals.wilson, _is_wrong, style=".1%", counts_answers=True)
+_ERROR = Measure(
+    "error", "error", intervals.wilson, losses.is_wrong, style=".1%", counts_answers=True
+)
 MEASURES = _Registry(
     (measure.name, measure)
     for measure in (
@@ -264,29 +207,29 @@ MEASURES = _Registry(
             title="expected cost",
             heading="cost",
             style="",
-            loss=_cost,
+            loss=losses.cost,
             uses_costs=True,
         ),
         Measure(
-            *("log_loss", "log loss", intervals.gamma, _log_loss),
+            *("log_loss", "log loss", intervals.gamma, losses.log_loss),
             output=Output.POSTERIORS,
             largest=math.inf,
             largest_of_many=math.inf,
             bad_row=math.log,
             overconfidence=-LEAST_LOG / 2,
-            chance=_log_loss_by_chance,
+            chance=losses.log_loss_by_chance,
         ),
         Measure(
-            *("brier", "Brier score", intervals.gamma, _brier),
+            *("brier", "Brier score", intervals.gamma, losses.brier),
             output=Output.POSTERIORS,
             style=".3f",
             heading="Brier",
             largest_of_many=2.0,
-            chance=_brier_by_chance,
+            chance=losses.brier_by_chance,
         ),
         Measure(
             *("auc", "AUC", intervals.newcombe),
-            loss=_misranked,
+            loss=losses.misranked,
             output=Output.RANKS,
             higher_is_better=True,
             style=".3f",
@@ -351,7 +294,7 @@ MEASURES = _Registry(
         _for_regressors(
             *("mae", "MAE"),
             loss=lambda y, outcome, origin, among: abs(outcome.predicted - y),
-            chance=_absolute_error_by_chance,
+            chance=losses.absolute_error_by_chance,
         ),
         _for_regressors(
             *("r2", "R²"),

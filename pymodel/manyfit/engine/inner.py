@@ -14,7 +14,8 @@ import numpy as np
 from manyfit.base.arrays import assigned, compiled_on_device, namespace
 from manyfit.base.batch import Batch, Floats, Outcome, Table, take_replicates
 from manyfit.base.estimators import BatchedClassifier, BatchedModel
-from manyfit.base.measures import MEASURES, Scoring, squared_misses
+from manyfit.base.losses import squared_misses
+from manyfit.base.measures import MEASURES, Scoring
 from manyfit.engine.units import units_of
 from manyfit_kernels import Backend, Purpose, Status
 from manyfit_kernels.shapes import Array

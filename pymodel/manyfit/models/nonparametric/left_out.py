@@ -7,7 +7,7 @@ import numpy as np
 from manyfit.base.arrays import assigned, namespace
 from manyfit.base.batch import ratio_or_zero
 from manyfit.base.decisions import log_posteriors
-from manyfit.base.measures import squared_misses
+from manyfit.base.losses import squared_misses
 from manyfit_kernels.shapes import Array
 
 
