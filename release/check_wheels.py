@@ -5,6 +5,7 @@ emulated must compare models on the wine table, and give the errors that this ma
 """
 
 import json
+import math
 import os
 import shlex
 import shutil
@@ -54,7 +55,9 @@ def errors(manyfit: Command, *options: str) -> dict[str, list[float]]:
 
 def same_errors(manyfit: Command, *options: str) -> str:
     found, expected = errors(manyfit, *options), errors(native_manyfit(), *options)
-    assert found == expected, (found, expected)
+    # Sums may differ in their last bit. One changed prediction would move an error by 1e-6.
+    gaps = [math.dist(found[name], pair) for name, pair in expected.items()]
+    assert max(gaps) < 1e-12, (found, expected)
     return f"gives the same errors for {', '.join(found)}"
 
 
