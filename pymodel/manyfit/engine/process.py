@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cache, lru_cache
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from manyfit_kernels.cancellation import current_flag
+
+_LARGE_BLOCK = 30 << 20
 
 
 class _Shared:
@@ -94,3 +97,12 @@ def one_blas_thread() -> Iterator[None]:
             elif not _shared.blas_users:
                 _shared.restore_blas()
                 _shared.restore_blas = bool
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Keep glibc from handing freed memory back, and faulting it in again for every chunk.
+
+    It does so until it has seen a large block come and go. This one is never touched.
+    """
+    np.empty(_LARGE_BLOCK, np.uint8)

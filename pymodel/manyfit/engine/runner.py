@@ -6,17 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic
 
-import numpy as np
-
 from manyfit.engine import executors
 from manyfit.engine.executors import Deliveries, Parcel, Remote
 from manyfit.engine.jobs import Job, R, cut
 from manyfit.engine.pool import check_jobs, thread_count
-from manyfit.engine.process import one_blas_thread
+from manyfit.engine.process import keep_freed_memory, one_blas_thread
 from manyfit.engine.progress import Progress, check_progress, reporting
 from manyfit_kernels import get_backend
 
-_LARGE_BLOCK = 30 << 20
 _BRIEF_FLOPS = 8e7  # Less work than this is over before a thread would help.
 _PARCEL_FLOPS = 5e9  # This much repays a message to another machine.
 
@@ -69,9 +66,7 @@ def run_streams(
     streams: Sequence[Stream[R]], execution: Execution, save: Callable[[], object] = bool
 ) -> None:
     """`save` is called whenever the streams are in a state from which a run can resume."""
-    # glibc hands freed memory back, and faults it in again for every chunk, until it has seen a
-    # block this large come and go. The block is never touched, so it costs nothing.
-    np.empty(_LARGE_BLOCK, np.uint8)
+    keep_freed_memory()
     total = sum(stream.job.draws.count * stream.fits for stream in streams)
     done = sum(stream.done * stream.fits for stream in streams)
     with (
