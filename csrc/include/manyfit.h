@@ -450,10 +450,11 @@ typedef enum {
 
 /* The linear system of a Levenberg-Marquardt step. Primal and dual give the same step. */
 typedef enum {
-    MF_SYSTEM_AUTO = 0,     /* the smaller of those two, for each replicate */
-    MF_SYSTEM_PRIMAL = 1,   /* an equation for each parameter */
-    MF_SYSTEM_DUAL = 2,     /* an equation for each residual */
-    MF_SYSTEM_ITERATIVE = 3 /* nearly that step, by conjugate gradients, with no matrix */
+    MF_SYSTEM_AUTO = 0,      /* the smaller of those two, for each replicate */
+    MF_SYSTEM_PRIMAL = 1,    /* an equation for each parameter */
+    MF_SYSTEM_DUAL = 2,      /* an equation for each residual */
+    MF_SYSTEM_ITERATIVE = 3, /* nearly that step, by conjugate gradients, with no matrix */
+    MF_SYSTEM_TRUNCATED = 4  /* a rough step, by at most three preconditioned iterations */
 } mf_system;
 
 typedef enum {

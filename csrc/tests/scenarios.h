@@ -32,6 +32,7 @@
     X(primal_training, 1e-7)        \
     X(dual_training, 1e-7)          \
     X(iterative_training, 1e-7)     \
+    X(truncated_training, 1e-7)     \
     X(deep_training, 1e-7)          \
     X(relu_training, 1e-7)          \
     X(float32_training, 1e-7)       \

@@ -125,6 +125,10 @@ void test_iterative_training(trial *t) {
     train(t, 2, MF_OUTPUT_SOFTMAX,
           (mf_trainer){.system = MF_SYSTEM_ITERATIVE, .count_parameters = 1});
 }
+void test_truncated_training(trial *t) {
+    train(t, 2, MF_OUTPUT_SOFTMAX,
+          (mf_trainer){.system = MF_SYSTEM_TRUNCATED, .count_parameters = 1});
+}
 void test_dual_training(trial *t) {
     if (t->size.rows < 100) train(t, 2, MF_OUTPUT_TANH, (mf_trainer){.system = MF_SYSTEM_DUAL});
 }

@@ -89,23 +89,23 @@ static void report(fit *f, double *params, mf_network_outcome *outcome) {
 mf_error MF_SYMBOL(network_train)(mf_context *context, const layout *net,
                                   const mf_network_data *data, const mf_trainer *trainer,
                                   double *params, mf_network_outcome *outcomes, double *history) {
-    fit f = {.net = net, .context = context, .solver = trainer->solver};
+    fit f = {.net = net, .context = context, .solver = trainer->solver, .system = trainer->system};
     f.single = trainer->precision == MF_FLOAT32;
     f.length = padded(net->params);
     demand most = batch_demand(net, data, trainer->system);
     const bool counts = f.solver == MF_SOLVER_LM && trainer->count_parameters;
     most.inverse = counts || f.solver == MF_SOLVER_BAYES;
     most.revisits = f.solver == MF_SOLVER_LM || f.solver == MF_SOLVER_BAYES;
-    f.iterative = most.revisits && trainer->system == MF_SYSTEM_ITERATIVE;
+    const bool iterative = most.revisits && iterates(f.system);
     const bool mixed = trainer->precision == MF_MIXED && most.revisits && most.primal;
-    if (!most.revisits || f.iterative) most = (demand){.rows = most.rows, .revisits = f.iterative};
+    if (!most.revisits || iterative) most = (demand){.rows = most.rows, .revisits = iterative};
 
     arena scratch = arena_open(context);
     const demand primal_only = {most.rows, 0, most.primal, most.inverse, most.revisits};
     const machine rough = mixed ? open_machine(&scratch, net, true, primal_only) : (machine){0};
     most.primal &= !mixed;
     f.passes = open_machine(&scratch, net, f.single, most);
-    if (f.iterative) f.iterations = take_iteration_work(&scratch, f.length);
+    if (iterative) f.iterations = take_iteration_work(&scratch, f.length, f.system);
     MF_TRY(take_vectors(&scratch, &f));
 
     const int64_t record = trainer->history_length * ROLES;

@@ -52,7 +52,7 @@ static bool is_valid(const mf_training *s) {
 
 static mf_error check_trainer(const mf_trainer *trainer, int64_t batch) {
     if (!trainer || !trainer->settings || (unsigned)trainer->solver > MF_SOLVER_BAYES ||
-        (unsigned)trainer->system > MF_SYSTEM_ITERATIVE ||
+        (unsigned)trainer->system > MF_SYSTEM_TRUNCATED ||
         (unsigned)trainer->precision > MF_FLOAT32)
         return MF_BAD_ARGUMENT;
     for (int64_t b = 0; b < (trainer->settings_batched ? batch : 1); b++)

@@ -30,7 +30,11 @@ typedef struct {
 } point;
 
 typedef struct {
-    double *residual, *search, *image, *earlier;
+    double *residual, *search, *image;
+    double *earlier; /* residuals, of length 1 */
+    double *steps;   /* the latest truncated ones, each followed by the matrix times it */
+    int64_t step_count;
+    double inverse_scale; /* of the matrix along the last step */
     uint32_t *bits;
 } iteration_work;
 
@@ -39,7 +43,8 @@ typedef struct {
     const mf_context *context;
     const mf_training *settings;
     mf_solver solver;
-    bool single, iterative;
+    mf_system system;
+    bool single;
     machine passes, curvature;
     bool has_rows[ROLES];
     double total_weight; /* of the training rows */
@@ -57,6 +62,10 @@ typedef struct {
     /* Scaled conjugate gradient: Moller's delta, lambda and lambda bar. */
     double bend, lambda, lambda_counted;
 } fit;
+
+INLINE bool iterates(mf_system system) {
+    return system == MF_SYSTEM_ITERATIVE || system == MF_SYSTEM_TRUNCATED;
+}
 
 INLINE double dot(const fit *f, const double *a, const double *b) {
     vec sum = {0};
@@ -76,7 +85,7 @@ void evaluate(fit *f, double length);
 void accept_trial(fit *f);
 
 /* system.c. `solve_system` sets f->direction, and `count_effective` may spoil it. */
-iteration_work take_iteration_work(arena *scratch, int64_t length);
+iteration_work take_iteration_work(arena *scratch, int64_t length, mf_system system);
 void fix_curvature(fit *f, const double *params);
 bool solve_system(fit *f, const damped_system *system);
 double count_effective(fit *f, const damped_system *system);

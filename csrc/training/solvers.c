@@ -2,6 +2,10 @@
 #include "core/damping.h"
 #include "training/fit.h"
 
+/* As in manyfit_kernels/jax/solvers.py. */
+enum { MOST_CUTS = 2 };
+static const double LEAST_CUT = 0.1;
+
 static bool is_squared(const layout *net) {
     return net->output == MF_OUTPUT_LINEAR || net->output == MF_OUTPUT_TANH;
 }
@@ -32,6 +36,22 @@ static void estimate_decay(fit *f) {
     penalise(f, &f->current);
 }
 
+/* The share of the step at which the trial lowers the objective, or 0. A step that crosses the kinks
+ * of rectified units often overshoots, and is then cut back to the least point of a parabola. That
+ * costs far less than a new step under more damping. */
+static double search_line(fit *f) {
+    const bool cuts = f->net->activation == MF_UNITS_RELU || f->system == MF_SYSTEM_TRUNCATED;
+    double length = 1;
+    for (int cuts_left = cuts ? MOST_CUTS : 0;; cuts_left--) {
+        evaluate(f, length);
+        const double rise = f->trial.objective - f->current.objective;
+        if (rise < 0) return length; /* false for NaN */
+        if (cuts_left == 0) return 0;
+        const double fall = -length * dot(f, f->direction, f->current.gradient);
+        length *= fmax(fall / (2 * (rise + fall)), LEAST_CUT);
+    }
+}
+
 static bool marquardt_step(fit *f) {
     if (f->moved) {
         fix_curvature(f, f->current.params);
@@ -39,15 +59,11 @@ static bool marquardt_step(fit *f) {
         f->moved = false;
     }
     const damped_system system = system_at(f, f->damping * f->damping_unit);
-    bool accepted = solve_system(f, &system);
-    if (accepted) {
-        evaluate(f, 1);
-        accepted = f->trial.objective < f->current.objective; /* false for NaN */
-    }
-    if (accepted) accept_trial(f);
-    f->damping = next_damping(f->damping, accepted, f->settings->damping_decrease,
+    const double length = solve_system(f, &system) ? search_line(f) : 0;
+    if (length > 0) accept_trial(f);
+    f->damping = next_damping(f->damping, length == 1, f->settings->damping_decrease,
                               f->settings->damping_increase);
-    return accepted;
+    return length > 0;
 }
 
 /* direction = keep * direction - descend * gradient */
@@ -108,6 +124,7 @@ void begin_steps(fit *f) {
     f->damping = marquardt ? f->settings->damping : 0;
     /* By custom the damping of a squared error is added to half its curvature. */
     f->damping_unit = is_squared(f->net) ? 2 : 1;
+    f->iterations.step_count = 0;
     f->lambda = 5e-7;
     f->moved = true;
     memset(f->direction, 0, (size_t)f->length * sizeof *f->direction);

@@ -1,77 +1,175 @@
 /* The damped system of a Levenberg-Marquardt step: factored by the engine, or else solved by
- * conjugate gradients, which need only the matrix's products with vectors. */
+ * conjugate gradients, which need only the matrix's products with vectors. Iterative steps come
+ * near the solution. Truncated steps take a few iterations, preconditioned by the steps before. */
 #include "draws/draws.h"
 #include "training/fit.h"
 
 /* As in manyfit_kernels/jax/iterative.py. */
-enum { MOST_ITERATIONS = 64 };
-static const double STEP_GAIN = 0.2, COUNT_GAIN = 0.1;
+enum { MOST_ITERATIONS = 64, TRUNCATED_ITERATIONS = 3, COUNT_ITERATIONS = 8, REMEMBERED_STEPS = 4 };
+static const double STEP_GAIN = 0.2, COUNT_GAIN = 0.1, TRUNCATED_GAIN = 0.5, COUNT_SPREAD = 2;
 
-iteration_work take_iteration_work(arena *scratch, int64_t length) {
-    iteration_work work;
+iteration_work take_iteration_work(arena *scratch, int64_t length, mf_system system) {
+    const bool truncated = system == MF_SYSTEM_TRUNCATED;
+    iteration_work work = {0};
     work.residual = TAKE(scratch, double, 1, length);
     work.search = TAKE(scratch, double, 1, length);
     work.image = TAKE(scratch, double, 1, length);
-    work.earlier = TAKE(scratch, double, MOST_ITERATIONS, length);
+    work.earlier = TAKE(scratch, double, truncated ? COUNT_ITERATIONS : MOST_ITERATIONS, length);
+    work.steps = TAKE(scratch, double, truncated ? 2 * REMEMBERED_STEPS : 0, length);
     work.bits = TAKE(scratch, uint32_t, 1, length);
     return work;
 }
 
 /* a = keep * a + add * b */
-static void combine(const fit *f, double keep, double *restrict a, double add, const double *b) {
-    for (int64_t j = 0; j < f->length; j++) a[j] = keep * a[j] + add * b[j];
+INLINE void combine(const fit *f, double keep, double *a, double add, const double *b) {
+    for (int64_t j = 0; j < f->length; j += LANES)
+        *(vec *)(a + j) = keep * *(vec *)(a + j) + add * *(const vec *)(b + j);
 }
 
-/* Approach A^-1 b in f->direction, where b starts as the residual, and return b' A^-1 b. Stops by
- * Nash and Sofer's (1990) rule, once an iteration gains little beside the mean gain so far, and
- * beside what is left of the `most` that can be gained. */
-static double iterate(fit *f, const damped_system *system, double least_gain, double most) {
+static void copy(const fit *f, double *to, const double *from) {
+    memcpy(to, from, (size_t)f->length * sizeof *to);
+}
+
+/* Conjugate gradients approach A^-1 b in f->direction, where b starts as the residual. */
+static void begin_iterations(fit *f) {
+    memset(f->direction, 0, (size_t)f->length * sizeof(double));
+    memset(f->iterations.image, 0, (size_t)f->length * sizeof(double));
+    copy(f, f->iterations.search, f->iterations.residual);
+}
+
+/* Move to the least value along the search direction, and return that move's length, or 0 if there
+ * is none. `square` is the residual's product with its preconditioned self. */
+static double advance(fit *f, const damped_system *system, double square) {
     const machine *m = &f->curvature;
     const iteration_work *work = &f->iterations;
-    const size_t bytes = (size_t)f->length * sizeof(double);
-    double square = dot(f, work->residual, work->residual), total = 0;
-    memset(f->direction, 0, bytes);
-    memset(work->image, 0, bytes);
-    memcpy(work->search, work->residual, bytes);
-    for (int done = 0; done < MOST_ITERATIONS && !cancelled(f->context); done++) {
-        m->methods.multiply(m->state, system->params, work->search, work->image);
-        for (int64_t j = 0; j < f->length; j++) {
-            const double added = (system->pull[j] + system->damping) * work->search[j];
-            work->image[j] = (work->image[j] + added) * f->is_free[j];
-        }
-        const double length = square / dot(f, work->search, work->image), before = square;
-        if (!(length > 0 && length < INFINITY)) break;
-        combine(f, 1, f->direction, length, work->search);
-        total += length * square;
-        if ((done + 1) * length * square <= least_gain * fmin(total, most - total)) break;
+    m->methods.multiply(m->state, system->params, work->search, work->image);
+    for (int64_t j = 0; j < f->length; j++) {
+        const double added = (system->pull[j] + system->damping) * work->search[j];
+        work->image[j] = (work->image[j] + added) * f->is_free[j];
+    }
+    const double length = square / dot(f, work->search, work->image);
+    if (!(length > 0 && length < INFINITY) || cancelled(f->context)) return 0;
+    combine(f, 1, f->direction, length, work->search);
+    combine(f, 1, work->residual, -length, work->image);
+    return length;
+}
 
-        /* Residuals that are not kept orthogonal magnify rounding until no two machines agree. */
-        double *newest = work->earlier + done * f->length;
-        const double unit = 1 / sqrt(square);
-        for (int64_t j = 0; j < f->length; j++) newest[j] = unit * work->residual[j];
-        combine(f, 1, work->residual, -length, work->image);
-        for (const double *earlier = work->earlier; earlier <= newest; earlier += f->length)
-            combine(f, 1, work->residual, -dot(f, earlier, work->residual), earlier);
-        square = dot(f, work->residual, work->residual);
-        combine(f, square / before, work->search, 1, work->residual);
+/* An iteration without a preconditioner, which updates `square` and returns the move's length.
+ * Residuals that are not kept orthogonal magnify rounding until no two machines agree. */
+static double advance_orthogonally(fit *f, const damped_system *system, int done, double *square) {
+    const iteration_work *work = &f->iterations;
+    double *newest = work->earlier + done * f->length;
+    const double before = *square, unit = 1 / sqrt(before);
+    for (int64_t j = 0; j < f->length; j++) newest[j] = unit * work->residual[j];
+    const double length = advance(f, system, before);
+    for (const double *earlier = work->earlier; earlier <= newest; earlier += f->length)
+        combine(f, 1, work->residual, -dot(f, earlier, work->residual), earlier);
+    *square = dot(f, work->residual, work->residual);
+    combine(f, *square / before, work->search, 1, work->residual);
+    return length;
+}
+
+/* Returns b' A^-1 b. Stops by Nash and Sofer's (1990) rule, once an iteration gains little beside
+ * the mean gain so far, and beside what is left of the `most` that can be gained. */
+static double iterate(fit *f, const damped_system *system, double least_gain, double most) {
+    double square = dot(f, f->iterations.residual, f->iterations.residual), total = 0;
+    begin_iterations(f);
+    for (int done = 0; done < MOST_ITERATIONS; done++) {
+        const double before = square;
+        const double gain = advance_orthogonally(f, system, done, &square) * before;
+        total += gain;
+        if (!(gain > 0 && (done + 1) * gain > least_gain * fmin(total, most - total))) break;
     }
     return total;
 }
 
+/* An earlier step, followed by A times it. Both are scaled so that their product is 1. */
+static double *remembered(const fit *f, int64_t age) {
+    const iteration_work *work = &f->iterations;
+    return work->steps + 2 * ((work->step_count - 1 - age) % REMEMBERED_STEPS) * f->length;
+}
+
+/* Multiply z by the limited-memory BFGS estimate of A^-1 (Nocedal 1980). */
+static void precondition(const fit *f, double *z) {
+    const int64_t count = smaller(f->iterations.step_count, REMEMBERED_STEPS), to_image = f->length;
+    double along[REMEMBERED_STEPS];
+    for (int64_t age = 0; age < count; age++) {
+        along[age] = dot(f, remembered(f, age), z);
+        combine(f, 1, z, -along[age], remembered(f, age) + to_image);
+    }
+    if (count) combine(f, f->iterations.inverse_scale, z, 0, z);
+    for (int64_t age = count - 1; age >= 0; age--) {
+        const double *step = remembered(f, age);
+        combine(f, 1, z, along[age] - dot(f, step + to_image, z), step);
+    }
+}
+
+static void remember_step(fit *f, const damped_system *system, double total) {
+    iteration_work *work = &f->iterations;
+    work->step_count++;
+    double *step = remembered(f, 0), *image = step + f->length;
+    const double scale = 1 / sqrt(total);
+    for (int64_t j = 0; j < f->length; j++) {
+        step[j] = scale * f->direction[j];
+        image[j] = -scale * (system->gradient[j] + work->residual[j]);
+    }
+    work->inverse_scale = 1 / dot(f, image, image);
+}
+
+static bool truncated_step(fit *f, const damped_system *system) {
+    const iteration_work *work = &f->iterations;
+    begin_iterations(f);
+    precondition(f, work->search);
+    double square = dot(f, work->residual, work->search), total = 0;
+    for (int done = 1;; done++) {
+        const double gain = advance(f, system, square) * square, before = square;
+        total += gain;
+        if (!(done * gain > TRUNCATED_GAIN * total) || done == TRUNCATED_ITERATIONS) break;
+        copy(f, work->image, work->residual);
+        precondition(f, work->image);
+        square = dot(f, work->residual, work->image);
+        combine(f, square / before, work->search, 1, work->image);
+    }
+    if (total > 0) remember_step(f, system, total);
+    return total > 0;
+}
+
+/* order - b' A^-1 b from a few iterations. They bound it from above by Gauss's rule, and from below
+ * by the Gauss-Radau rule (Meurant and Tichy 2013), since A has no eigenvalue below `least`. The
+ * geometric mean of the bounds settles long before either does. */
+static double truncated_count(fit *f, const damped_system *system, double order, double least) {
+    const iteration_work *work = &f->iterations;
+    double square = dot(f, work->residual, work->residual), radau = 1 / least;
+    double upper = order, lower = 0;
+    begin_iterations(f);
+    for (int done = 0; done < COUNT_ITERATIONS && upper > COUNT_SPREAD * lower; done++) {
+        const double before = square, length = advance_orthogonally(f, system, done, &square);
+        if (length == 0) return upper;
+        radau = (radau - length) / (least * (radau - length) + square / before);
+        upper -= length * before;
+        lower = upper - radau * square;
+    }
+    return lower > 0 && lower < upper ? sqrt(lower * upper) : upper;
+}
+
 void fix_curvature(fit *f, const double *params) {
-    if (!f->iterative) f->curvature.methods.linearise(f->curvature.state, params, f->is_free);
+    if (iterates(f->system)) return;
+    f->curvature.methods.linearise(f->curvature.state, params, f->is_free);
 }
 
 bool solve_system(fit *f, const damped_system *system) {
-    if (!f->iterative) return f->curvature.methods.solve(f->curvature.state, system, f->direction);
+    if (!iterates(f->system))
+        return f->curvature.methods.solve(f->curvature.state, system, f->direction);
     for (int64_t j = 0; j < f->length; j++) f->iterations.residual[j] = -system->gradient[j];
+    if (f->system == MF_SYSTEM_TRUNCATED) return truncated_step(f, system);
     return iterate(f, system, STEP_GAIN, INFINITY) > 0;
 }
 
 /* With D the diagonal that is added, this is order - tr(D A^-1). Iteration estimates that trace as
  * b' A^-1 b, where b is the root of D times fixed random signs (Hutchinson 1989). */
 double count_effective(fit *f, const damped_system *system) {
-    if (!f->iterative) return f->curvature.methods.effective_parameters(f->curvature.state, system);
+    if (!iterates(f->system))
+        return f->curvature.methods.effective_parameters(f->curvature.state, system);
     const iteration_work *work = &f->iterations;
     MF_SYMBOL(random_words)(0, MF_FOR_START, UINT32_MAX, f->length, work->bits);
     for (int64_t j = 0; j < f->length; j++) {
@@ -79,5 +177,7 @@ double count_effective(fit *f, const damped_system *system) {
         work->residual[j] = work->bits[j] & 1 ? root : -root;
     }
     const double order = dot(f, f->is_free, f->is_free);
+    if (f->system == MF_SYSTEM_TRUNCATED)
+        return truncated_count(f, system, order, 2 * f->outcome.decay);
     return order - iterate(f, system, COUNT_GAIN, order);
 }

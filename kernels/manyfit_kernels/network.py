@@ -19,10 +19,11 @@ from manyfit_kernels.shapes import Array, TableShape, check_integer, check_shape
 ACTIVATIONS = ("tanh", "logistic", "relu")
 OUTPUTS = ("linear", "tanh", "logistic", "softmax")
 SOLVERS = ("lm", "scg", "momentum", "bayes")
-SYSTEMS = ("auto", "primal", "dual", "iterative")
+SYSTEMS = ("auto", "primal", "dual", "iterative", "truncated")
 SCALINGS = ("standard", "range")
 
 MARQUARDT_SOLVERS = ("lm", "bayes")
+MATRIX_FREE_SYSTEMS = ("iterative", "truncated")
 MAX_LAYERS = 64
 MAX_ORDER = 8192  # of a Levenberg-Marquardt system: half a gibibyte, and seconds for each step
 MOST_ITERATIONS = 64  # in a step of the iterative system; each keeps a copy of the parameters
@@ -275,7 +276,7 @@ def system_order(architecture: Architecture, rows: int, solver: str, system: str
     """The order of the matrix that each step factors, or 0. Refuses one that is too large."""
     option_code("solver", solver, SOLVERS)
     option_code("system", system, SYSTEMS)
-    if solver not in MARQUARDT_SOLVERS or system == "iterative":
+    if solver not in MARQUARDT_SOLVERS or system in MATRIX_FREE_SYSTEMS:
         return 0
     primal, dual = architecture.parameters, rows * architecture.residuals
     order = {"primal": primal, "dual": dual, "auto": min(primal, dual)}[system]

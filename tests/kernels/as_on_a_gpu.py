@@ -87,8 +87,8 @@ def lowered_for_cuda(job):
 
 def every_kernel_lowers_for_cuda_without_adding_reals_by_scatter():
     adds = r'"stablehlo.scatter".*\n.*\n.*stablehlo.add .*: tensor<(\w+)>'
-    iterative = partial(queued_networks, system="iterative")
-    jobs = (*FAMILIES, lines, tall_moments, iterative)
+    iterative = (partial(queued_networks, system=s) for s in ("iterative", "truncated"))
+    jobs = (*FAMILIES, lines, tall_moments, *iterative)
     added = {dtype for job in jobs for dtype in re.findall(adds, lowered_for_cuda(job))}
     assert added <= {"i32", "i64"}
     assert added, "the draws count by a scatter, so the pattern no longer matches"

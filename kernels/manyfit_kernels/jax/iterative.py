@@ -27,6 +27,31 @@ class _Iteration(NamedTuple):
     going: Array
 
 
+def move_along(
+    architecture: Architecture, activity: Activity, system: System, search: Array, square: Array
+) -> tuple[Array, Array]:
+    """How far the least value lies along `search`, or 0 if there is none; and A times `search`.
+
+    `square` is the residual's product with its preconditioned self.
+    """
+    image = curvature_times(architecture, activity, search.astype(activity.params.dtype))
+    image = jnp.where(system.is_free, image + (system.pull + system.damping) * search, 0)
+    length = square / dot(search, image)
+    return jnp.where((length > 0) & jnp.isfinite(length), length, 0), image
+
+
+def next_residual(
+    residual: Array, change: Array, earlier: Array, done: Array
+) -> tuple[Array, Array]:
+    """`residual - change`, kept orthogonal to the `earlier` ones, and those with `residual` added.
+
+    Residuals that are not kept orthogonal magnify rounding until no two machines agree.
+    """
+    earlier = earlier.at[done].set(residual * lax.rsqrt(dot(residual, residual)))
+    residual -= change
+    return residual - dot(dot(earlier, residual), earlier), earlier
+
+
 def _iterate(
     architecture: Architecture,
     activity: Activity,
@@ -42,18 +67,12 @@ def _iterate(
     """
 
     def advance(at: _Iteration) -> _Iteration:
-        image = curvature_times(architecture, activity, at.search.astype(activity.params.dtype))
-        image = jnp.where(system.is_free, image + (system.pull + system.damping) * at.search, 0)
         square = dot(at.residual, at.residual)
-        length = square / dot(at.search, image)
-        length = jnp.where((length > 0) & jnp.isfinite(length), length, 0)
+        length, image = move_along(architecture, activity, system, at.search, square)
         total, done = at.total + length * square, at.done + 1
         enough = least_gain * jnp.minimum(total, most - total)
         going = (done * length * square > enough) & (length > 0) & (done < MOST_ITERATIONS)
-        # Residuals that are not kept orthogonal magnify rounding until no two machines agree.
-        earlier = at.earlier.at[at.done].set(at.residual * lax.rsqrt(square))
-        residual = at.residual - length * image
-        residual -= dot(dot(earlier, residual), earlier)
+        residual, earlier = next_residual(at.residual, length * image, at.earlier, at.done)
         search = residual + dot(residual, residual) / square * at.search
         solution = at.solution + length * at.search
         return _Iteration(solution, total, residual, search, earlier, done, going)
@@ -70,15 +89,19 @@ def damped_step(architecture: Architecture, activity: Activity, system: System) 
     return _iterate(architecture, activity, system, -system.gradient, _STEP_GAIN).solution
 
 
-def effective_parameters(architecture: Architecture, activity: Activity, system: System) -> Array:
-    """With D the diagonal that is added, this is order - tr(D A^-1).
+def trace_probe(system: System) -> Array:
+    """With D the diagonal that is added, the root of D times fixed random signs.
 
-    The trace is estimated as b' A^-1 b, where b is the root of D times fixed random signs
-    (Hutchinson 1989).
+    For this b, b' A^-1 b estimates tr(D A^-1) (Hutchinson 1989).
     """
     last = np.array([2**32 - 1], np.uint32)
-    bits = random_bits(0, last, architecture.parameters, Purpose.START)[0]
+    bits = random_bits(0, last, len(system.params), Purpose.START)[0]
     root = jnp.where(system.is_free, jnp.sqrt(system.pull + system.damping), 0)
-    probe = jnp.where(bits & 1, root, -root)
+    return jnp.where(bits & 1, root, -root)
+
+
+def effective_parameters(architecture: Architecture, activity: Activity, system: System) -> Array:
+    """An estimate of order - tr(D A^-1)."""
+    probe = trace_probe(system)
     order = system.is_free.sum(dtype=probe.dtype)
     return order - _iterate(architecture, activity, system, probe, _COUNT_GAIN, order).total

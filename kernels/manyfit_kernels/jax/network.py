@@ -195,8 +195,8 @@ def train_network(
         epochs to record, the start being epoch 0
     system
         "primal" has an equation for each parameter, "dual" one for each residual, and "auto" is the
-        smaller; "iterative" comes near their step by conjugate gradients, and only estimates the
-        effective parameters
+        smaller; "iterative" comes near their step by conjugate gradients, and "truncated"
+        stops after three of them. Those two only estimate the effective parameters
     mixed
         form and factor the primal system in float32
     count_parameters
@@ -215,7 +215,7 @@ def train_network(
         values = 6 * order**2 + rows * (
             4 * sizes + (sizes**2 if order and system == "primal" else 0)
         )
-        copies = 16 + 2 * network.MOST_ITERATIONS * (system == "iterative")
+        copies = 16 + {"iterative": 2 * network.MOST_ITERATIONS, "truncated": 24}.get(system, 0)
         room = _LANE_BYTES // (8 * (values + copies * architecture.parameters))
         lanes = min(room, _MOST_LANES) if on_accelerator() else 1
     # The same types whatever is given, so that one compilation serves every stage of a fit.

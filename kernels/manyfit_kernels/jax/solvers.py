@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from manyfit_kernels.jax import gauss_newton, iterative
+from manyfit_kernels.jax import gauss_newton, iterative, truncated
 from manyfit_kernels.jax.arrays import dot, select
 from manyfit_kernels.jax.damping import next_damping
 from manyfit_kernels.jax.fit import (
     Fit,
     Method,
+    Point,
     Problem,
     begin,
     close_epoch,
@@ -22,14 +23,17 @@ from manyfit_kernels.jax.fit import (
 )
 from manyfit_kernels.jax.gauss_newton import Dual, System
 from manyfit_kernels.jax.layers import Activity, activity_at, linearise
-from manyfit_kernels.network import MARQUARDT_SOLVERS
+from manyfit_kernels.network import MARQUARDT_SOLVERS, MATRIX_FREE_SYSTEMS
 
 Curvature = Array | Dual | Activity
+
+_MOST_CUTS, _LEAST_CUT = 2, 0.1
 
 
 class Marquardt(NamedTuple):
     damping_unit: Array  # the diagonal gains damping times this
     effective_parameters: Array
+    earlier: truncated.EarlierSteps | None
 
 
 class Conjugate(NamedTuple):
@@ -43,7 +47,9 @@ def start_fit(method: Method, problem: Problem, start: Array, usable: Array) -> 
     zero = fit.damping
     if method.solver in MARQUARDT_SOLVERS:
         # By custom the damping of a squared error is added to half its curvature.
-        memory = Marquardt(zero + (2 if method.architecture.is_squared else 1), zero + jnp.nan)
+        unit = zero + (2 if method.architecture.is_squared else 1)
+        earlier = truncated.no_steps(start) if method.system == "truncated" else None
+        memory = Marquardt(unit, zero + jnp.nan, earlier)
         fit = fit._replace(damping=problem.settings.damping, memory=memory)
     elif method.solver == "scg":
         fit = fit._replace(damping=zero + 5e-7, memory=Conjugate(jnp.zeros_like(start), zero, zero))
@@ -61,7 +67,7 @@ def curvature_at(method: Method, problem: Problem, params: Array) -> Curvature |
         return Dual(linearised, problem.table_gram, method.even_diagonal)
     dtype = jnp.float32 if method.mixed else params.dtype
     params, rows = jax.tree.map(lambda values: values.astype(dtype), (params, problem.rows))
-    if method.system == "iterative":
+    if method.system in MATRIX_FREE_SYSTEMS:
         return activity_at(method.architecture, params, rows)
     return gauss_newton.gauss_newton_matrix(method.architecture, params, rows)
 
@@ -87,10 +93,13 @@ def effective_parameters(
         return jnp.full_like(fit.damping, jnp.nan)
     zeros = jnp.zeros_like(params)
     ridge = System(params, zeros, zeros, problem.is_free, 2 * fit.penalties.decay)
-    return _count(method, curvature, ridge)
+    return _count(method, fit, curvature, ridge)
 
 
-def _count(method: Method, curvature: Curvature, system: System) -> Array:
+def _count(method: Method, fit: Fit, curvature: Curvature, system: System) -> Array:
+    if isinstance(curvature, Activity) and method.system == "truncated":
+        least = 2 * fit.penalties.decay
+        return truncated.effective_parameters(method.architecture, curvature, system, least)
     if isinstance(curvature, Activity):
         return iterative.effective_parameters(method.architecture, curvature, system)
     return gauss_newton.effective_parameters(method.architecture, curvature, system)
@@ -106,7 +115,7 @@ def _estimate_decay(method: Method, problem: Problem, fit: Fit, curvature: Curva
     Divided by beta and the number of terms in the loss, that is the objective.
     """
     architecture, point = method.architecture, fit.point
-    effective = _count(method, curvature, _system(problem, fit, 0))
+    effective = _count(method, fit, curvature, _system(problem, fit, 0))
     # The first guess is every parameter. Under cross-entropy no beta offsets too large a one.
     most = jnp.inf if architecture.is_squared else problem.total_weight / 10
     guess = jnp.minimum(problem.is_free.sum(dtype=point.loss.dtype), most)
@@ -121,7 +130,9 @@ def _estimate_decay(method: Method, problem: Problem, fit: Fit, curvature: Curva
     estimated = fit._replace(
         penalties=penalties,
         point=penalise(method, problem, penalties, point),
-        memory=Marquardt((2 if architecture.is_squared else 1) / scale, effective),
+        memory=Marquardt(
+            (2 if architecture.is_squared else 1) / scale, effective, fit.memory.earlier
+        ),
     )
     return select((alpha > 0) & jnp.isfinite(alpha), estimated, fit)
 
@@ -132,16 +143,44 @@ def _marquardt_step(method: Method, problem: Problem, fit: Fit, curvature: Curva
             fit.moved, lambda f: _estimate_decay(method, problem, f, curvature), lambda f: f, fit
         )
     system = _system(problem, fit, fit.damping * fit.memory.damping_unit)
-    if isinstance(curvature, Activity):
-        step = iterative.damped_step(method.architecture, curvature, system)
+    architecture, earlier = method.architecture, fit.memory.earlier
+    if not isinstance(curvature, Activity):
+        step = gauss_newton.damped_step(architecture, curvature, system)
+    elif earlier is None:
+        step = iterative.damped_step(architecture, curvature, system)
     else:
-        step = gauss_newton.damped_step(method.architecture, curvature, system)
-    trial = evaluate(method, problem, fit.penalties, fit.point.params + step)
+        step, earlier = truncated.damped_step(architecture, curvature, system, earlier)
+    trial, is_whole = _search_line(method, problem, fit, step)
     accepted, settings = trial.objective < fit.point.objective, problem.settings  # false for NaN
     damping = next_damping(
-        fit.damping, accepted, settings.damping_decrease, settings.damping_increase
+        fit.damping, accepted & is_whole, settings.damping_decrease, settings.damping_increase
     )
-    return move(problem, fit, trial, accepted)._replace(damping=damping)
+    memory = fit.memory._replace(earlier=earlier)
+    return move(problem, fit, trial, accepted)._replace(damping=damping, memory=memory)
+
+
+def _search_line(method: Method, problem: Problem, fit: Fit, step: Array) -> tuple[Point, Array]:
+    """The trial along `step`, and whether it lies at the step's end.
+
+    A step that crosses the kinks of rectified units often overshoots, and is then cut back to the
+    least point of a parabola. That costs far less than a new step under more damping.
+    """
+    point = fit.point
+    if method.architecture.activation != "relu" and method.system != "truncated":
+        return evaluate(method, problem, fit.penalties, point.params + step), jnp.array(True)
+
+    def attempt(state: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
+        _, length, tried = state
+        trial = evaluate(method, problem, fit.penalties, point.params + length * step)
+        rise, fall = trial.objective - point.objective, -length * dot(step, point.gradient)
+        return trial, length * jnp.fmax(fall / (2 * (rise + fall)), _LEAST_CUT), tried + 1
+
+    trial, _, tried = lax.while_loop(
+        lambda state: ~(state[0].objective < point.objective) & (state[2] <= _MOST_CUTS),
+        attempt,
+        (point, jnp.ones_like(point.objective), jnp.zeros_like(fit.epochs)),
+    )
+    return trial, tried == 1
 
 
 def _momentum_step(method: Method, problem: Problem, fit: Fit) -> Fit:

@@ -1,5 +1,7 @@
 import pickle
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import manyfit as mf
 from manyfit.base.batch import Batch, Table
-from manyfit.models.neural.defaults import worth_iterating
+from manyfit.models.neural.defaults import systems, worth_iterating
 from manyfit.models.neural.splits import split_roles
 from manyfit_kernels import Status, available_backends, get_backend
 from manyfit_kernels.network import Architecture
@@ -107,10 +109,11 @@ def test_backends_fit_the_same_model(settings):
 
 
 @pytest.mark.parametrize("x", [X * [1e-9, 1, 1e9], X + 1e8])
-@pytest.mark.parametrize("precision", ["float64", "float32"])
-def test_units_and_origin_do_not_matter(x, precision):
-    expected = fit(precision=precision).predict_proba(X)
-    assert_allclose(fit(x, precision=precision).predict_proba(x), expected, atol=1e-3)
+# Truncated steps magnify float32's rounding, so exact ones show that scaling comes before it.
+@pytest.mark.parametrize("settings", [{}, {"precision": "float32", "step": "exact"}])
+def test_units_and_origin_do_not_matter(x, settings):
+    expected = fit(**settings).predict_proba(X)
+    assert_allclose(fit(x, **settings).predict_proba(x), expected, atol=1e-3)
 
 
 def test_a_constant_column_is_unused():
@@ -277,57 +280,63 @@ def test_inner_splits_do_not_hold_out_whole_cells_of_binary_columns(model):
     assert model.fit(bits, truth ^ (rng.random(400) < 0.1)).score(bits, truth) == 1
 
 
-def test_a_large_network_iterates_to_the_exact_steps_error_and_backends_agree():
+@pytest.mark.parametrize(("units", "step"), [("relu", "truncated"), ("tanh", "iterative")])
+def test_a_large_network_iterates_to_the_exact_steps_error_and_backends_agree(units, step):
     x, y = load_digits(return_X_y=True)
-    fits = [
-        mf.NeuralClassifier(random_state=0, backend=name).fit(x[:400], y[:400])
-        for name in available_backends()
-    ]
+    train = partial(fit, x[:400], y[:400], activation=units)
+    fits = [train(backend=name) for name in available_backends()]
     assert_allclose(fits[0].predict_proba(x), fits[-1].predict_proba(x), rtol=0, atol=1e-6)
-    asked = mf.NeuralClassifier(random_state=0, step="iterative").fit(x[:400], y[:400])
+    asked = train(step=step)
     assert_array_equal(asked.coefs_[0], fits[0].coefs_[0])
-    exact = mf.NeuralClassifier(random_state=0, step="exact").fit(x[:400], y[:400])
+    exact = train(step="exact")
     assert abs(asked.score(x[400:], y[400:]) - exact.score(x[400:], y[400:])) < 0.02
     assert asked.effective_parameters_ == pytest.approx(exact.effective_parameters_, rel=0.15)
 
 
 @pytest.mark.parametrize(
-    ("sizes", "output", "rows", "iterates"),
+    ("sizes", "output", "rows", "for_tanh", "for_relu"),
     [
-        ((13, 10, 3), "softmax", 178, False),
-        ((64, 10, 10), "softmax", 1797, True),
-        ((64, 10, 10), "softmax", 80, True),
-        ((64, 10, 10), "tanh", 1797, False),
-        ((25, 10, 3), "softmax", 30_000, False),
-        ((5000, 10, 1), "logistic", 300, False),
+        ((13, 10, 3), "softmax", 178, "auto", "truncated"),
+        ((64, 10, 10), "softmax", 1797, "iterative", "truncated"),
+        ((64, 10, 10), "softmax", 80, "iterative", "truncated"),
+        ((64, 10, 10), "tanh", 1797, "auto", "auto"),
+        ((25, 10, 3), "softmax", 30_000, "auto", "truncated"),
+        ((20, 100, 3), "softmax", 3000, "iterative", "truncated"),
+        ((5000, 10, 1), "logistic", 300, "auto", "auto"),
     ],
 )
-def test_steps_stay_exact_on_small_tall_wide_and_squared_problems(sizes, output, rows, iterates):
-    assert worth_iterating(Architecture(sizes, output=output), rows) == iterates
+def test_the_kind_of_step_follows_the_network_and_its_rows(sizes, output, rows, for_tanh, for_relu):
+    for units, expected in (("tanh", for_tanh), ("relu", for_relu)):
+        architecture = Architecture(sizes, units, output)
+        system, optional = systems(architecture, "lm")
+        switches = optional and worth_iterating(architecture, optional, rows)
+        assert (optional if switches else system) == expected
 
 
 def test_many_copies_of_few_rows_do_not_get_a_large_matrix():
     x = np.random.default_rng(0).normal(size=(60, 30)).repeat(20, axis=0)
-    auto, asked = (
-        mf.NeuralClassifier(random_state=0, step=step).fit(x, x[:, 0] > 0)
-        for step in ("auto", "iterative")
-    )
+    auto, asked = (fit(x, x[:, 0] > 0, activation="tanh", step=s) for s in ("auto", "iterative"))
     assert_array_equal(auto.coefs_[0], asked.coefs_[0])
 
 
-def test_each_replicates_own_rows_choose_its_step():
+@pytest.mark.parametrize(
+    ("settings", "few", "step"),
+    [({"activation": "tanh"}, 95, "iterative"), ({"hidden": 40}, 50, "truncated")],
+)
+def test_each_replicates_own_rows_choose_its_step(settings, few, step):
     x, y = load_breast_cancer(return_X_y=True)
     counts = np.zeros((2, len(y)), np.uint8)
-    counts[0, :95], counts[1, :150] = 2, 2 + np.arange(150) % 2
-    model, numbers = mf.NeuralClassifier(random_state=0), np.zeros(2, np.uint32)
+    counts[0, :few], counts[1, :150] = 2, 2 + np.arange(150) % 2
+    model, numbers = mf.NeuralClassifier(random_state=0, **settings), np.zeros(2, np.uint32)
     batch = Batch(Table(x, y.astype(np.int32), np.arange(2)), counts, 0, numbers)
     with (kernels := get_backend()).float64():
         together = np.asarray(model.fit_batch(kernels, batch).params)
-    for own, params, step in zip(counts, together, ["exact", "iterative"], strict=True):
+    for own, params, own_step in zip(counts, together, ["exact", step], strict=True):
         repeated = np.repeat(x, own, axis=0), np.repeat(y, own)
         assert_allclose(model.fit(*repeated).fits_.params[0], params, atol=1e-7)
-        asked = mf.NeuralClassifier(random_state=0, step=step).fit(x, y, own)
-        assert_allclose(asked.fits_.params[0], params, atol=1e-7)
+        assert_allclose(
+            fit(x, y, own, step=own_step, **settings).fits_.params[0], params, atol=1e-7
+        )
 
 
 def test_iterative_steps_fit_a_regression_with_more_weights_than_rows():
@@ -336,5 +345,6 @@ def test_iterative_steps_fit_a_regression_with_more_weights_than_rows():
         assert (
             mf.NeuralRegressor(40, step="iterative", random_state=seed).fit(x, y).score(x, y) > 0.8
         )
-    with pytest.raises(ValueError, match="needs exact steps"):
-        mf.NeuralRegressor(solver="bayes", step="iterative").fit(x, y)
+    for step in ("iterative", "truncated"):
+        with pytest.raises(ValueError, match="needs exact steps"):
+            mf.NeuralRegressor(solver="bayes", step=step).fit(x, y)

@@ -33,12 +33,17 @@ def train(
 
 
 @both
-@pytest.mark.parametrize(("solver", "units"), [*((s, "tanh") for s in SOLVERS), ("lm", "relu")])
-def test_backends_take_the_same_first_steps(solver, units):
+@pytest.mark.parametrize(
+    ("solver", "units", "system"),
+    [*((s, "tanh", "auto") for s in SOLVERS), ("lm", "relu", "auto"), ("lm", "tanh", "truncated")],
+)
+def test_backends_take_the_same_first_steps(solver, units, system):
     training = Training(1e-3, 1e-3, 0.05, max_epochs=8, max_failures=3, damping=0.1)
     adaptive = np.arange(24) % 2
     training = training._replace(adaptation=5.0 * adaptive, adaptive_scale=adaptive)
-    in_c, in_jax = (train(name, training, units=units, solver=solver) for name in ("c", "jax"))
+    in_c, in_jax = (
+        train(name, training, units=units, solver=solver, system=system) for name in ("c", "jax")
+    )
     for name, found in in_c._asdict().items():
         # Conjugate gradient divides a difference of gradients by 5e-5, and their rounding with it.
         tolerance = 1e-6 if solver == "scg" else 1e-9
@@ -55,7 +60,7 @@ def test_backends_end_alike_in_distribution(solver):
 
 
 @pytest.mark.skipif("jax" not in BACKENDS, reason="needs JAX")
-@pytest.mark.parametrize("system", ["auto", "iterative"])
+@pytest.mark.parametrize("system", ["auto", "iterative", "truncated"])
 def test_refilled_lanes_give_what_single_fits_give(system):
     weights = WEIGHTS * (np.arange(24) != 6)[:, None]
     training = Training(1e-3, max_epochs=np.arange(24) * 5 % 8, damping=0.1)
@@ -67,9 +72,11 @@ def test_refilled_lanes_give_what_single_fits_give(system):
         assert_allclose(found, getattr(alone, name), rtol=1e-9, atol=1e-9, err_msg=name)
 
 
-@pytest.mark.parametrize("solver", ["lm", "scg"])
-def test_training_ends_at_a_minimum_that_scipy_cannot_improve(backend, solver):
-    trained = train(backend, Training(1e-2, max_failures=0), solver=solver)
+@pytest.mark.parametrize(
+    ("solver", "system"), [("lm", "auto"), ("lm", "truncated"), ("scg", "auto")]
+)
+def test_training_ends_at_a_minimum_that_scipy_cannot_improve(backend, solver, system):
+    trained = train(backend, Training(1e-2, max_failures=0), solver=solver, system=system)
     is_weight, weights = SOFTMAX.is_weight(), WEIGHTS[0] * (ROLES[0] == 0)
 
     def objective(w):
@@ -78,6 +85,16 @@ def test_training_ends_at_a_minimum_that_scipy_cannot_improve(backend, solver):
 
     polished = optimize.minimize(objective, trained.params[0], jac=True, method="L-BFGS-B")
     assert_allclose(trained.objective[0], polished.fun, rtol=1e-7)
+
+
+def test_truncated_steps_estimate_the_effective_parameters(backend):
+    training = Training(1e-2, max_epochs=0)
+    exact, rough = (
+        train(backend, training, system=system).effective_parameters
+        for system in ("auto", "truncated")
+    )
+    # One random probe has a standard error of at most the root of twice the count.
+    assert (abs(rough - exact) < 2 * np.sqrt(2 * exact)).all()
 
 
 def test_momentum_follows_its_recurrence(backend):

@@ -17,7 +17,9 @@ SOLVER_SETTINGS = {
 }
 # Near a minimum, steps stop at the kinks of rectified units, and creep on for no better a fit.
 RELU_TOLERANCE = 2.5e-3
+FEW_ROWS, TALL_TOLERANCE = 500, 8e-4
 EXACT_ORDER = 200  # up to here, a factorisation costs no more than twice the iterations
+NEVER_WIDE = 1000  # with no more weights, truncated steps are cheap on any number of rows
 ITERATIONS = 20  # in a typical step
 
 
@@ -28,22 +30,38 @@ def solver_settings(solver: str, activation: str) -> Training:
     return settings
 
 
-def may_iterate(architecture: Architecture) -> bool:
-    """Not for a small matrix, nor under squared error, where a close fit needs exact steps."""
-    return architecture.parameters > EXACT_ORDER and not architecture.is_squared
+def truncated_tolerance(rows: Array) -> Array:
+    """Short steps gain little each, and the more rows there are, the smaller a gain that counts."""
+    return (RELU_TOLERANCE * (FEW_ROWS / rows) ** 0.5).clip(TALL_TOLERANCE, RELU_TOLERANCE)
 
 
-@compiled_on_device("architecture")
-def worth_iterating(architecture: Architecture, rows: Array) -> Array:
+def systems(architecture: Architecture, solver: str) -> tuple[str, str | None]:
+    """The kernel's `system` for step="auto", and any to take instead where `worth_iterating` holds.
+
+    Under squared error a close fit needs exact steps. The kinks of rectified units make the
+    quadratic model so poor that a rough step does as well as an exact one.
+    """
+    weights = architecture.parameters
+    if architecture.is_squared:
+        return "auto", None
+    if architecture.activation == "relu":
+        return ("truncated", None) if weights <= NEVER_WIDE else ("auto", "truncated")
+    return "auto", "iterative" if solver == "lm" and weights > EXACT_ORDER else None
+
+
+@compiled_on_device("architecture", "system")
+def worth_iterating(architecture: Architecture, system: str, rows: Array) -> Array:
     """For each replicate, from its total weight, so that weighted and repeated rows choose alike.
 
-    Not on a tall table, whose weak decay makes the iterations many and their steps short.
+    A wide table's few residuals are cheaper to solve for. On a tall table, the weak decay makes
+    iterative steps short and their iterations many.
     """
     weights = architecture.parameters
     order = namespace(rows).minimum(weights, rows * float(architecture.residuals))
+    if system == "truncated":
+        return (order == weights) | (order**2 * (order + 90) > 18.0 * weights * rows)
     cheaper = (order == weights) | (order**3 / 3 > ITERATIONS * 4.0 * weights * rows)
-    suits = (order > EXACT_ORDER) & cheaper & (rows <= weights**2 / 25)
-    return suits & may_iterate(architecture)
+    return (order > EXACT_ORDER) & cheaper & (rows <= weights**2 / 25)
 
 
 def fixed_decay(architecture: Architecture, rows: Array) -> Array:

@@ -88,7 +88,8 @@ def sparse_draft(
     warm: WarmStart, strength: Array, decay: Array | None, powers: GainPowers
 ) -> Draft:
     """Shrink, prune and briefly refit. A `decay` of None is estimated."""
-    trainer = warm.trainer.near_a_minimum().with_settings(elimination=strength)
+    # Truncated steps would shrink a weight away before the others could take over its work.
+    trainer = warm.trainer.without_truncation().near_a_minimum().with_settings(elimination=strength)
     compile, training = trainer.kernels.compile, trainer.training
     if training.adaptive_scale:  # the strength follows the accuracy, so ask what it is now
         strength = trainer.resume(warm.trained, warm.mask, 0).elimination

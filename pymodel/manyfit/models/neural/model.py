@@ -34,6 +34,7 @@ Hidden = int | Sequence[int]  # the units of one hidden layer, or of each
 MAX_EPOCHS = 1_000_000
 MAX_WEIGHTS = 50_000_000  # over all the starts: training keeps a dozen copies of each
 MAX_WEIGHTS_IF_ITERATIVE = 8_000_000
+_STEP_FLOPS = {"iterative": 150.0, "truncated": 25.0}  # for each row and weight
 
 
 class NetworkFits(NamedTuple):
@@ -117,10 +118,16 @@ class NeuralModel(_LeadingSettings):
         self._check_options()
         architecture = self.architecture(table.columns, self.target_count(table))
         network.check_architecture(architecture)
-        iterative = self.step == "iterative"
-        if not iterative:
-            network.system_order(architecture, table.rows, self.solver)
-        most = MAX_WEIGHTS_IF_ITERATIVE if iterative else MAX_WEIGHTS
+        is_rough = self.step == "iterative" or (
+            self.step == "truncated" and architecture.is_squared
+        )
+        if self.solver == "bayes" and is_rough:
+            raise ValueError(
+                f'solver="bayes" needs exact steps here; with step="{self.step}", use solver="lm"'
+            )
+        system, _ = self._systems(architecture, eliminates=bool(self.elimination))
+        network.system_order(architecture, table.rows, self.solver, system)
+        most = MAX_WEIGHTS_IF_ITERATIVE if self.step == "iterative" else MAX_WEIGHTS
         if (count := architecture.parameters * self.starts) > most:
             raise ValueError(f"the networks have {count:,} weights; the limit is {most:,}")
         network.check_training(self._training(), 1)
@@ -131,7 +138,7 @@ class NeuralModel(_LeadingSettings):
         check_option("init", self.init, INITS)
         check_option("scaling", self.scaling, network.SCALINGS)
         check_option("precision", self.precision, ("float64", "mixed", "float32"))
-        check_option("step", self.step, ("auto", "exact", "iterative"))
+        check_option("step", self.step, ("auto", "exact", *network.MATRIX_FREE_SYSTEMS))
         for name in ("grow", "stratify"):
             check_option(name, getattr(self, name), (False, True, np.False_, np.True_))
         for name in ("validation", "test", "momentum"):
@@ -148,8 +155,6 @@ class NeuralModel(_LeadingSettings):
         _check_strength("elimination", self.elimination, (None, "auto", "adaptive"))
         if self.elimination and self.solver == "bayes":
             raise ValueError('solver="bayes" sets its own penalty; for elimination use solver="lm"')
-        if self.step == "iterative" and self.solver == "bayes":
-            raise ValueError('solver="bayes" needs exact steps; for step="iterative" use "lm"')
         if not (isinstance(self.damping, str) and self.damping == "auto"):
             if np.shape(self.damping) != (3,):
                 raise ValueError('damping must be "auto" or (start, decrease, increase)')
@@ -161,9 +166,11 @@ class NeuralModel(_LeadingSettings):
         rows, weights = table.rows, architecture.parameters
         flops = 1000.0 * rows * weights if self.solver == "scg" else 6000.0 * rows * weights
         flops *= min(1, self.max_epochs / (100 if self.solver == "scg" else 1000))
-        chooses = self._may_iterate(architecture) and not self.elimination
-        if self._must_iterate() or (chooses and defaults.worth_iterating(architecture, rows)):
-            flops = min(self.max_epochs, 40) * 150.0 * rows * weights
+        system, optional = self._systems(architecture, eliminates=bool(self.elimination))
+        if optional and defaults.worth_iterating(architecture, optional, rows):
+            system = optional
+        if system in network.MATRIX_FREE_SYSTEMS:
+            flops = min(self.max_epochs, 40) * _STEP_FLOPS[system] * rows * weights
         elif self.solver in network.MARQUARDT_SOLVERS:
             order = min(weights, rows * architecture.residuals)
             forming = rows * weights**2 / 2 if order == weights else 30.0 * order**2
@@ -176,12 +183,17 @@ class NeuralModel(_LeadingSettings):
             values *= INNER_FOLDS
         return Effort(max(flops * repeats, rows * weights), 8.0 * values)
 
-    def _must_iterate(self) -> bool:
-        return self.step == "iterative" and self.solver == "lm"
+    def _systems(self, architecture: Architecture, *, eliminates: bool) -> tuple[str, str | None]:
+        """The kernel's `system`, and any that a fit takes instead where `worth_iterating` holds.
 
-    def _may_iterate(self, architecture: Architecture) -> bool:
-        """Whether a dense fit's number of rows decides if it takes iterative steps."""
-        return self.step == "auto" and self.solver == "lm" and defaults.may_iterate(architecture)
+        The kernel's "auto" takes exact steps.
+        """
+        if self.solver not in network.MARQUARDT_SOLVERS or self.step == "exact":
+            return "auto", None
+        if self.step != "auto":
+            return self.step, None
+        system, optional = defaults.systems(architecture, self.solver)
+        return system, None if eliminates else optional
 
     def _training(self) -> Training:
         """The kernel's settings, but for the penalties."""
@@ -206,6 +218,8 @@ class NeuralModel(_LeadingSettings):
         weights = training_weights(batch, roles)
         targets, shift, scale = self.targets(kernels, batch, weights)
         architecture = self.architecture(table.columns, self.target_count(table))
+        eliminates = "elimination" in batch.settings or bool(self.elimination)
+        system, optional = self._systems(architecture, eliminates=eliminates)
         trainer = Trainer(
             kernels,
             batch,
@@ -219,26 +233,28 @@ class NeuralModel(_LeadingSettings):
             self._training(),
             history=self.max_epochs + 1 if batch.size == 1 else 0,
             validates=self.validation > 0,
-            iterative=self._must_iterate(),
+            system=system,
         )
         starts = starting_weights(trainer, self.init, self.starts)
-        if "elimination" in batch.settings or self.elimination:
+        if eliminates:
             penalties = self.setting(batch, "elimination"), self.setting(batch, "decay")
             rivals = train_sparse(
                 trainer, starts, *penalties, adaptation=self.adaptation, grows=self.grow
             )
         else:
-            rivals = self._train_dense(trainer, starts)
+            rivals = self._train_dense(trainer, starts, optional)
         return NetworkFits(*trainer.scaling, shift, scale, *self._combine(trainer, rivals))
 
-    def _train_dense(self, trainer: Trainer, starts: list[Array]) -> list[TrainedNetworks]:
+    def _train_dense(
+        self, trainer: Trainer, starts: list[Array], optional: str | None
+    ) -> list[TrainedNetworks]:
         """No fit may depend on its neighbours, so a batch that is divided trains both ways."""
-        architecture = trainer.architecture
-        if not self._may_iterate(architecture):
+        if optional is None:
             return [self._train_one_way(trainer, start) for start in starts]
         # Which way to compile for is the one thing that the host has to learn from the device.
-        iterates = defaults.worth_iterating(architecture, trainer.rows)
-        ways = [replace(trainer, iterative=bool(kind)) for kind in kinds_present(iterates, 2)]
+        iterates = defaults.worth_iterating(trainer.architecture, optional, trainer.rows)
+        kinds = kinds_present(iterates, 2)
+        ways = [replace(trainer, system=optional) if kind else trainer for kind in kinds]
         choice = iterates * (len(ways) - 1)
         return [
             trainer.pick([self._train_one_way(way, start) for way in ways], choice)
@@ -247,12 +263,12 @@ class NeuralModel(_LeadingSettings):
 
     def _train_one_way(self, trainer: Trainer, start: Array) -> TrainedNetworks:
         architecture, decay = trainer.architecture, self.setting(trainer.batch, "decay")
+        if trainer.system == "truncated" and isinstance(self.tolerance, str):
+            tolerance = trainer.kernels.compile(defaults.truncated_tolerance)(trainer.rows)
+            trainer = trainer.with_settings(tolerance=tolerance)
         if isinstance(decay, str):
             stops_early = self.validation and self.max_failures
-            # An estimated count of parameters is too rough to divide a small sample's residuals by.
-            countable = architecture.output != "tanh" and not (
-                trainer.iterative and architecture.is_squared
-            )
+            countable = architecture.output != "tanh" and not trainer.counts_roughly
             if self.solver == "lm" and countable and not stops_early and not self.grow:
                 return train_by_evidence(trainer, start, RULES[decay])
             decay = defaults.fixed_decay(architecture, trainer.rows)

@@ -20,6 +20,7 @@ def screen_inputs(trainer: Trainer, start: Array, mask: Array) -> tuple[Array, A
     """A start and a mask with no more inputs than each fit has rows. Other fits keep their own."""
     architecture, compile = trainer.architecture, trainer.kernels.compile
     trainer = trainer.with_settings(decay=first_decay(trainer)).without_history()
+    trainer = trainer.without_truncation()  # a wide table has few residuals to solve for
     count, epochs = architecture.sizes[0], FIRST_EPOCHS
     while count >= 2 * FEWEST_INPUTS:
         is_wide = trainer.rows < count

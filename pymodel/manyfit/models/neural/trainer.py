@@ -9,7 +9,15 @@ import numpy as np
 from manyfit.base.batch import Batch
 from manyfit.models.neural.splits import split_roles, total_weight, training_weights
 from manyfit_kernels import Backend
-from manyfit_kernels.network import Architecture, Role, Scaling, TrainedNetworks, Training, flatten
+from manyfit_kernels.network import (
+    MATRIX_FREE_SYSTEMS,
+    Architecture,
+    Role,
+    Scaling,
+    TrainedNetworks,
+    Training,
+    flatten,
+)
 from manyfit_kernels.shapes import Array
 
 HELD_OUT_SHARE = 0.2  # for a stage that needs validation rows, when the fit has none
@@ -37,8 +45,16 @@ class Trainer:
     history: int  # epochs to record; only for a batch of one
     validates: bool  # whether `roles` sets validation rows aside
     count_parameters: bool = False
-    iterative: bool = False
+    system: str = "auto"  # as in the kernel, where "auto" takes exact steps
     pace: float = 1
+
+    @property
+    def counts_roughly(self) -> bool:
+        """Whether the effective parameters are only estimated, and a noise variance rests on them.
+
+        Such an estimate is too rough to divide a small sample's residuals by.
+        """
+        return self.system in MATRIX_FREE_SYSTEMS and self.architecture.is_squared
 
     def with_settings(self, **changes: Array) -> Self:
         """This trainer with some fields of its `training` changed."""
@@ -61,6 +77,10 @@ class Trainer:
     def without_history(self) -> Self:
         return replace(self, history=0)
 
+    def without_truncation(self) -> Self:
+        """This trainer with exact steps in the place of truncated ones."""
+        return replace(self, system="auto") if self.system == "truncated" else self
+
     def counting(self) -> Self:
         """This trainer, reporting the effective parameters too."""
         return replace(self, count_parameters=True)
@@ -80,15 +100,14 @@ class Trainer:
     def train(self, start: Array, mask: Array | None = None, **changes: Array) -> TrainedNetworks:
         """Train from `start`, with `changes` to the fields of `training`."""
         trainer = self.with_settings(**changes)
-        # Other solvers have no curvature, and the count from iterative steps is too rough to
-        # divide a small sample's residuals by. Exact steps report it without being taken.
-        is_rough = self.iterative and self.architecture.is_squared
-        if not (self.count_parameters and (self.solver != "lm" or is_rough)):
+        # Other solvers have no curvature. Exact steps report the count without being taken.
+        if not (self.count_parameters and (self.solver != "lm" or self.counts_roughly)):
             return trainer._run(start, mask)
         trained = replace(trainer, count_parameters=False)._run(start, mask)
         residuals = self.batch.table.rows * self.architecture.residuals
         is_large = min(self.architecture.parameters, residuals) > LARGEST_COUNTED_ORDER
-        counter = replace(trainer, solver="lm", iterative=is_large, history=0)
+        system = "iterative" if is_large else "auto"
+        counter = replace(trainer, solver="lm", system=system, history=0)
         counted = counter.with_settings(max_epochs=0)._run(trained.params, mask)
         return trained._replace(effective_parameters=counted.effective_parameters)
 
@@ -105,7 +124,7 @@ class Trainer:
             roles=self.roles,
             mask=mask,
             history=self.history,
-            system="iterative" if self.iterative else "auto",
+            system=self.system,
             mixed=self.precision == "mixed",
             count_parameters=self.count_parameters,
         )
