@@ -1,9 +1,10 @@
 """Networks: ten epochs of Levenberg-Marquardt, each trainer to convergence, and single fits."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
+import numpy as np
+from sklearn.base import clone
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -12,11 +13,12 @@ import manyfit as mf
 from manyfit.benchmark import workloads
 from manyfit.benchmark.tables import Sample, simulated, wine
 
-from harness import Job
-from jobs.sides import NUMPY, C, against_loop, on_both, one_fit
-from peers import marquardt, r
+from harness import Job, Side, once, timed_only
+from jobs.sides import JAX, LIBRARY, LOOP, NUMPY, C, against_loop, on_both
+from peers import loops, marquardt, r
 
 MIXED, OPTIMISTIX = f"{C}, mixed precision", "optimistix under vmap"
+CUT_SHORT = "expert scikit-learn, 20 iterations"
 
 
 def ten_epochs(**changes) -> mf.NeuralClassifier:
@@ -48,46 +50,79 @@ def marquardt_job(sample: Sample, least: int = 100) -> Job:
     )
 
 
-def mlp(solver="lbfgs", hidden=(10,), **settings):
-    model = MLPClassifier(hidden, "tanh", solver=solver, alpha=1, random_state=0, **settings)
+def mlp(hidden=(10,), activation="tanh", solver="lbfgs", **settings):
+    """Under its own stopping rule, L-BFGS finishes sooner with tanh units than with ReLU."""
+    model = MLPClassifier(hidden, activation, solver=solver, alpha=1, random_state=0, **settings)
     return make_pipeline(StandardScaler(), model)
 
 
+def cut_short(hidden=(10,)):
+    """On nearly linear tables, such as these, stopping early is both faster and more accurate."""
+    return mlp(hidden, "relu", max_iter=20)
+
+
+def beside_mlp(name: str, ours, sample: Sample, tolerance: float, least: int, usual=None) -> Job:
+    """The usual peer overfits the noisy tables, so the one that is cut short checks the error."""
+    hidden = np.atleast_1d(ours.hidden).tolist()
+    job = against_loop(name, ours, usual or mlp(hidden), sample, tolerance, least=least)
+    job.peers[LOOP] = timed_only(job.peers[LOOP])
+    job.peers[CUT_SHORT] = partial(loops.scikit_learn, cut_short(hidden), sample, least=4)
+    return job
+
+
+def wide_table(seed: int) -> Sample:
+    """A tenth of the columns differ between the classes, or every model would only guess."""
+    sample = simulated(72, 7000, 2, seed)
+    sample.x[:, :700] += sample.y[:, None]
+    return sample
+
+
 def trainers(seed: int) -> Iterator[Job]:
-    """Each trainer to its own convergence, beside the nearest solver of MLPClassifier."""
+    """Each trainer to its own convergence, beside MLPClassifier with the same layers."""
     sample = wine()
-    descent = mlp("sgd", batch_size=10**6, learning_rate_init=0.1, max_iter=1000)
-    pairs = {
-        "default network": (mf.NeuralClassifier(), mlp()),
-        "scaled conjugate gradient": (mf.NeuralClassifier(solver="scg"), mlp()),
-        "momentum": (mf.NeuralClassifier(solver="momentum"), descent),
-        "Bayesian regularisation": (mf.NeuralClassifier(solver="bayes"), mlp()),
-        "two hidden layers": (mf.NeuralClassifier((10, 5)), mlp(hidden=(10, 5))),
-        "weight elimination": (mf.NeuralClassifier(elimination=1e-3), mlp()),
-        "hybrid": (mf.HybridClassifier(), mlp()),
+    models = {
+        "default network": mf.NeuralClassifier(),
+        "scaled conjugate gradient": mf.NeuralClassifier(solver="scg"),
+        "momentum": mf.NeuralClassifier(solver="momentum"),
+        "Bayesian regularisation": mf.NeuralClassifier(solver="bayes"),
+        "two hidden layers": mf.NeuralClassifier((10, 5)),
+        "weight elimination": mf.NeuralClassifier(elimination=1e-3),
+        "hybrid": mf.HybridClassifier(),
     }
-    for name, (ours, theirs) in pairs.items():
-        job = against_loop(name, ours, theirs, sample, 0.06, least=32)
+    descent = mlp(solver="sgd", batch_size=10**6, learning_rate_init=0.1, max_iter=1000)
+    for name, ours in models.items():
+        job = beside_mlp(name, ours, sample, 0.025, 64, descent if name == "momentum" else None)
         if name == "default network":
-            job.peers["R, nnet"] = partial(r.refit, "nnet", sample, 20, 0.06)
-        if name == "Bayesian regularisation":
-            job.peers["torch-levenberg-marquardt, ten epochs"] = partial(marquardt.torch_lm, sample)
+            job.peers["R, nnet"] = partial(r.refit, "nnet", sample, 20, 0.025)
         yield job
-    for shape in ((850, 18, 4), (1000, 20, 4), (20_000, 10, 2), (2000, 64, 10), (72, 7000, 2)):
-        table, tolerance = simulated(*shape, seed), 0.08 if shape[0] > 100 else 0.3
-        yield against_loop(
-            "default network", mf.NeuralClassifier(), mlp(), table, tolerance, least=4
-        )
+    shapes = (850, 18, 4), (1000, 20, 4), (20_000, 10, 2), (2000, 64, 10)
+    for table in (*(simulated(*shape, seed) for shape in shapes), wide_table(seed)):
+        yield beside_mlp("default network", mf.NeuralClassifier(), table, 0.05, 4)
     exact, table = mf.NeuralClassifier(step="exact"), simulated(2000, 64, 10, seed)
-    yield against_loop('network with step="exact"', exact, mlp(), table, 0.08, least=2)
+    yield beside_mlp('network with step="exact"', exact, table, 0.05, 2)
+
+
+def _on_new_rows(model, sample: Sample, **settings) -> Side:
+    """Fit the first half of the rows, and give the error on the second."""
+    model = clone(model).set_params(**settings)
+    (x, new_x), (y, new_y) = np.split(sample.x, 2), np.split(sample.y, 2)
+    return once(lambda: np.mean(model.fit(x, y).predict(new_x) != new_y))
 
 
 def network_fits(seed: int) -> Iterator[Job]:
-    for hidden, shape in (
-        *((10, shape) for shape in ((200, 13, 3), (3000, 20, 3), (10_000, 50, 2), (10_000, 50, 4))),
-        (100, (3000, 20, 3)),
+    for hidden, rows, columns, classes in (
+        (10, 200, 13, 3),
+        (10, 3000, 20, 3),
+        (10, 10_000, 50, 2),
+        (10, 10_000, 50, 4),
+        (100, 3000, 20, 3),
     ):
-        pair = mf.NeuralClassifier(hidden, random_state=0), mlp(hidden=(hidden,))
-        # The errors are on the training rows, which the two overfit by different amounts.
-        job = one_fit(f"{hidden}-unit network", *pair, simulated(*shape, seed))
-        yield replace(job, tolerance=0.25)
+        side = partial(partial, _on_new_rows, sample=simulated(2 * rows, columns, classes, seed))
+        ours = mf.NeuralClassifier(hidden, random_state=0)
+        yield Job(
+            f"one {hidden}-unit network fit, {rows} x {columns}, {classes} classes",
+            {C: side(ours, backend="c"), JAX: side(ours, backend="jax")},
+            {LIBRARY: timed_only(side(mlp((hidden,)))), CUT_SHORT: side(cut_short((hidden,)))},
+            "fit and prediction",
+            tolerance=0.04,
+        )

@@ -1,5 +1,4 @@
 import pickle
-
 from functools import partial
 
 import numpy as np
