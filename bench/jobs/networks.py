@@ -97,7 +97,7 @@ def trainers(seed: int) -> Iterator[Job]:
         yield job
     shapes = (850, 18, 4), (1000, 20, 4), (20_000, 10, 2), (2000, 64, 10)
     for table in (*(simulated(*shape, seed) for shape in shapes), wide_table(seed)):
-        yield beside_mlp("default network", mf.NeuralClassifier(), table, 0.05, 4)
+        yield beside_mlp("default network", mf.NeuralClassifier(), table, 0.05, 16)
     exact, table = mf.NeuralClassifier(step="exact"), simulated(2000, 64, 10, seed)
     yield beside_mlp('network with step="exact"', exact, table, 0.05, 2)
 
