@@ -454,7 +454,7 @@ typedef enum {
     MF_SYSTEM_PRIMAL = 1,    /* an equation for each parameter */
     MF_SYSTEM_DUAL = 2,      /* an equation for each residual */
     MF_SYSTEM_ITERATIVE = 3, /* nearly that step, by conjugate gradients, with no matrix */
-    MF_SYSTEM_TRUNCATED = 4  /* a rough step, by at most three preconditioned iterations */
+    MF_SYSTEM_TRUNCATED = 4  /* a rough step, by at most four preconditioned iterations */
 } mf_system;
 
 typedef enum {

@@ -5,7 +5,7 @@
 #include "training/fit.h"
 
 /* As in manyfit_kernels/jax/iterative.py. */
-enum { MOST_ITERATIONS = 64, TRUNCATED_ITERATIONS = 3, COUNT_ITERATIONS = 8, REMEMBERED_STEPS = 4 };
+enum { MOST_ITERATIONS = 64, TRUNCATED_ITERATIONS = 4, COUNT_ITERATIONS = 8, REMEMBERED_STEPS = 4 };
 static const double STEP_GAIN = 0.2, COUNT_GAIN = 0.1, TRUNCATED_GAIN = 0.5, COUNT_SPREAD = 2;
 
 iteration_work take_iteration_work(arena *scratch, int64_t length, mf_system system) {

@@ -196,7 +196,7 @@ def train_network(
     system
         "primal" has an equation for each parameter, "dual" one for each residual, and "auto" is the
         smaller; "iterative" comes near their step by conjugate gradients, and "truncated"
-        stops after three of them. Those two only estimate the effective parameters
+        stops after four of them. Those two only estimate the effective parameters
     mixed
         form and factor the primal system in float32
     count_parameters

@@ -11,7 +11,7 @@ from manyfit_kernels.jax.iterative import move_along, next_residual, trace_probe
 from manyfit_kernels.jax.layers import Activity
 from manyfit_kernels.network import Architecture
 
-_ITERATIONS, _COUNT_ITERATIONS, _REMEMBERED_STEPS = 3, 8, 4
+_ITERATIONS, _COUNT_ITERATIONS, _REMEMBERED_STEPS = 4, 8, 4
 _LEAST_GAIN, _COUNT_SPREAD = 0.5, 2.0
 
 

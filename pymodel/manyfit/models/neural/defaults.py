@@ -17,7 +17,6 @@ SOLVER_SETTINGS = {
 }
 # Near a minimum, steps stop at the kinks of rectified units, and creep on for no better a fit.
 RELU_TOLERANCE = 2.5e-3
-FEW_ROWS, TALL_TOLERANCE = 500, 8e-4
 EXACT_ORDER = 200  # up to here, a factorisation costs no more than twice the iterations
 NEVER_WIDE = 1000  # with no more weights, truncated steps are cheap on any number of rows
 ITERATIONS = 20  # in a typical step
@@ -28,11 +27,6 @@ def solver_settings(solver: str, activation: str) -> Training:
     if solver == "lm" and activation == "relu":
         return settings._replace(tolerance=RELU_TOLERANCE)
     return settings
-
-
-def truncated_tolerance(rows: Array) -> Array:
-    """Short steps gain little each, and the more rows there are, the smaller a gain that counts."""
-    return (RELU_TOLERANCE * (FEW_ROWS / rows) ** 0.5).clip(TALL_TOLERANCE, RELU_TOLERANCE)
 
 
 def systems(architecture: Architecture, solver: str) -> tuple[str, str | None]:

@@ -264,7 +264,8 @@ class NeuralModel(_LeadingSettings):
     def _train_one_way(self, trainer: Trainer, start: Array) -> TrainedNetworks:
         architecture, decay = trainer.architecture, self.setting(trainer.batch, "decay")
         if trainer.system == "truncated" and isinstance(self.tolerance, str):
-            tolerance = trainer.kernels.compile(defaults.truncated_tolerance)(trainer.rows)
+            # Short steps gain little each, so the looser tolerance for ReLU would stop too soon.
+            tolerance = defaults.SOLVER_SETTINGS[self.solver].tolerance
             trainer = trainer.with_settings(tolerance=tolerance)
         if isinstance(decay, str):
             stops_early = self.validation and self.max_failures
