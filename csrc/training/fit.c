@@ -7,7 +7,7 @@ void penalise(const fit *f, point *at) {
     const mf_network_outcome *now = &f->outcome;
     const double inverse_square = 1 / (now->elimination_scale * now->elimination_scale);
     const double *decayed = f->solver == MF_SOLVER_BAYES ? f->is_free : f->is_weight;
-    vec penalty = {0};
+    vec penalty = {0}, square = {0};
     for (int64_t j = 0; j < f->length; j += LANES) {
         const vec w = *(vec *)(at->params + j), decay = now->decay * *(vec *)(decayed + j);
         vec pull = 2 * decay;
@@ -19,11 +19,12 @@ void penalise(const fit *f, point *at) {
             pull += strength * terms.pull;
         }
         *(vec *)(at->pull + j) = pull;
-        *(vec *)(at->gradient + j) =
-            (*(vec *)(at->loss_gradient + j) + pull * w) * *(vec *)(f->is_free + j);
+        const vec slope = (*(vec *)(at->loss_gradient + j) + pull * w) * *(vec *)(f->is_free + j);
+        *(vec *)(at->gradient + j) = slope;
+        square += slope * slope;
     }
     at->objective = at->loss + vec_sum(penalty);
-    at->gradient_norm = sqrt(dot(f, at->gradient, at->gradient));
+    at->gradient_norm = sqrt(vec_sum(square));
 }
 
 void measure_point(const fit *f, point *at) {

@@ -129,7 +129,10 @@ class NeuralModel(_LeadingSettings):
         network.system_order(architecture, table.rows, self.solver, system)
         most = MAX_WEIGHTS_IF_ITERATIVE if self.step == "iterative" else MAX_WEIGHTS
         if (count := architecture.parameters * self.starts) > most:
-            raise ValueError(f"the networks have {count:,} weights; the limit is {most:,}")
+            raise ValueError(
+                f"the networks of all starts have {count:,} weights, and the limit is {most:,}; "
+                "use fewer hidden units or starts"
+            )
         network.check_training(self._training(), 1)
 
     def _check_options(self) -> None:
