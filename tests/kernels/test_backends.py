@@ -11,7 +11,7 @@ import pytest
 from manyfit_kernels import Devices, get_backend
 from manyfit_kernels.signatures import Kernels
 
-DECLARED = {name: member for name, member in vars(Kernels).items() if name[0] != "_"}
+DECLARED = {name: member for name, member in inspect.getmembers(Kernels) if name[0] != "_"}
 
 
 def test_every_kernel_is_declared_with_its_own_arguments(backend):
