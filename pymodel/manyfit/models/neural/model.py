@@ -34,7 +34,6 @@ Hidden = int | Sequence[int]  # the units of one hidden layer, or of each
 MAX_EPOCHS = 1_000_000
 MAX_WEIGHTS = 50_000_000  # over all the starts: training keeps a dozen copies of each
 MAX_WEIGHTS_IF_ITERATIVE = 8_000_000
-_STEP_FLOPS = {"iterative": 150.0, "truncated": 25.0}  # for each row and weight
 
 
 class NetworkFits(NamedTuple):
@@ -173,7 +172,9 @@ class NeuralModel(_LeadingSettings):
         if optional and defaults.worth_iterating(architecture, optional, rows):
             system = optional
         if system in network.MATRIX_FREE_SYSTEMS:
-            flops = min(self.max_epochs, 40) * _STEP_FLOPS[system] * rows * weights
+            # Truncated steps take about a third of this. The command line sizes its bootstrap by
+            # the count, and a shorter wait is worth more there than further samples.
+            flops = min(self.max_epochs, 40) * 150.0 * rows * weights
         elif self.solver in network.MARQUARDT_SOLVERS:
             order = min(weights, rows * architecture.residuals)
             forming = rows * weights**2 / 2 if order == weights else 30.0 * order**2
