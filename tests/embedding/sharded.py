@@ -9,6 +9,7 @@ from embedding.kernel_calls import (
     NETWORK,
     arrays,
     assert_close,
+    decisions,
     discriminants,
     leaves,
     neighbours,
@@ -50,7 +51,7 @@ for family in [*FAMILIES, lines]:
     # What `shard_map` can refuse, it refuses while tracing.
     jax.eval_shape(by_device(family), shared, spread)
 
-for family in (discriminants, neighbours, training):
+for family in (discriminants, decisions, neighbours, training):
     found = jax.jit(partial(family, kernels))(copied, spread)
     assert_close(found, family(get_backend(), shared, each), 1e-9)
     # A device that holds every replicate's answer has done the other's work too.

@@ -27,7 +27,9 @@ def argsort(values: Array) -> Array:
     keys = _bitonic(keys) if _in_lanes(keys) else lax.sort(keys.T, is_stable=False).T
     order = (keys & low).astype(jnp.int32).reshape(values.shape)
     found = jnp.take_along_axis(values, order, axis=0)
-    exact: Array = lax.cond((found[1:] >= found[:-1]).all(), lambda: order, by_comparison)
+    # Adding 0 times the first order tells `shard_map` that the second also varies by device.
+    is_sorted = (found[1:] >= found[:-1]).all()
+    exact: Array = lax.cond(is_sorted, lambda: order, lambda: by_comparison() + 0 * order)
     return exact
 
 

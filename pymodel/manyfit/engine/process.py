@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, lru_cache
 
@@ -52,11 +52,9 @@ def _libraries(user_api: str, modules_loaded: int) -> ThreadpoolController:
 
 def _limit(libraries: ThreadpoolController) -> Callable[[], object]:
     """Hold these libraries to one thread. Returns the function that lifts the limit."""
-    # `libraries.limit` would describe every library first, which a small fit would feel.
-    pools = [(pool, pool.num_threads) for pool in libraries.lib_controllers]
-    for pool, _ in pools:
-        pool.set_num_threads(1)
-    return lambda: [pool.set_num_threads(threads) for pool, threads in pools]
+    stack = ExitStack()
+    stack.enter_context(libraries.limit(limits=1))
+    return stack.close
 
 
 @contextmanager

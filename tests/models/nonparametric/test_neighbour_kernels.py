@@ -190,7 +190,7 @@ def test_wrong_shapes_are_named(kernels):
     _, x, y, weights = replicates()
     with pytest.raises(ValueError, match="whitener has shape"):
         kernels.neighbour_votes(x, y, weights, K, Search(x, np.ones((B, 2, P))), KS)
-    with pytest.raises(ValueError, match="table's own 77 rows"):
+    with pytest.raises(ValueError, match="table's first rows, and it has only 77, not 154"):
         kernels.neighbour_votes(x, y, weights, K, Search(np.r_[x, x], units=np.arange(N)), KS)
     with pytest.raises(ValueError, match="unknown kernel 'box'"):
         kernels.kernel_sums(x, y, weights, K, Search(x), RADII, "box")
