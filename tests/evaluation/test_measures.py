@@ -43,7 +43,7 @@ SCORERS = {
     "steps",
     [
         [StandardScaler(), LDA],
-        [RobustScaler(), LDA],
+        [RobustScaler(quantile_range=(10, 90)), LDA],
         [mf.NeighborsClassifier()],
         [LogisticRegression()],
     ],

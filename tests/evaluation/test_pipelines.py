@@ -16,7 +16,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    MaxAbsScaler,
+    MinMaxScaler,
+    OneHotEncoder,
+    RobustScaler,
+    StandardScaler,
+)
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -126,6 +132,15 @@ def test_a_scaler_makes_no_copy_for_a_model_that_ignores_units(
     monkeypatch.setattr(type(model), "refit", watching)
     assert_equals_real_fits(make_pipeline(scaler, model), X, y)
     assert set(stacked) == {is_copied}
+
+
+@pytest.mark.parametrize("scaler", [RobustScaler(), MaxAbsScaler()], ids=repr)
+def test_a_scaler_without_a_batched_form_needs_no_real_fits_before_lda(scaler, monkeypatch):
+    X, y = three_classes()
+    model = make_pipeline(scaler, mf.LinearDiscriminant(shrinkage=0.3))
+    assert_equals_real_fits(model, X * [1, 1e3, 1e-3] + [0, 1e6, 0], y)
+    monkeypatch.delattr(type(scaler), "fit")
+    assert mf.evaluate(model, X, y).fits.failed == 0
 
 
 def test_a_column_that_some_replicates_never_see():

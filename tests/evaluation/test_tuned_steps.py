@@ -13,7 +13,12 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, RobustScaler, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MinMaxScaler,
+    OneHotEncoder,
+    StandardScaler,
+)
 from sklearn.svm import SVC
 
 import manyfit as mf
@@ -89,7 +94,7 @@ def test_tuned_steps_stay_batched_and_equal_real_fits(steps, grid, monkeypatch):
 def test_a_search_scores_alike_in_batches_and_by_real_fits(weights):
     X, y = two_classes(60, 6, 0.5)
     grid = COMPONENTS | {"plsclassifier__components": [1, 2]}
-    idle = RobustScaler(with_centering=False, with_scaling=False)
+    idle = FunctionTransformer()
     batched, real = (
         mf.Tuned(make_pipeline(*first, PCA(), mf.PLSClassifier()), grid, folds=3).fit(X, y, weights)
         for first in ([], [idle])

@@ -56,7 +56,13 @@ def is_selector(step: BaseEstimator) -> bool:
 
 def is_scaler(step: BaseEstimator) -> bool:
     """Whether the step only shifts each column, and scales it by a positive factor."""
-    return _sklearn_name(step) in ("StandardScaler", "MinMaxScaler") and bool(batched_form(step))
+    name = _sklearn_name(step)
+    if name == "RobustScaler":
+        flags = step.with_centering, step.with_scaling, step.unit_variance
+        is_usual = isinstance(step.quantile_range, tuple) and step.quantile_range == (25, 75)
+        return is_usual and set(map(type, flags)) == {bool}
+    is_batched = name in ("StandardScaler", "MinMaxScaler") and bool(batched_form(step))
+    return is_batched or (name == "MaxAbsScaler" and getattr(step, "clip", False) is False)
 
 
 def batched_form(step: BaseEstimator, *, is_last: bool = True) -> Step | None:
