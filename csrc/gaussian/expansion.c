@@ -19,13 +19,13 @@ static vec expand_linear(const tile *t, const score_work *work, const screen *s,
 
 static vec expand_quadratic(const tile *t, const score_work *work, const screen *s, int64_t k,
                             vec *restrict terms) {
-    const int64_t p = t->columns;
+    const int64_t p = t->columns, step = row_step(t);
     const vec *w = (const vec *)t->whitener + k * matrix_size(t);
     const vec *shift = (const vec *)work->shift + k * p;
     vec *restrict apart = (vec *)work->spare, *products = terms + p, score = {0};
     for (int64_t i = 0; i < p; i++) {
         vec sum = shift[i];
-        for (int64_t j = row_start(t, i); j <= i; j++) sum -= w[i * row_step(t) + j] * s->centre[j];
+        for (int64_t j = row_start(t, i); j <= i; j++) sum -= w[i * step + j] * s->centre[j];
         apart[i] = sum;
         score -= sum * sum / 2;
     }

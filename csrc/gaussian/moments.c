@@ -276,18 +276,19 @@ static mask centre_moments(const double *raw, const double *centre, int64_t k, t
     const int64_t p = t->columns, step = GROUP / LANES;
     const vec count = *(const vec *)raw, *sums = (const vec *)raw + step, *sum = sums + p * step;
     const vec inverse = choose(count == 0, splat(0), 1 / count);
-    const bool adding = k >= t->matrices;
+    const bool adding = k >= t->matrices, diagonal = t->diagonal;
+    const int64_t ld = row_step(t);
     vec *scatter = (vec *)t->scatter + (adding ? 0 : k * matrix_size(t));
     mask sound = count < INFINITY;
     ((vec *)t->count)[k] = count;
     for (int64_t i = 0; i < p; i++) {
-        const vec offset = sums[i * step] * inverse, square = sum[t->diagonal ? 0 : i * step];
+        const vec offset = sums[i * step] * inverse, square = sum[diagonal ? 0 : i * step];
         ((vec *)t->mean)[k * p + i] = choose(count == 0, splat(0), centre[i] + offset);
         sound &= (square - offset * sums[i * step] >= LEAST_SHARE * square) & (square < INFINITY);
-        for (int64_t j = row_start(t, i); j <= i; j++, sum += step) {
+        for (int64_t j = diagonal ? i : 0; j <= i; j++, sum += step) {
             const vec centred = *sum - offset * sums[j * step];
-            if (adding) scatter[i * row_step(t) + j] += centred;
-            else scatter[i * row_step(t) + j] = centred;
+            if (adding) scatter[i * ld + j] += centred;
+            else scatter[i * ld + j] = centred;
         }
     }
     return ~sound;

@@ -1,5 +1,6 @@
 """What passes between evaluation and the models: a table, its replicates, and their outcome."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar, cast
@@ -224,10 +225,10 @@ class Effort(NamedTuple):
     flops: float
     bytes: float
     host_bytes: float = 0  # those of `bytes` that are on the host even if the kernels are not
+    tallied_bytes: float = 0  # those that pass from the model to the tally, best within the cache
 
     def __add__(self, other: tuple[float, ...]) -> "Effort":  # type: ignore[override]
-        flops, size, on_host = Effort(*other)
-        return Effort(self.flops + flops, self.bytes + size, self.host_bytes + on_host)
+        return Effort._make(map(operator.add, self, Effort(*other)))
 
 
 def ratio_or_zero(above: Array, below: Array) -> Floats:

@@ -45,7 +45,7 @@ class Tallying:
         floats = 4 * table.n_classes + 8 if self.posteriors else 2
         floats += 4 * (len(self.card.parts) > 1) + 16 * self.card.is_pooled
         cells = table.rows * (floats + 3 * table.columns * self.draws.own_tables)
-        each = self.refitter.effort + Effort(10 * cells, 8 * cells)
+        each = self.refitter.effort + Effort(10 * cells, 8 * cells, 0, 8 * cells)
         return Effort(*(value * len(self.refitter.candidates) for value in each))
 
     def __call__(self, chunk: Chunk) -> list[Totals]:
