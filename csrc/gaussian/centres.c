@@ -2,7 +2,7 @@
 #include "core/simd.h"
 #include "gaussian/kernels.h"
 
-/* Sums differences from a cell that the replicate has, so that a constant column's mean is exact. */
+/* Sums differences from one of the replicate's cells, so a constant column's mean is exact. */
 static double known_mean(int64_t n, const double *column, const double *weight) {
     int64_t first = 0, i = 0;
     while (first < n && (weight[first] == 0 || isnan(column[first]))) first++;

@@ -51,7 +51,7 @@ void prepare_scores(const tile *t, const score_request *request, const score_wor
         for (int lane = 0; lane < LANES; lane++)
             if (t->status[lane] & MF_FAILED) constant[lane] = NAN;
         ((vec *)work->constant)[k] = constant;
-        ((vec *)work->log_prior)[k] = vec_log(
-            choose(by_priors & (count > 0), splat(request->priors ? request->priors[k] : 0), count));
+        const vec given = splat(request->priors ? request->priors[k] : 0);
+        ((vec *)work->log_prior)[k] = vec_log(choose(by_priors & (count > 0), given, count));
     }
 }

@@ -263,7 +263,8 @@ static void add_fills(const mf_table *table, const moment_work *work, const tile
             for (int64_t i = row_start(tiles, j); i < (tiles->diagonal ? j + 1 : p); i++) {
                 vec *sum = raw + product_at(tiles, larger(i, j), smaller(i, j)) * STEP;
                 const double known = row[i] - centre[i];
-                if (!isnan(row[i])) UNROLLED for (int g = 0; g < STEP; g++) sum[g] += moved[g] * known;
+                if (!isnan(row[i]))
+                    UNROLLED for (int g = 0; g < STEP; g++) sum[g] += moved[g] * known;
                 else if (i <= j)
                     UNROLLED for (int g = 0; g < STEP; g++) sum[g] += moved[g] * fill[i * STEP + g];
             }

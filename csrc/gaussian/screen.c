@@ -65,7 +65,8 @@ void load_screen(const mf_table *table, const screen *s) {
             for (int64_t r = 0; r < rows; r++)
                 u[r] = (float)((table->x[(top + r) * p + j] - centre) * gain);
             const float of_squares = s->kind == SQUARES;
-            for (int r = 0; r < BLOCK; r++) length[r] += u[r] * u[r] * (1 + of_squares * u[r] * u[r]);
+            for (int r = 0; r < BLOCK; r++)
+                length[r] += u[r] * u[r] * (1 + of_squares * u[r] * u[r]);
         }
         for (int r = 0; r < BLOCK; r++)
             length[r] = s->kind == PRODUCTS ? length[r] + 1 : sqrtf(length[r]);
@@ -133,7 +134,8 @@ INLINE void find_odds(const screen *s, int64_t lane, const vec *length, vec *tot
     for (int64_t k = 0; k < s->classes; k++)
         UNROLLED for (int v = 0; v < STEP; v++) {
             vec power;
-            const vec rest = exp_parts(vec_max(splat(LEAST_LOG), odds[k * STEP + v] - top[v]), &power);
+            const vec log_odds = vec_max(splat(LEAST_LOG), odds[k * STEP + v] - top[v]);
+            const vec rest = exp_parts(log_odds, &power);
             total[v] += odds[k * STEP + v] = power + power * rest;
         }
     const float rounding = 2 * (float)(s->classes - LEAST_LOG) * FLT_EPSILON;

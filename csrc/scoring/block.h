@@ -1,4 +1,4 @@
-/* Scores are worked on in blocks of [K][BLOCK], with the rows of one replicate along the vectors. */
+/* Scores are worked on in blocks of [K][BLOCK], with one replicate's rows along the vectors. */
 #ifndef MF_SCORING_BLOCK_H
 #define MF_SCORING_BLOCK_H
 

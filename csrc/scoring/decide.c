@@ -70,7 +70,8 @@ INLINE void decide_for(int64_t classes, const mf_decision *decision, const doubl
         choice[v] = shift_joint(classes, log_prior, prior_step, joint + v);
     /* Short loops of independent vectors let the processor overlap their long chains. */
     for (int64_t k = 0; costs && k < classes; k++)
-        for (int64_t v = 0; v < vectors; v++) odds[k * STEP + v] = exp_of_negative(joint[k * STEP + v]);
+        for (int64_t v = 0; v < vectors; v++)
+            odds[k * STEP + v] = exp_of_negative(joint[k * STEP + v]);
     for (int64_t v = 0; v < vectors && (posteriors || least_share > 0); v++)
         total[v] = total_odds(classes, joint + v);
     for (int64_t v = 0; v < vectors; v++) {

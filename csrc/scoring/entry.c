@@ -12,7 +12,8 @@ static mf_error check_scores(const mf_scores *scores) {
 static mf_error as_table(const mf_scores *scores, mf_table *table) {
     MF_TRY(check_scores(scores));
     *table = (mf_table){.batch = scores->batch, .rows = scores->rows, .classes = scores->classes,
-                        .y_batched = scores->truth_batched, .x = scores->values, .y = scores->truth};
+                        .y_batched = scores->truth_batched, .x = scores->values,
+                        .y = scores->truth};
     return mf_check_table(table);
 }
 

@@ -27,7 +27,8 @@ mf_error MF_SYMBOL(posterior_losses)(mf_context *context, const mf_scores *score
                     const vec score = *(const vec *)(block + k * BLOCK + r);
                     const mask is_true = *(const vec *)(truth + r) == (double)k;
                     if (brier) {
-                        const vec miss = exp_of_negative(score) - choose(is_true, splat(1), splat(0));
+                        const vec target = choose(is_true, splat(1), splat(0));
+                        const vec miss = exp_of_negative(score) - target;
                         sum += miss * miss;
                     } else sum = choose(is_true, score, sum);
                 }

@@ -1,8 +1,8 @@
 /* The share of other classes' rows that outscore each row, from which AUC follows.
  *
  * A ranking is one replicate's rows in order of their scores for one class, and each lane of the
- * sort takes a ranking. The low bits of a key are replaced by a slot: twice the row's number, plus 1
- * if the row is of that class. Keys that agree in all other bits are put in order afterwards. */
+ * sort takes a ranking. The low bits of a key are replaced by a slot: twice the row's number, plus
+ * 1 if the row is of that class. Keys that agree in all other bits are put in order afterwards. */
 #include <float.h>
 
 #include "core/elementary.h"
@@ -21,7 +21,7 @@ typedef struct {
     int64_t n, length, weightings, fields, slots; /* `length` is n in whole runs; `slots` a mask */
     double *block, *exact, *keys;   /* [K][BLOCK]; [lanes][length] scores, and keys to be sorted */
     double *sorted;                 /* [length][LANES] */
-    double *rest, *truth, *widened; /* [length] for one replicate */
+    double *rest, *truth, *widened; /* [length] for one replicate; `rest` also serves as a spare */
     uint8_t *wanted;                /* [length] the rows that have any weight */
     double *weight, *below;         /* [passes][2 * length] by slot; odd slots have no weight */
     double *total;                  /* [passes][length] the weight of each row's rivals */
@@ -67,7 +67,7 @@ static void copy_scores(const ranker *r, int64_t b, int64_t k, double *to) {
 
 /* Writes a ranking's scores and keys. A NaN counts as the lowest score. */
 static void form_keys(const ranker *shared, int64_t b, int64_t k, double *exact, double *keys) {
-    const ranker own_copy = *shared, *r = &own_copy;
+    const ranker copy = *shared, *r = &copy; /* which no store below can be taken to change */
     const bool two = r->scores->classes == 2;
     copy_scores(r, b, k, exact);
     if (two) copy_scores(r, b, 1, r->rest);
@@ -115,7 +115,8 @@ static void load_weights(const ranker *r, int64_t b) {
     for (int64_t s = 0; s < r->weightings; s++) {
         const double *own = table_weights(r->table, s * r->scores->batch + b, r->widened);
         const double unit = (double)((int64_t)2 << s % r->fields * FIELD_BITS);
-        double *restrict packed = r->rest, *restrict weight = r->weight + s / r->fields * 2 * r->length;
+        double *restrict packed = r->rest;
+        double *restrict weight = r->weight + s / r->fields * 2 * r->length;
         if (s % r->fields == 0) memset(packed, 0, (size_t)n * sizeof *packed);
         for (int64_t i = 0; i < n; i++) packed[i] += unit * own[i];
         if ((s + 1) % r->fields && s + 1 < r->weightings) continue;
@@ -216,7 +217,7 @@ INLINE vec field_of(vec packed, int64_t field) {
 }
 
 static void store_shares(const ranker *shared, double *shares) {
-    const ranker own = *shared, *r = &own; /* a copy, which no store below can be taken to change */
+    const ranker copy = *shared, *r = &copy;
     const bool two = r->scores->classes == 2;
     for (int64_t s = 0; s < r->weightings; s++) {
         const int64_t at = s / r->fields * r->length;
