@@ -12,6 +12,7 @@ _CHUNK_BYTES = 128 << 20
 _CACHED_CELLS = 1_500_000  # replicates x rows whose tallies stay in the cache
 _CACHED_BYTES = 32 << 20  # of a tally, whose price counts arrays that are never alive at once
 _AMORTISED = 256  # replicates that repay what a kernel prepares in each call
+_PLENTY = 12_500  # replicates; more would add memory and save no time to speak of
 _LIGHT_FLOPS = 1e4  # a row: a model this cheap costs less than preparing the table does
 _LEAST_IF_LIGHT = 64
 _HOST_BYTES = 1 << 30  # beside accelerators, however many they are and whatever their memory
@@ -34,7 +35,8 @@ def chunk_size(effort: Effort, rows: int, count: int, devices: Devices, compiled
     else:
         cached = max(_CACHED_CELLS / rows, _AMORTISED)
         if not compiled:
-            cached = max(min(cached, _CACHED_BYTES / max(effort.tallied_bytes, 1)), _AMORTISED)
+            cached = min(cached, _CACHED_BYTES / max(effort.tallied_bytes, 1), _PLENTY)
+            cached = max(cached, _AMORTISED)
         budget = _COMPILED_FLOPS if compiled else _CHUNK_FLOPS
         most = min(max(budget / flops, least), _CHUNK_BYTES / size_in_bytes, cached)
     if compiled:
