@@ -72,7 +72,9 @@ def regressions(kernels, shared, each):
 def components(kernels, shared, each):
     """An eigenvector has either sign, so only its square is compared."""
     x, roots = shared["x"], each["jacobian"]
-    values, vectors = kernels.leading_eigenvectors(roots.mT @ roots, 2)
+    # An older NumPy rounds a matrix product differently for each layout of its factors.
+    matrices = sum(roots[:, row, :, None] * roots[:, row, None] for row in range(6))
+    values, vectors = kernels.leading_eigenvectors(matrices, 2)
     pls = kernels.fit_pls(x, shared["y"][:, None] * 1.0, each["weights"], 2)
     return pls, kernels.row_products(x, each["weights"], pls.gain), values, vectors**2
 
