@@ -15,6 +15,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import manyfit as mf
 import released_runs
+from manyfit.engine.fingerprint import fingerprint
 from support import three_classes
 
 X, y = three_classes()
@@ -213,6 +214,14 @@ def test_the_first_releases_files_resume(name, tmp_path):
     )
     assert reports[0] == 9 * len(models)
     assert repr(found["lda"]) == repr(mf.compare(models, rows, labels, mf.Bootstrap(12))["lda"])
+
+
+def test_a_pipeline_is_the_same_model_under_scikit_learns_later_default():
+    earlier, later, chosen = (
+        fingerprint(make_pipeline(mf.LinearDiscriminant()).set_params(transform_input=value))
+        for value in (None, ("X_val",), ["sample_weight"])
+    )
+    assert earlier == later != chosen
 
 
 def test_where_a_default_has_changed_the_refusal_gives_the_setting_that_resumes(tmp_path):

@@ -64,7 +64,11 @@ def _parts(value: Any) -> list[object] | None:
         return [value.to_numpy(), *(np.asarray(axis) for axis in value.axes)]
     if hasattr(value, "get_params"):
         # Either backend gives the same statistics, so a run may move between them.
-        return [name, {k: v for k, v in value.get_params(deep=False).items() if k != "backend"}]
+        settings = {k: v for k, v in value.get_params(deep=False).items() if k != "backend"}
+        # scikit-learn 1.10 changed this default from None. No refit is given an X_val.
+        if name == "Pipeline" and settings.get("transform_input") == ("X_val",):
+            settings["transform_input"] = None
+        return [name, settings]
     if isinstance(value, np.random.RandomState):
         return list(value.get_state())
     if isinstance(value, np.random.Generator):
