@@ -4,7 +4,7 @@
 
 #define random_words MF_SYMBOL(random_words)
 
-typedef uint32_t words32 __attribute__((vector_size(MF_VEC_BYTES)));
+typedef uint32_t words32 __attribute__((vector_size(MF_VEC_BYTES), aligned(4), may_alias));
 
 enum {
     WIDTH = MF_VEC_BYTES / sizeof(uint32_t),
@@ -55,9 +55,9 @@ typedef struct {
     uint32_t *members, *start, *size, *bits, *place, *tally;
 } urn;
 
-static mf_error fill_urn(mf_context *context, const draw_request *request, urn *u) {
+/* Closes `scratch`. */
+static mf_error fill_urn(arena scratch, const draw_request *request, urn *u) {
     const int64_t n = request->rows;
-    arena scratch = arena_open(context);
     uint32_t **arrays[] = {&u->members, &u->start, &u->size, &u->bits, &u->place, &u->tally};
     for (int i = 0; i < 6; i++) *arrays[i] = TAKE(&scratch, uint32_t, 1, n + BLOCK_WORDS);
     MF_TRY(arena_close(&scratch));
@@ -89,7 +89,7 @@ static void draw_places(const draw_request *request, int64_t b, const urn *u) {
 mf_error MF_SYMBOL(bootstrap_counts)(mf_context *context, const draw_request *request,
                                      uint8_t *counts) {
     urn u;
-    MF_TRY(fill_urn(context, request, &u));
+    MF_TRY(fill_urn(arena_open(context), request, &u));
     const int64_t n = request->rows;
     const uint32_t *place = u.place, *members = u.members;
     for (int64_t b = 0; b < request->batch; b++, counts += n) {
@@ -103,27 +103,56 @@ mf_error MF_SYMBOL(bootstrap_counts)(mf_context *context, const draw_request *re
     return MF_OK;
 }
 
+/* The rank of each of n words that are already in order of their buckets. Comparing a word with all
+ * its neighbours costs less than the branches of a sort, which cannot be predicted. `bucket` and
+ * `word` can be read for `fullest` places before their start, and a vector further past their end. */
+static void rank_in_buckets(const uint32_t *bucket, const uint32_t *word, int64_t n,
+                            int64_t fullest, uint32_t *rank) {
+    words32 lane;
+    for (int i = 0; i < WIDTH; i++) lane[i] = (uint32_t)i;
+#define AT(array, offset) (*(const words32 *)(array + r + offset))
+    for (int64_t r = 0; r < n; r += WIDTH) {
+        words32 found = lane + (uint32_t)r;
+        for (int64_t d = 1; d < fullest; d++) { /* A true comparison is -1. */
+            found -= (words32)((AT(bucket, d) == AT(bucket, 0)) & (AT(word, d) < AT(word, 0)));
+            found += (words32)((AT(bucket, -d) == AT(bucket, 0)) & (AT(word, -d) > AT(word, 0)));
+        }
+        *(words32 *)(rank + r) = found;
+    }
+#undef AT
+}
+
 mf_error MF_SYMBOL(shuffled_ranks)(mf_context *context, const draw_request *request,
                                    int32_t *ranks) {
-    urn u;
-    MF_TRY(fill_urn(context, request, &u));
     const int64_t n = request->rows;
-    uint32_t *order = u.members, *next = u.tally;
+    arena scratch = arena_open(context);
+    uint32_t *bucket = TAKE(&scratch, uint32_t, 3, n + WIDTH);
+    uint32_t *word = TAKE(&scratch, uint32_t, 3, n + WIDTH);
+    urn u;
+    MF_TRY(fill_urn(scratch, request, &u));
+    bucket += n, word += n;
+    uint32_t *at = u.members, *next = u.tally;
     /* A bucket sort by word: the places are the buckets, and hold one row on average. */
     for (int64_t b = 0; b < request->batch; b++, ranks += n) {
         draw_places(request, b, &u);
-        memset(next, 0, (size_t)(n + 1) * sizeof *next);
-        for (int64_t i = 0; i < n; i++) next[u.place[i] + 1]++;
-        for (int64_t s = 0; s < n; s++) next[s + 1] += next[s];
-        for (int64_t i = 0; i < n; i++) order[next[u.place[i]]++] = (uint32_t)i;
-        for (int64_t r = 1; r < n; r++) {
-            const uint32_t row = order[r];
-            int64_t at = r;
-            for (; at > u.start[row] && u.bits[order[at - 1]] > u.bits[row]; at--)
-                order[at] = order[at - 1];
-            order[at] = row;
+        memset(next, 0, (size_t)n * sizeof *next);
+        for (int64_t i = 0; i < n; i++) at[i] = next[u.place[i]]++;
+        uint32_t fullest = 0, before = 0;
+        for (int64_t s = 0; s < n; s++) {
+            const uint32_t held = next[s];
+            fullest = held > fullest ? held : fullest;
+            next[s] = before;
+            before += held;
         }
-        for (int64_t r = 0; r < n; r++) ranks[order[r]] = (int32_t)r;
+        for (int64_t i = 0; i < n; i++) {
+            const uint32_t place = u.place[i], own = at[i] += next[place];
+            bucket[own] = place;
+            word[own] = u.bits[i];
+        }
+        for (int64_t d = 0; d < fullest; d++) bucket[-1 - d] = word[-1 - d] = UINT32_MAX;
+        for (int64_t d = 0; d < fullest + WIDTH; d++) bucket[n + d] = word[n + d] = UINT32_MAX;
+        rank_in_buckets(bucket, word, n, fullest, next);
+        for (int64_t i = 0; i < n; i++) ranks[i] = (int32_t)next[at[i]];
     }
     return MF_OK;
 }
