@@ -1,5 +1,6 @@
 """The formulas by which a measure turns the spread of its losses into a 95% interval."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -42,31 +43,36 @@ def wilson(spread: Spread) -> tuple[float, float]:
 
     A fixed model's single proportion gets Clopper and Pearson's exact interval.
     """
-    rate, scale = ratio_or_zero(spread.means, spread.worst), spread.share * spread.worst
-    is_exact = spread.is_fixed and len(rate) == 1
-    low, high = (_exact_ends if is_exact else _wilson_ends)(rate, spread.rows, spread)
-    shares_vary = spread.z**2 * spread.between / spread.worth
-    below = np.sqrt(((scale * (rate - low)) ** 2).sum() + shares_vary)
-    above = np.sqrt(((scale * (high - rate)) ** 2).sum() + shares_vary)
-    return float(spread.mean - below), float(spread.mean + above)
+    ends = _exact_ends if spread.is_fixed and len(spread.means) == 1 else _wilson_ends
+    below = above = spread.z**2 * spread.between / spread.worth
+    # There is usually one stratum, for which plain numbers are many times quicker than arrays.
+    strata = (each.tolist() for each in (spread.means, spread.share, spread.rows, spread.worst))
+    for mean, share, rows, worst in zip(*strata, strict=True):
+        low, high = ends(rate := mean / worst if worst else 0.0, rows, spread)
+        below += (share * worst * (rate - low)) ** 2
+        above += (share * worst * (high - rate)) ** 2
+    return spread.mean - below**0.5, spread.mean + above**0.5
 
 
-def _wilson_ends(rate: Floats, rows: Floats, spread: Spread) -> tuple[Floats, Floats]:
+def _wilson_ends(rate: float, rows: float, spread: Spread) -> tuple[float, float]:
     """With Poisson's lower end for under three events (Brown, Cai and DasGupta 2001)."""
-    rows, z = rows * [[spread.low_worth], [spread.worth]], spread.z
-    centre = (rate * rows + z * z / 2) / (rows + z * z)
-    half = z * np.sqrt(np.maximum(rate * (1 - rate), 0) * rows + z * z / 4) / (rows + z * z)
-    events, low = rate * rows[0], centre[0] - half[0]
-    poisson = gammaincinv(np.maximum(events, 1e-9), TAIL) / rows[0]
-    return np.where(events < _FEW_EVENTS, np.minimum(low, poisson), low), centre[1] + half[1]
+
+    def end(size: float, z: float) -> float:
+        half = z * math.sqrt(max(rate * (1 - rate), 0) * size + z * z / 4)
+        return (rate * size + z * z / 2 + half) / (size + z * z)
+
+    low = end(size := rows * spread.low_worth, -spread.z)
+    if rate * size < _FEW_EVENTS:
+        low = min(low, float(gammaincinv(max(rate * size, 1e-9), TAIL)) / size)
+    return low, end(rows * spread.worth, spread.z)
 
 
-def _exact_ends(rate: Floats, rows: Floats, spread: Spread) -> tuple[Floats, Floats]:
+def _exact_ends(rate: float, rows: float, spread: Spread) -> tuple[float, float]:
     """Groups and weights reduce the number of rows, as in Korn and Graubard (1998)."""
-    rows, rate = rows * spread.worth * (_NORMAL / spread.z) ** 2, rate.clip(0, 1)
-    events, others = np.maximum([rate * rows, (1 - rate) * rows], 1e-300)
+    rows, rate = rows * spread.worth * (_NORMAL / spread.z) ** 2, min(max(rate, 0), 1)
+    events, others = max(rate * rows, 1e-300), max((1 - rate) * rows, 1e-300)
     low, high = betaincinv(events, others + 1, TAIL), betaincinv(events + 1, others, 1 - TAIL)
-    return np.where(rate > 0, low, 0.0), np.where(rate < 1, high, 1.0)
+    return float(low) if rate > 0 else 0.0, float(high) if rate < 1 else 1.0
 
 
 def newcombe(spread: Spread) -> tuple[float, float]:
@@ -128,11 +134,11 @@ def delta(spread: Spread) -> tuple[float, float]:
     if spread.largest == np.inf:
         return gamma(spread)
     variance = spread.variance() / spread.largest**2
-    rate, rows = np.clip([spread.mean / spread.largest], 0, 1), np.array([spread.balanced_rows()])
+    rate, rows = min(max(spread.mean / spread.largest, 0), 1), spread.balanced_rows()
     if 1e-9 < rate < 1 - 1e-9 and variance > 0:
-        rows = np.minimum(rows, rate * (1 - rate) / variance)
+        rows = min(rows, rate * (1 - rate) / variance)
     low, high = _wilson_ends(rate, rows, spread)
-    return float(low[0] * spread.largest), float(high[0] * spread.largest)
+    return low * spread.largest, high * spread.largest
 
 
 def citation(

@@ -339,9 +339,9 @@ class Scoring:
         if self.measure.counted:
             said = np.arange(self.n_classes + 1) == self.positive
             return self.measure.counted(said[:-1, None], said).astype(np.float64)
-        costs = self.costs if self.measure.uses_costs else None
-        costs = 1 - np.eye(self.n_classes) if costs is None else costs
-        return np.concatenate([costs, costs.max(axis=1, keepdims=True)], axis=1)
+        if self.costs is None or not self.measure.uses_costs:
+            return 1 - np.eye(self.n_classes, self.n_classes + 1)
+        return np.concatenate([self.costs, self.costs.max(axis=1, keepdims=True)], axis=1)
 
     @property
     def constants(self) -> Floats | float | None:

@@ -185,16 +185,18 @@ class Folds(Draws):
     def fold_of_row(self, kernels: Backend, seed: int, numbers: Numbers, per_repeat: int) -> Array:
         """Each row's fold, (B, n). The replicates of one repeat share one shuffle."""
         size, of_row, strata = self.units
-        repeats, which = shared_rounds(numbers, per_repeat)
+        repeats, which = shared_rounds(kernels, numbers, per_repeat)
         ranks = kernels.shuffled_ranks(seed, repeats, size, strata)
         return kernels.compile(_deal, "folds")(ranks, kernels.spread(which), of_row, self.folds)
 
 
-def shared_rounds(numbers: Numbers, per_round: int) -> tuple[Numbers, Numbers]:
-    """The rounds that `numbers` may touch, as many for every chunk, and each number's place."""
-    first = numbers[0] // per_round
-    span = (len(numbers) + per_round - 2) // per_round + 1
-    return first + np.arange(span, dtype=np.uint32), numbers // per_round - first
+def shared_rounds(kernels: Backend, numbers: Numbers, per_round: int) -> tuple[Numbers, Numbers]:
+    """The rounds that `numbers` touch, and each number's place among them."""
+    rounds = numbers // per_round
+    span = int(rounds[-1] - rounds[0]) + 1
+    if kernels.compiles:  # Every chunk takes as many as any could touch, so all have one shape.
+        span = (len(numbers) + per_round - 2) // per_round + 1
+    return rounds[0] + np.arange(span, dtype=np.uint32), rounds - rounds[0]
 
 
 def _deal(ranks: Array, which: Array, of_row: Array | None, folds: int) -> Array:

@@ -209,7 +209,7 @@ class _ShuffledLabels(_Shuffled):
     keeps_splits: bool = False  # If so, the exchange is one that is exact with the splits unmoved.
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
-        table, (rounds, which) = self.table, shared_rounds(numbers, self.per_round)
+        table, (rounds, which) = self.table, shared_rounds(kernels, numbers, self.per_round)
         weighting = None
         if (own := table.sample_weight) is not None:
             # Weights often depend on the class, so an item takes the other's mean weight too.
@@ -256,7 +256,7 @@ class _ShuffledFeatures(_Shuffled):
         return cls(splits, permutations, table, Exchange(items, blocks))
 
     def draw(self, kernels: Backend, seed: int, numbers: Numbers) -> Draw:
-        table, (rounds, which) = self.table, shared_rounds(numbers, self.per_round)
+        table, (rounds, which) = self.table, shared_rounds(kernels, numbers, self.per_round)
         columns = np.arange(table.columns, dtype=np.uint32)
         each = (rounds[:, None] * table.columns + columns).ravel()
         shuffle = kernels.compile(_with_features_moved)

@@ -35,9 +35,9 @@ class Contrasts(NamedTuple):
 
     def margin(self, tail: Floats | float) -> Floats:
         """How far an interval reaches if it leaves out `tail`: one share, or one for each row."""
-        freedoms, which = np.unique(self.freedom, return_inverse=True)
-        tails = np.broadcast_to(tail, len(self.gap))[:, None]
-        t = np.take_along_axis(stdtrit(freedoms, 1 - tails), which.reshape(self.gap.shape), 1)
+        # A quantile is slow to find, and most plans give every pair the same degrees of freedom.
+        is_even = (self.freedom == self.freedom[0, 0]).all()
+        t = stdtrit(self.freedom[0, 0] if is_even else self.freedom, 1 - np.asarray(tail)[..., None])
         return np.asarray(with_skewness(t, self.skew) * self.error)
 
 

@@ -7,6 +7,7 @@ and the refits measure how much they do. The coverage study, bench/coverage_stud
 constants.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -45,26 +46,35 @@ _CACHED_CELLS, _LEAST_CELLS = 60_000, 2000  # in a block: of all models, and of 
 class _Strata(NamedTuple):
     """The last three are as in Spread."""
 
-    of_row: Indices
+    of_row: Indices | None  # None if there is only one
     share: Floats
     rows: Floats
     worst: Floats
 
-    def sums(self, values: Floats) -> Floats:
-        return np.asarray(np.bincount(self.of_row, values, len(self.share)), np.float64)
+    def sums(self, values: Floats, weight: Floats) -> Floats:
+        return _stratum_sums(self.of_row, len(self.share), values, weight)
 
     def means(self, evidence: Evidence) -> Floats:
-        return ratio_or_zero(self.sums(evidence.weight * evidence.row_loss), self.share)
+        return ratio_or_zero(self.sums(evidence.row_loss, evidence.weight), self.share)
+
+    def by_row(self, values: Floats) -> Floats:
+        return values if self.of_row is None else values[self.of_row]
+
+
+def _stratum_sums(of_row: Indices | None, count: int, values: Floats, weight: Floats) -> Floats:
+    if of_row is None:
+        return np.array([values @ weight])
+    return np.asarray(np.bincount(of_row, values * weight, count), np.float64)
 
 
 def _strata(evidence: Evidence) -> _Strata:
-    scoring, weight = evidence.scoring, evidence.weight
-    by_class = scoring.shares is not None or scoring.measure.uses_costs
-    of_row = evidence.table.y if by_class else np.zeros(len(weight), np.intp)
-    count = scoring.n_classes if by_class else 1
-    share = np.bincount(of_row, weight, count).astype(np.float64)
-    rows = ratio_or_zero(share**2, np.bincount(of_row, weight**2, count))
-    matrix = scoring.matrix
+    scoring, weight, matrix = evidence.scoring, evidence.weight, evidence.scoring.matrix
+    if scoring.shares is not None or scoring.measure.uses_costs:
+        of_row, count = evidence.table.y, scoring.n_classes
+        share = np.asarray(np.bincount(of_row, weight, count), np.float64)
+    else:
+        of_row, count, share = None, 1, weight.sum(keepdims=True)
+    rows = ratio_or_zero(share**2, _stratum_sums(of_row, count, weight, weight))
     worst = np.ones(count) if matrix is None else matrix[:count, -1]
     return _Strata(of_row, share, np.maximum(rows, 1), worst)
 
@@ -92,7 +102,7 @@ def loss_interval(members: Sequence[Evidence]) -> tuple[float, float]:
 
 def _spread(evidence: Evidence, strata: _Strata) -> Spread:
     scoring, weight, means = evidence.scoring, evidence.weight, strata.means(evidence)
-    residual = weight * (evidence.row_loss - means[strata.of_row])
+    residual = weight * (evidence.row_loss - strata.by_row(means))
     extent = 2 * evidence.mean if scoring.largest == np.inf else strata.share @ strata.worst
     effects, freedom = _clustering(evidence, residual[None], extent, _own_squares)
     effect, unlike = float(effects[0]), 1 + _UNLIKE * _unlike(evidence)
@@ -106,10 +116,11 @@ def _spread(evidence: Evidence, strata: _Strata) -> Spread:
     )
 
     def variances() -> Floats:
-        squares = residual**2
+        squares = strata.sums(residual, residual)
         if shown and not scoring.measure.ranks_rows:
-            squares = squares + shown * _between_fits([evidence], _column_squares)
-        return ratio_or_zero(strata.sums(squares) * strata.rows, strata.share**2)
+            between = _between_fits([evidence], _column_squares)
+            squares += strata.sums(between, np.full_like(between, shown))
+        return ratio_or_zero(squares * strata.rows, strata.share**2)
 
     one_more = _bad_row(evidence) * float(weight @ weight) * effect**0.5 * unlike
     return Spread(
@@ -168,7 +179,7 @@ def loss_contrasts(models: Sequence[Evidence]) -> Contrasts:
     scoring, influence = first.scoring, np.array([_influence(each, strata) for each in models])
     is_delongs = first.is_fixed and scoring.measure.ranks_rows
     if is_delongs:
-        influence *= np.sqrt(strata.rows / np.maximum(strata.rows - 1, 1))[strata.of_row]
+        influence *= strata.by_row(np.sqrt(strata.rows / np.maximum(strata.rows - 1, 1)))
     apart = pair_squares(influence)
     # A row on which the models disagree by all that they can is added, for when none does.
     bad = np.array([_bad_row(each) for each in models])
@@ -221,7 +232,7 @@ def unit_influences(models: Sequence[Evidence]) -> tuple[Floats, Floats]:
 def _influence(evidence: Evidence, strata: _Strata) -> Floats:
     """What each row adds to the loss. In an AUC it counts twice: as a positive and a rival."""
     scoring = evidence.scoring
-    level = evidence.mean if scoring.shares is None else strata.means(evidence)[strata.of_row]
+    level = evidence.mean if scoring.shares is None else strata.by_row(strata.means(evidence))
     return (2 if scoring.measure.ranks_rows else 1) * evidence.weight * (evidence.row_loss - level)
 
 
@@ -252,7 +263,7 @@ def _between_fits(models: Sequence[Evidence], squares: Squares) -> Floats:
     for start in range(0, rounds, step):
         some = slice(start, min(start + step, rounds))
         shape = len(models), some.stop - start, len(times)
-        cells = buffer[: np.prod(shape)].reshape(shape)
+        cells = buffer[: math.prod(shape)].reshape(shape)
         for each, own in zip(models, cells, strict=True):
             np.subtract(each.loss[some], each.row_loss, out=own)
         cells *= first.scored[some] * scale

@@ -1,7 +1,6 @@
 """The sums to which a stream of refits is reduced. Those of two chunks add up to those of both."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,12 @@ from manyfit_kernels import Status
 
 _COUNTED = (Status.FAILED, Status.REGULARISED, Status.CLASS_ABSENT, Status.UNCONVERGED)
 _CAUSES_KEPT = 3
-_absent = partial(np.zeros, 0)  # An array that the stream does not keep stays empty.
+_EMPTY = np.zeros(0)
+
+
+def _absent() -> Values:
+    """An array that the stream does not keep stays empty."""
+    return _EMPTY
 
 
 class Fits(NamedTuple):
