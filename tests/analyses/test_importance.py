@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import manyfit as mf
+from manyfit.analyses import importance as search
 from support import two_classes
 
 NOISE, y = two_classes(300, 4)
@@ -87,3 +88,51 @@ def test_twins_matter_only_together_and_a_lone_column_is_set_against_no_column()
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         mf.importance(LDA, X, y, **options)
+
+
+def _awkward_table():
+    """Three classes, with a category's every indicator, a rare flag, a twin and a coarse column."""
+    rng, labels = np.random.default_rng(3), np.arange(150) % 3
+    x = rng.normal(size=(150, 4)) + np.outer(labels, [1, 0.5, 0, 0]) + 1e6
+    level = np.eye(3)[rng.integers(3, size=150)]
+    x = np.c_[x, level, x[:, 0] - x[:, 1], rng.integers(3, size=150) + labels, np.zeros(150)]
+    sets = {j: [j] for j in range(10)} | {
+        "level": [4, 5, 6],
+        "pair": [2, 3],
+        "fine": [0, 1, 2, 3, 7],
+    }
+    return x, labels, sets
+
+
+@pytest.mark.parametrize(
+    ("model", "plan", "options"),
+    [
+        (LDA, PLAN, {}),
+        (LDA, PLAN, {"measure": "auc"}),
+        (LDA, mf.Bootstrap(20), {"measure": "log_loss", "groups": np.arange(150) // 2}),
+        (mf.LinearDiscriminant("equal", 1 - np.eye(3) + np.eye(3, k=1)), mf.Holdout(0.3, 9), {}),
+        (
+            mf.QuadraticDiscriminant(),
+            PLAN,
+            {"measure": "brier", "sample_weight": np.arange(150) % 4},
+        ),
+        (mf.QuadraticDiscriminant(reject=0.6), mf.Bootstrap(20), {"measure": "f1", "positive": 1}),
+        (make_pipeline(SimpleImputer(), LDA), PLAN, {"measure": "mcc"}),
+    ],
+)
+def test_margins_equal_real_refits(model, plan, options, monkeypatch):
+    (x, labels, sets), runs = _awkward_table(), []
+    without = search.without
+    monkeypatch.setattr(search, "without", lambda *both: runs.append(both[1]) or without(*both))
+    found = mf.importance(model, x, labels, plan, columns=sets, **options)
+    assert runs == [[0], [1], [4], [5], [0, 1, 2, 3, 7]]
+    monkeypatch.setattr(search, "margin_findings", lambda *_: ())
+    assert_allclose(
+        found, mf.importance(model, x, labels, plan, columns=sets, **options), atol=1e-8
+    )
+
+
+def test_margins_on_either_backend(backend):
+    found = mf.importance(LDA, X, y, PLAN, "brier", backend=backend)
+    errors = [mf.evaluate(LDA, x, y, PLAN, measure="brier").error for x in (X[:, 1:], X)]
+    assert found["estimate"][0] == pytest.approx(errors[0] - errors[1])

@@ -182,7 +182,7 @@ def run_trials(
     table, sets = data.table, len(stack.sizes)
 
     def work(chunk: Chunk) -> list[Values]:
-        outcome, causes = to_host(refitter.refit(chunk.kernels, chunk.batch, False)[0])
+        [(outcome, causes)] = map(to_host, refitter.refit(chunk.kernels, chunk.batch, False))
         if (failed := np.flatnonzero(outcome.status & Status.FAILED)).size:
             name = [*stack.names, UNION][chunk.numbers[failed[0]] % (sets + 1)]
             raise ValueError(f"the model cannot be fitted to {name!r}: {listed(causes[:1])}")

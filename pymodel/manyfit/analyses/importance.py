@@ -1,32 +1,35 @@
 """How much worse a model does when it is refitted without each column."""
 
-import re
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import FitFailedWarning
-from sklearn.utils import _safe_indexing
 
+from manyfit.analyses.column_sets import (
+    addresses_columns,
+    column_sets,
+    held_constant,
+    width,
+    without,
+)
+from manyfit.analyses.margins import margin_findings
 from manyfit.base.decisions import Costs, Priors
 from manyfit.base.metric_functions import Metric
 from manyfit.base.text import listed
 from manyfit.base.validation import Seed, check_seed
 from manyfit.engine.executors import Remote
-from manyfit.engine.inner_cv import parts_of
 from manyfit.engine.process import one_blas_thread
-from manyfit.engine.progress import Progress, reporting
+from manyfit.engine.progress import Progress, Report, reporting
 from manyfit.engine.runner import Execution
 from manyfit.evaluation.api import check_models, check_suits, planned
-from manyfit.evaluation.data import Data, read_columns
-from manyfit.evaluation.pairing import difference
+from manyfit.evaluation.data import Data
+from manyfit.evaluation.pairing import differences_from_first
 from manyfit.evaluation.plans.standard import Plan, Splits
-from manyfit.evaluation.results import Result
 from manyfit.evaluation.run import Evaluation
 from manyfit.evaluation.scorecard import check_scorecard
 from manyfit.evaluation.statistics.estimates import Finding
@@ -34,8 +37,7 @@ from manyfit.evaluation.statistics.estimates import Finding
 if TYPE_CHECKING:
     import pandas as pd
 
-# A part with one of these settings picks columns by name or position, so none may be taken away.
-_ADDRESSING = ("transformers", "columns", "cols", "func", "categorical_features", "monotonic_cst")
+_NAME = "model"
 
 
 def importance(
@@ -141,136 +143,81 @@ def importance(
     if len(card.scorings) > 1:
         raise ValueError("importance takes one measure at a time")
     check_suits(card, plan, 2, groups is not None)
-    sets, rows = _column_sets(data, columns), {}
+    sets = column_sets(data, columns)
     with reporting(progress) as report, one_blas_thread():
-
-        def evaluated(step: int, own: Data) -> tuple[Result, Finding | None]:
-            steps = replace(
-                execution,
-                progress=lambda done, total: report(step * total + done, (len(sets) + 1) * total),
-            )
-            run = Evaluation({"model": model}, own, plan, card, seed, steps, False, False)
-            run.prepare()
-            if run.refittings:
-                run.refit()
-            return run.result("model")
-
-        whole, reference = evaluated(0, data)
-        if reference is None:
-            raise ValueError(whole.verdict)
-        troubles = {"all the columns": whole.notes[0]} if whole.fits.failed else {}
-        sign = -1 if card.headline.measure.higher_is_better else 1
-        for step, (name, places) in enumerate(sets.items(), 1):
-            result, finding = whole, None
-            if not _addresses_columns(model) and len(places) < _width(data):
-                result, finding = evaluated(step, _without(data, places))
-            if finding is None:
-                result, finding = evaluated(step, _held_constant(data, places))
-            if result.failure or result.fits.failed:
-                troubles[f"no {name!r}"] = result.failure or result.notes[0]
-            rows[name] = [np.nan] * 3
-            if finding is not None:
-                results = {"without": result, "with": whole}
-                gap = difference(results, {"without": finding, "with": reference}, plan)
-                rows[name] = [
-                    0.0 + sign * gap.difference,
-                    *sorted([sign * gap.low, sign * gap.high]),
-                ]
-    if troubles:
+        whole = Evaluation({_NAME: model}, data, plan, card, seed, execution, False, False)
+        search = _Search(whole, sets, report)
+        search.run()
+    if search.troubles:
         causes = listed(
-            (f"with {which}, {cause.rstrip('.')}" for which, cause in troubles.items()), 3
+            (f"with {which}, {cause.rstrip('.')}" for which, cause in search.troubles.items()), 3
         )
         warnings.warn(causes, FitFailedWarning, stacklevel=2)
-    index = pd.Index(list(rows), name="column", tupleize_cols=False)
-    table = pd.DataFrame(list(rows.values()), index, ["estimate", "low", "high"])
-    table.attrs |= {"measure": whole.measure, "plan": whole.plan}
+    index = pd.Index(list(sets), name="column", tupleize_cols=False)
+    table = pd.DataFrame(
+        np.array([search.gaps[n] for n in sets]), index, ["estimate", "low", "high"]
+    )
+    table.attrs |= {"measure": card.headline.measure.name, "plan": str(plan)}
     return table
 
 
-def _width(data: Data) -> int:
-    shape = np.shape(data.given)  # type: ignore[call-overload]
-    if len(shape) != 2:
-        raise ValueError(f"X has shape {shape}; importance needs rows and columns")
-    return int(shape[1])
+class _Search:
+    """The runs without each set of columns, each set against the run with them all."""
 
+    def __init__(self, whole: Evaluation, sets: dict[Hashable, list[int]], report: Report) -> None:
+        self.whole = replace(whole, execution=replace(whole.execution, progress=self._progress))
+        self.sets, self._report = sets, report
+        self._runs_done = self._fits_in_a_run = self._fits_done = 0
+        self.gaps: dict[Hashable, Sequence[float]] = {}
+        self.troubles: dict[str, str] = {}
 
-def _column_sets(
-    data: Data, given: Mapping[Hashable, Sequence[Hashable]] | None
-) -> dict[Hashable, list[int]]:
-    """The places of the columns that are left out together, by name."""
-    names = list(getattr(data.given, "columns", range(_width(data))))
-    places = {name: place for place, name in enumerate(names)}
-    if len(places) < len(names):
-        raise ValueError("two columns of X have the same name; rename one")
-    if given is None:
-        return _with_indicators_joined(data, names)
-    if not isinstance(given, Mapping) or not given:
-        raise ValueError("columns must be a dict of names and lists of X's columns")
-    sets = {}
-    for name, members in given.items():
-        own = list(members) if np.ndim(members) else [members]  # type: ignore[arg-type]
-        if not own or (unknown := [each for each in own if each not in places]):
-            problem = f"{listed(map(repr, unknown))}, which X lacks" if own else "no column"
-            raise ValueError(f"columns[{name!r}] names {problem}")
-        sets[name] = sorted({places[each] for each in own})
-    return sets
+    def run(self) -> None:
+        whole, reference = self._evaluated(self.whole.data)
+        if reference is None:
+            raise ValueError(whole.result(_NAME)[0].verdict)
+        whole_is_lossy, self._runs_done = self._is_lossy("all the columns", whole, reference), 1
 
+        def settle(found: dict[Hashable, Finding], lossy: bool = False) -> None:
+            findings, flags = [reference, *found.values()], [whole_is_lossy] + [lossy] * len(found)
+            gaps = differences_from_first(findings, flags, whole.plan)
+            self.gaps |= dict(zip(found, gaps.tolist(), strict=True))
 
-def _with_indicators_joined(data: Data, names: list[Hashable]) -> dict[Hashable, list[int]]:
-    """Columns of 0 and 1 that share a stem, and are never 1 together, encode one category."""
-    stems: dict[str, list[int]] = {}
-    cells = {}
-    for place, name in enumerate(names):
-        if isinstance(name, str) and (cuts := [m.start() for m in re.finditer("[=_]", name)]):
-            column = _safe_indexing(data.given, place, axis=1)
-            if column.dtype.kind in "biuf" and column.dropna().isin([0, 1]).all():
-                cells[place] = column.to_numpy(float, na_value=0)
-                for cut in [name.index("=")] if "=" in name else cuts:
-                    stems.setdefault(name[:cut], []).append(place)
-    joined: dict[int, str] = {}
-    for stem in sorted(stems, key=len):
-        members = stems[stem]
-        is_named = len(members) > 1 or str(names[members[0]])[len(stem)] == "="
-        is_free = stem not in names and joined.keys().isdisjoint(members)
-        if is_named and is_free and np.sum([cells[p] for p in members], axis=0).max() <= 1:
-            joined |= dict.fromkeys(members, stem)
-    sets: dict[Hashable, list[int]] = {}
-    for place, name in enumerate(names):
-        sets.setdefault(joined.get(place, name), []).append(place)
-    return sets
+        for found in margin_findings(whole, self.sets):
+            settle(found)
+            self._runs_done += len(found)
+        for name in [name for name in self.sets if name not in self.gaps]:
+            run, finding = self._without(self.sets[name])
+            lossy, self.gaps[name] = self._is_lossy(f"no {name!r}", run, finding), [np.nan] * 3
+            if finding is not None:
+                settle({name: finding}, lossy)
+            self._runs_done += 1
 
+    def _without(self, places: list[int]) -> tuple[Evaluation, Finding | None]:
+        data = self.whole.data
+        if not addresses_columns(self.whole.models[_NAME]) and len(places) < width(data):
+            run, finding = self._evaluated(without(data, places))
+            if finding is not None:
+                return run, finding
+        return self._evaluated(held_constant(data, places))
 
-def _addresses_columns(model: BaseEstimator) -> bool:
-    settings = (vars(part).get(name) for part in parts_of(model) for name in _ADDRESSING)
-    return any(setting is not None and not isinstance(setting, str) for setting in settings)
+    def _evaluated(self, data: Data) -> tuple[Evaluation, Finding | None]:
+        run = replace(self.whole, data=data)
+        run.prepare()
+        if run.refittings:
+            run.refit()
+        return run, run.finding(_NAME)
 
+    def _is_lossy(self, which: str, run: Evaluation, finding: Finding | None) -> bool:
+        """Whether any fit failed, in which case the cause is kept for the warning."""
+        if finding is not None and not run.fits(_NAME).failed:
+            return False
+        result = run.result(_NAME)[0]
+        self.troubles[which] = result.failure or result.notes[0]
+        return True
 
-def _without(data: Data, places: list[int]) -> Data:
-    kept = np.delete(np.arange(_width(data)), places)
-    if type(data.given) is np.ndarray:  # `_safe_indexing` would leave it in column order.
-        return _with_columns(data, data.given.take(kept, axis=1))
-    return _with_columns(data, _safe_indexing(data.given, kept, axis=1))
-
-
-def _held_constant(data: Data, places: list[int]) -> Data:
-    """Each of the columns takes its commonest value in every row, so that it says nothing."""
-    import pandas as pd
-
-    given: Any = data.given
-    given = given.tolil() if issparse(given) else given.copy()
-    for place in places:
-        if hasattr(given, "iloc"):
-            column = given.iloc[:, place]
-            given.iloc[:, place] = [*column.mode(), column.iloc[0]][0]
-        else:
-            column = pd.Series(
-                given[:, [place]].toarray()[:, 0] if issparse(given) else given[:, place]
-            )
-            given[:, place] = [*column.mode(), column.iloc[0]][0]
-    return _with_columns(data, given)
-
-
-def _with_columns(data: Data, X: object) -> Data:
-    """The rows keep their units, so that every refit sees the same resamples."""
-    x, names, not_numeric = read_columns(X)
-    return Data(X, replace(data.table, x=x, feature_names=names), not_numeric)
+    def _progress(self, done: int, total: int) -> None:
+        """A run of margins counts its sets before it knows which need a run of their own."""
+        fits = self._fits_in_a_run = self._fits_in_a_run or total
+        total = (len(self.sets) + 1) * fits
+        self._fits_done = min(max(self._fits_done, self._runs_done * fits + done), total)
+        self._report(self._fits_done, total)

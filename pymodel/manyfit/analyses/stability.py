@@ -225,7 +225,7 @@ class _Work:
             watched = candidate._replace(model=Watched(candidate.model, self.names, notebook))
             settings = refitter.config, refitter.effort, refitter.output, refitter.backend
             refitter = Refitter([watched], refitter.given, *settings)
-        outcome, causes = refitter.refit(kernels, batch, posteriors)[0]
+        [(outcome, causes)] = refitter.refit(kernels, batch, posteriors)
         outcome = to_host(outcome)
         good = np.flatnonzero(outcome.status[:real] & int(Status.FAILED) == 0)
         uses = [each for b in good if use is None and (each := notebook[b])]

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import issparse, sparray
 
 from manyfit.base.batch import Codes, Floats, Table, Units
@@ -49,6 +50,14 @@ def _may_repeat(x: Floats) -> bool:
     bits = _canonical(some).view(np.uint64)
     hashes = np.sort((bits ^ (bits >> 32)) @ _MULTIPLIERS[: some.shape[1]])
     return bool(some.size and (hashes[1:] == hashes[:-1]).any())
+
+
+def cell_hashes(x: Floats) -> NDArray[np.uint64]:
+    """A number for each cell. Their sums over any columns are equal only for equal rows."""
+    bits = _canonical(x).view(np.uint64)
+    bits ^= bits >> 32
+    bits *= _MULTIPLIERS[0] * (2 * np.arange(x.shape[1], dtype=np.uint64) + 1) ** 7
+    return bits
 
 
 def _canonical(x: Floats) -> Floats:

@@ -33,7 +33,7 @@ def paired(results: dict[str, Result], findings: dict[str, Finding], plan: Plan)
         return Comparison(results, ())
     names, found = list(findings), list(findings.values())
     scoring = found[0].evidence[0].scoring
-    contrasts = _contrasts(results, findings, plan)
+    contrasts = plan.contrasts(found, [results[name].fits.failed > 0 for name in names])
     ends, shown = partial(_ends, contrasts, scoring), partial(_shown, scoring)
     of_all, of_each = simultaneous_tails(contrasts.apart)
     cells = shown(contrasts.gap, *ends(of_all)).tolist()
@@ -60,18 +60,11 @@ def paired(results: dict[str, Result], findings: dict[str, Finding], plan: Plan)
     )
 
 
-def difference(results: dict[str, Result], findings: dict[str, Finding], plan: Plan) -> Difference:
-    """The first of two models minus the second, as in `paired`, but with no choice between them."""
-    first, second = findings
-    contrasts, scoring = _contrasts(results, findings, plan), findings[first].evidence[0].scoring
-    cells = _shown(scoring, contrasts.gap, *_ends(contrasts, scoring, TAIL))
-    return Difference(first, second, *cells[0, 1].tolist())
-
-
-def _contrasts(results: dict[str, Result], findings: dict[str, Finding], plan: Plan) -> Contrasts:
-    return plan.contrasts(
-        [*findings.values()], [results[name].fits.failed > 0 for name in findings]
-    )
+def differences_from_first(findings: list[Finding], lossy: list[bool], plan: Plan) -> Floats:
+    """Each other loss minus the first, with its own interval, (m - 1, 3). No winner is chosen."""
+    contrasts = plan.contrasts(findings, lossy)
+    ends = _ends(contrasts, findings[0].evidence[0].scoring, TAIL)
+    return np.stack([contrasts.gap, *ends], axis=-1)[1:, 0]
 
 
 def _ends(contrasts: Contrasts, scoring: Scoring, tail: Floats | float) -> tuple[Floats, Floats]:

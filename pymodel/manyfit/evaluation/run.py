@@ -1,6 +1,6 @@
 """One call of `evaluate` or `compare`: from the models to streams of refits, and on to results."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from manyfit.base.batch import Batch
-from manyfit.base.measures import Output
+from manyfit.base.measures import Output, Scoring
 from manyfit.base.text import counted
 from manyfit.engine.draws import AllRows, Draw, Draws, LeaveOut
 from manyfit.engine.failures import cause_of, is_models_own
@@ -21,7 +21,7 @@ from manyfit.engine.units import units_of
 from manyfit.evaluation.comparison import Comparison
 from manyfit.evaluation.data import Data
 from manyfit.evaluation.findings import cost_notes, fill_result, undefined, unlike_the_full_fit
-from manyfit.evaluation.measuring import measured
+from manyfit.evaluation.measuring import Measured, measured
 from manyfit.evaluation.pairing import paired
 from manyfit.evaluation.plans.permutation import Permutation
 from manyfit.evaluation.plans.standard import ALL_ROWS, MAIN, MOST_REPLICATES, Plan
@@ -91,6 +91,14 @@ class _Entry:
     variant: int = 0
     refusal: Exception | None = None
 
+    @property
+    def resampled(self) -> list[Totals]:
+        return [own.of(self.variant)[0] for key, own in self.refittings.items() if key != ALL_ROWS]
+
+    @property
+    def causes(self) -> list[str]:
+        return list(dict.fromkeys(cause for each in self.resampled for cause in each.causes))
+
 
 @dataclass
 class Evaluation:
@@ -121,9 +129,16 @@ class Evaluation:
             with self._refusing(accepted):
                 if accepted:
                     draws = shared if plan is self.plan else self._draws(plan)
-                    own = self._refittings(replace(refitter, candidates=accepted), draws)
-                    self._entries |= {c.name: _Entry(own, v) for v, c in enumerate(accepted)}
-                    self.refittings |= {f"{place}/{name}": each for name, each in own.items()}
+                    self._enter(place, replace(refitter, candidates=accepted), draws)
+
+    def prepare_with(self, refitter: Refitter) -> None:
+        """Run the candidates of a refitter that is ready, in place of the models."""
+        self._enter(0, refitter, self._draws(self.plan))
+
+    def _enter(self, place: int, refitter: Refitter, draws: dict[str, Draws]) -> None:
+        own = self._refittings(refitter, draws)
+        self._entries |= {c.name: _Entry(own, v) for v, c in enumerate(refitter.candidates)}
+        self.refittings |= {f"{place}/{name}": each for name, each in own.items()}
 
     def refit(self, save: Callable[[], object] = bool) -> None:
         run_streams([each.stream for each in self.refittings.values()], self.execution, save)
@@ -183,11 +198,51 @@ class Evaluation:
             refittings[name] = Refitting(work, job)
         return refittings
 
+    def fits(self, name: str) -> Fits:
+        return Fits(*map(sum, zip(*(t.counts for t in self._entries[name].resampled), strict=True)))
+
+    def refitter(self, name: str) -> Refitter:
+        return self._entries[name].refittings[MAIN].work.refitter
+
+    def finding(self, name: str) -> Finding | None:
+        """Under the headline measure, without all that a `result` adds to it."""
+        found = self._measured(name, [self.card.headline])
+        return None if isinstance(found, str) else found[0].finding
+
+    def _measured(self, name: str, scorings: Iterable[Scoring]) -> list[Measured] | str:
+        """What the plan concludes under each measure, or else why the model has no estimate."""
+        entry, table = self._entries[name], self.data.table
+        if entry.refusal is not None:
+            return cause_of(entry.refusal)
+        totals = {key: each.of(entry.variant) for key, each in entry.refittings.items()}
+        counts = totals[MAIN][0].counts
+        if totals[MAIN][0].all_failed:
+            return f"all {counted(counts.total, 'fit')} failed: {'; '.join(entry.causes)}"
+        streams = [
+            {key: each[place] for key, each in totals.items()} for place in range(len(totals[MAIN]))
+        ]
+        for part in streams[1:]:  # A pooled measure tallies no votes, which show how fits disagree.
+            for key, each in part.items():
+                part[key] = replace(each, votes=streams[0][key].votes)
+        try:
+            found = [
+                measured(self.plan, [streams[place] for place in self.card.places(own)], table, own)
+                for own in scorings
+            ]
+        except ValueError as error:
+            return "; ".join([str(error), *entry.causes])
+        if np.isnan(found[0].finding.loss):
+            return f"its {undefined(self.card.headline.measure)}"
+        is_about_all_rows = (
+            self.plan.is_about_all_rows and not found[0].finding.evidence[0].is_fixed
+        )
+        if counts.regularised and is_about_all_rows and not _is_regularised(entry):
+            widened = partial(unlike_the_full_fit, share=counts.regularised / counts.total)
+            found = [each.changed(widened) for each in found]
+        return found
+
     def result(self, name: str) -> tuple[Result, Finding | None]:
         entry, table, scoring = self._entries[name], self.data.table, self.card.headline
-        totals = {key: each.of(entry.variant) for key, each in entry.refittings.items()}
-        resampled = [parts[0] for key, parts in totals.items() if key != ALL_ROWS]
-        fits = Fits(*map(sum, zip(*(each.counts for each in resampled), strict=True)))
         main = entry.refittings.get(MAIN)
         backend = (
             main.stream.backend or main.stream.job.kernels.name if main else self.execution.backend
@@ -200,50 +255,24 @@ class Evaluation:
             backend,
             table.classes,
             table.y,
-            fits,
+            self.fits(name),
             positive=self.card.positive,
             threshold=self.card.threshold,
             refitted=self.refits,
         )
-        if main is None:
-            assert entry.refusal is not None
-            return replace(blank, failure=cause_of(entry.refusal)), None
-        causes = list(dict.fromkeys(cause for each in resampled for cause in each.causes))
-        counts = totals[MAIN][0].counts
-        if totals[MAIN][0].all_failed:
-            tried = counted(counts.total, "fit")
-            return replace(blank, failure=f"all {tried} failed: {'; '.join(causes)}"), None
-        streams = [
-            {key: each[place] for key, each in totals.items()} for place in range(len(totals[MAIN]))
-        ]
-        for part in streams[1:]:  # A pooled measure tallies no votes, which show how fits disagree.
-            for key, each in part.items():
-                part[key] = replace(each, votes=streams[0][key].votes)
-        wanted = dict.fromkeys([*self.card.scorings, self.card.by_row])
-        try:
-            found = [
-                measured(self.plan, [streams[place] for place in self.card.places(own)], table, own)
-                for own in wanted
-            ]
-        except ValueError as error:
-            return replace(blank, failure="; ".join([str(error), *causes])), None
-        if np.isnan(found[0].finding.loss):
-            return replace(blank, failure=f"its {undefined(scoring.measure)}"), None
-        is_about_all_rows = (
-            self.plan.is_about_all_rows and not found[0].finding.evidence[0].is_fixed
-        )
-        if counts.regularised and is_about_all_rows and not _is_regularised(entry):
-            widened = partial(unlike_the_full_fit, share=counts.regularised / counts.total)
-            found = [each.changed(widened) for each in found]
+        wanted = list(dict.fromkeys([*self.card.scorings, self.card.by_row]))
+        if isinstance(found := self._measured(name, wanted), str):
+            return replace(blank, failure=found), None
+        assert main is not None
         notes = cost_notes(self.models[name], scoring) if self.card.threshold is None else ()
         result = fill_result(
             replace(blank, notes=notes) if notes else blank,
             found[: len(self.card.scorings)],
-            found[list(wanted).index(self.card.by_row)].finding.evidence[0],
+            found[wanted.index(self.card.by_row)].finding.evidence[0],
             self.plan,
-            totals[MAIN][0],
-            causes,
-            main.work.refitter.output == Output.POSTERIORS,
+            main.of(entry.variant)[0],
+            entry.causes,
+            self.refitter(name).output == Output.POSTERIORS,
         )
         return result, found[0].finding
 

@@ -1,6 +1,6 @@
 """Refitting any estimator on a batch: in kernel calls where that is exact, or else one by one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -54,7 +54,7 @@ class Refitter:
     def holds_gil(self) -> bool:
         return True
 
-    def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> list[Refitted]:
+    def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> Iterable[Refitted]:
         """For each candidate, fit every replicate and predict the table's rows."""
         batch = batch.on_host()
         with config_context(**self.config):
@@ -90,7 +90,7 @@ class BatchedRefitter(Refitter):
     def holds_gil(self) -> bool:
         return False
 
-    def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> list[Refitted]:
+    def refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> Iterable[Refitted]:
         prepared = self.steps.apply(kernels, batch, self.as_edits)
         if prepared is None:
             return super().refit(kernels, batch, posteriors)

@@ -264,7 +264,7 @@ class Relabeller:
                 numbers.astype(np.uint32),
                 True,
             )
-            outcome, causes = refitter.refit(kernels, batch, self.posteriors)[0]
+            [(outcome, causes)] = refitter.refit(kernels, batch, self.posteriors)
             some = left[start : start + step]
             answers, status, scores = to_host(outcome).between(0, len(some))
             scores = None if scores is None else scores[:, asked].swapaxes(0, 1)[None]

@@ -37,7 +37,9 @@ class Contrasts(NamedTuple):
         """How far an interval reaches if it leaves out `tail`: one share, or one for each row."""
         # A quantile is slow to find, and most plans give every pair the same degrees of freedom.
         is_even = (self.freedom == self.freedom[0, 0]).all()
-        t = stdtrit(self.freedom[0, 0] if is_even else self.freedom, 1 - np.asarray(tail)[..., None])
+        t = stdtrit(
+            self.freedom[0, 0] if is_even else self.freedom, 1 - np.asarray(tail)[..., None]
+        )
         return np.asarray(with_skewness(t, self.skew) * self.error)
 
 

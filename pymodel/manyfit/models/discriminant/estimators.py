@@ -411,8 +411,8 @@ class RegularizedDiscriminant(GaussianClassifier):
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
         return self._blend().refit(kernels, self._tuned(kernels, batch), posteriors)
 
-    def leave_one_out(self, kernels: Backend, table: Table) -> None:
-        return None
+    def has_closed_forms(self, table: Table) -> bool:
+        return False
 
     def _fitted(self) -> Any:
         return super()._fitted().fits

@@ -1,5 +1,6 @@
 """The family of Gaussian rules from LDA to QDA, as batches of fits."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import ClassVar
@@ -15,6 +16,7 @@ from manyfit.models.discriminant.base import CovarianceClassifier
 from manyfit.models.discriminant.diagonal import DiagonalFits, fit_diagonal
 from manyfit.models.discriminant.fits import GaussianFits, matrix_effort
 from manyfit.models.discriminant.leave_one_out import closed_form
+from manyfit.models.discriminant.marginal import refit_margins
 from manyfit.models.discriminant.scatter import batch_moments, column_moments
 from manyfit.models.discriminant.span import Reduced, is_wide, reduce_to_span, refit_by_width
 from manyfit.models.discriminant.summary import Summary, summarise
@@ -165,11 +167,22 @@ class GaussianClassifier(CovarianceClassifier):
         )
         return Outcome(*refits)
 
+    def has_closed_forms(self, table: Table) -> bool:
+        """Whether a fit without a row, or without some columns, follows from the whole fit."""
+        return self._is_fused(table) and self._is_textbook() and table.columns < table.rows
+
     def leave_one_out(self, kernels: Backend, table: Table) -> tuple[Array, Array] | None:
-        if not (self._is_fused(table) and self._is_textbook()) or table.columns >= table.rows:
+        if not self.has_closed_forms(table):
             return None
         rule = CovarianceRule(ddof=float(self.ddof))
         return closed_form(kernels, table, self._pooled, rule, self.decision(table).priors)
+
+    def refit_without(
+        self, kernels: Backend, batch: Batch, sets: Sequence[Sequence[int]], posteriors: bool
+    ) -> Iterator[Outcome]:
+        """The outcome without each set of columns, for a model that `has_closed_forms`."""
+        rule, decision = CovarianceRule(ddof=float(self.ddof)), self.decision(batch.table)
+        return refit_margins(kernels, batch, sets, self._pooled, rule, decision, posteriors)
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """Give the scores from which the rows are classified.
