@@ -18,10 +18,10 @@ import manyfit as mf
 from manyfit.benchmark.tables import Sample, simulated, wine
 
 from harness import Job, Side
-from jobs.sides import INTELEX, LOOP, NUMPY, SAME, C, on_both, with_numeric_target
+from jobs.sides import INTELEX, LOOP, NUMPY, SAME, C, against_loop, on_both, with_numeric_target
 from peers import has_classes, linear, loops, r
 
-COMPONENTS, RIDGE = 5, 1.0
+COMPONENTS, RIDGE, WIDE_RIDGE = 5, 1.0, 0.05
 PATH = np.geomspace(0.3, 0.001, 50)  # refit.R has the same
 
 
@@ -55,6 +55,16 @@ def _logistic(sample: Sample, in_r: int) -> Job:
         },
         tolerance=3e-3,  # the peers' solvers stop at about four digits
     )
+
+
+def _wide_logistic(sample: Sample) -> Job:
+    """The peer's solver stops at about four digits, so a few answers differ."""
+
+    def theirs(total: float, spread: float):
+        return LogisticRegression(C=1 / (WIDE_RIDGE * total))
+
+    ours = mf.LogisticClassifier(WIDE_RIDGE)
+    return against_loop("logistic with a ridge", ours, loops.Standardised(theirs), sample, 0.01, 8)
 
 
 def _default_logistic(sample: Sample, least: int) -> Job:
@@ -135,6 +145,7 @@ def _pca(sample: Sample, least: int) -> Job:
 def linear_models(seed: int) -> Iterator[Job]:
     for rows, columns, in_r in ((768, 8, 100), (1000, 30, 40), (5000, 50, 10)):
         yield _logistic(simulated(rows, columns, 2, seed), in_r)
+    yield _wide_logistic(simulated(300, 1500, 3, seed))
     yield _default_logistic(wine(), 100)
     yield _default_logistic(simulated(846, 18, 4, seed), 32)
     yield _lasso(simulated(500, 50, 2, seed))

@@ -253,7 +253,9 @@ mf_error mf_refit_discriminants_with(mf_context *context, const mf_table *table,
  *
  * Under a penalty of 0, columns that depend on earlier ones get a coefficient of 0. Separated
  * classes get a ridge of 1 / (the sum of the weights) instead, and least squares that can fit its
- * rows exactly in many ways gets a slight ridge. All three set MF_REGULARISED. */
+ * rows exactly in many ways gets a slight ridge. All three set MF_REGULARISED. With more columns
+ * than rows and an l1_ratio of 0, the slopes lie in the span of the training rows, so dependent
+ * columns share them. */
 
 typedef struct {
     int64_t steps;

@@ -1,12 +1,10 @@
 #include "linear/design.h"
 
-#include <float.h>
+enum { LEAST_BLOCK_ROWS = 128, BLOCK_CELLS = 4800 };
 
-enum { LEAST_BLOCK_ROWS = 128, BLOCK_CELLS = 4800, ROUNDING_ULPS = 4 };
-
-design take_design(arena *scratch, const mf_table *table, int64_t most_columns) {
+design take_design(arena *scratch, const mf_table *table, int64_t width, int64_t most_columns) {
     const int64_t outputs = outputs_for(table->classes), stride = padded(table->rows + 1);
-    design d = {.width = table->columns + 1};
+    design d = {.width = width};
     d.height = smaller(stride, larger(LEAST_BLOCK_ROWS, padded(BLOCK_CELLS / d.width)));
     d.ld = leading_dimension(d.height), d.stride = stride;
     d.z = TAKE(scratch, double, round_up(stride, d.height) / d.height * d.ld, d.width);
@@ -45,7 +43,7 @@ static int32_t choose_rows(design *d, const mf_table *table, int64_t b) {
             count += (weight > 0) | !(weight >= 0);
         }
     if (count == 0) return MF_NO_ROWS;
-    d->rows = padded(count);
+    d->count = count, d->rows = padded(count);
     for (int64_t i = count; i < d->rows; i++) row[i] = row[0], d->weight[i] = 0;
     vec total = splat(0), least = splat(INFINITY);
     for (const vec *w = (vec *)d->weight; w < (vec *)(d->weight + d->rows); w++)
@@ -73,42 +71,23 @@ static int32_t read_labels(design *d, const mf_table *table, int64_t b) {
     return d->classes < table->classes ? MF_CLASS_ABSENT : 0;
 }
 
-/* A vector of the table's cells. Lanes past the end of a row hold the next row's, or zero. */
-INLINE vec load_cells(const double *x, int64_t at, int64_t cells) {
-    if (__builtin_expect(at + LANES <= cells, 1)) return *(const vec *)(x + at);
-    vec last = splat(0);
-    memcpy(&last, x + at, (size_t)(cells - at) * sizeof(double));
-    return last;
+void start_columns(design *d, int64_t columns, bool is_triangular) {
+    d->width = columns + 1, d->is_triangular = is_triangular;
+    d->centre[0] = 0, d->gain[0] = 1;
+    double *ones = d->z;
+    for (int64_t top = 0; top < d->rows; top += d->height, ones += d->width * d->ld)
+        for (int64_t i = 0; i < d->height; i += LANES) *(vec *)(ones + i) = splat(1);
 }
 
-/* The means and 1 / sd of a vector of columns from j. Sums are of differences from the heaviest
- * row, so a constant column's are exactly zero, and no variance loses more than n roundings. */
-INLINE vec column_gains(const design *d, const double *x, int64_t p, int64_t cells, int64_t j,
-                        vec origin, vec *offset) {
-    vec sum[2] = {0}, squares[2] = {0};
-    for (int64_t i = 0; i < d->rows; i += 2)
-        UNROLLED for (int r = 0; r < 2; r++) {
-            const vec moved = load_cells(x, d->row[i + r] * p + j, cells) - origin;
-            const vec weighted = d->weight[i + r] * moved;
-            sum[r] += weighted, squares[r] += weighted * moved;
-        }
-    *offset = sum[0] + sum[1];
-    const vec variance = squares[0] + squares[1] - *offset * *offset;
-    const vec sd = vec_sqrt(vec_max(splat(0), variance));
-    const vec noise = ROUNDING_ULPS * DBL_EPSILON * vec_abs(origin + *offset);
-    return choose(sd < INFINITY, choose(sd <= noise, splat(0), 1 / sd), splat(NAN));
-}
-
-/* Write the standardised columns, with vectors along the rows. Returns whether all are finite. */
-static bool fill_columns(const design d, const double *x, int64_t cells, int64_t heaviest) {
-    const int64_t p = d.width - 1, block_size = d.width * d.ld;
+bool fill_columns(design *filled, const mf_table *table, int64_t b) {
+    start_columns(filled, table->columns, false);
+    const design d = *filled; /* A copy cannot be changed by the stores. */
+    const int64_t p = table->columns, cells = table->rows * p, block_size = d.width * d.ld;
+    const double *x = table_x(table, b);
     bool finite = true;
-    d.centre[0] = 0, d.gain[0] = 1;
-    for (int64_t top = 0, block = 0; top < d.rows; top += d.height, block += block_size)
-        for (int64_t i = 0; i < d.height; i += LANES) *(vec *)(d.z + block + i) = splat(1);
     for (int64_t j = 0; j < p; j += LANES) {
         const int64_t count = smaller(LANES, p - j);
-        const vec origin = load_cells(x, heaviest * p + j, cells);
+        const vec origin = load_cells(x, d.heaviest * p + j, cells);
         vec offset;
         const vec gain = column_gains(&d, x, p, cells, j, origin, &offset);
         for (int64_t c = 0; c < count; c++) {
@@ -133,8 +112,8 @@ static bool fill_columns(const design d, const double *x, int64_t cells, int64_t
 }
 
 /* Least squares' targets are a table of one column. */
-static bool fill_targets(design *d, const double *y, int64_t rows, int64_t heaviest) {
-    const vec origin = load_cells(y, heaviest, rows);
+static bool fill_targets(design *d, const double *y, int64_t rows) {
+    const vec origin = load_cells(y, d->heaviest, rows);
     vec offset;
     const double gain = column_gains(d, y, 1, rows, 0, origin, &offset)[0];
     for (int64_t i = 0; i < d->rows; i++)
@@ -143,7 +122,7 @@ static bool fill_targets(design *d, const double *y, int64_t rows, int64_t heavi
     return !isnan(gain);
 }
 
-int32_t fill_design(design *d, const mf_table *table, const double *targets, int64_t b) {
+int32_t fill_rows(design *d, const mf_table *table, const double *targets, int64_t b) {
     int32_t status = choose_rows(d, table, b);
     if (status) return status;
     d->classes = 0, d->target_mean = 0, d->target_sd = 1;
@@ -154,10 +133,9 @@ int32_t fill_design(design *d, const mf_table *table, const double *targets, int
         if (d->weight[i] > d->weight[top]) top = i;
     const double share = 1 / d->total;
     for (int64_t i = 0; i < d->rows; i += LANES) *(vec *)(d->weight + i) *= share;
-    const int64_t n = table->rows, heaviest = d->row[top];
-    bool finite = fill_columns(*d, table_x(table, b), n * table->columns, heaviest);
-    if (!table->classes)
-        finite &= fill_targets(d, targets + (table->y_batched ? b * n : 0), n, heaviest);
+    d->heaviest = d->row[top];
     memset(d->eta_at_hessian, 0, (size_t)(d->outputs * d->stride) * sizeof(double));
-    return finite ? status : MF_NONFINITE;
+    if (table->classes) return status;
+    const int64_t n = table->rows;
+    return fill_targets(d, targets + (table->y_batched ? b * n : 0), n) ? 0 : MF_NONFINITE;
 }

@@ -53,17 +53,18 @@ INLINE void fill_residuals(const design d, int64_t top, int64_t rows) {
 
 void evaluate_gradient(design *d, const double *beta, double *gradient) {
     const int64_t width = d->width, outputs = d->outputs, ld_sums = padded(width);
-    /* A few columns past a whole number of vectors are quicker one by one. */
-    const int64_t whole = width % LANES > LANES / 4 ? width : width / LANES * LANES;
     const double *z = d->z;
     memset(d->sums, 0, (size_t)(outputs * ld_sums) * sizeof(double));
     for (int64_t top = 0; top < d->rows; top += d->height, z += width * d->ld) {
         const int64_t rows = smaller(d->height, d->rows - top);
-        product(SET, outputs, rows, width, by_rows(beta, width), z, d->ld, d->eta + top, d->stride);
+        const int64_t used = d->is_triangular ? smaller(width, 1 + top + rows) : width;
+        /* A few columns past a whole number of vectors are quicker one by one. */
+        const int64_t whole = used % LANES > LANES / 4 ? used : used / LANES * LANES;
+        product(SET, outputs, rows, used, by_rows(beta, width), z, d->ld, d->eta + top, d->stride);
         fill_residuals(*d, top, rows);
         add_dot_products(outputs, whole, rows, d->residual, d->ld, z, d->ld, d->sums, ld_sums);
         for (int64_t k = 0; k < outputs; k++)
-            for (int64_t j = whole; j < width; j++)
+            for (int64_t j = whole; j < used; j++)
                 d->sums[k * ld_sums + j] += dot(rows, d->residual + k * d->ld, z + j * d->ld);
     }
     vec drift = splat(0);
@@ -104,6 +105,7 @@ static void add_block(const design *d, const double *z, int64_t top, int64_t k, 
             memcpy(d->packed + a * ld, z + columns[a] * ld, (size_t)rows * sizeof(double));
         z = d->packed;
     }
+    if (d->is_triangular) count = smaller(count, 1 + top + rows);
     for (int64_t from = 0; from < count; from += LANES) {
         const int64_t strip = smaller(LANES, count - from);
         for (int64_t a = 0; a < strip; a++)

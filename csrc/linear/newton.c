@@ -11,15 +11,15 @@ enum {
 static const double DEPENDENT_PIVOT = 1e-10; /* of a column's variance */
 /* Under a weaker ridge, least squares refines its answer from the rows themselves. */
 static const double UNREFINED_RIDGE = 1e-6;
-static const double FIRM_RIDGE = 1e-3;
+static const double FIRM_RIDGE = 1e-5;
 /* Past this change in a linear predictor, an old matrix cannot vouch for a finite optimum. */
 static const double TRUSTED_DRIFT = 3;
 
-newton take_newton(arena *scratch, const mf_table *table, bool only_lasso) {
-    const int64_t width = table->columns + 1, outputs = outputs_for(table->classes);
+newton take_newton(arena *scratch, const mf_table *table, int64_t width, bool only_lasso) {
+    const int64_t outputs = outputs_for(table->classes);
     newton n = {.context = scratch->context, .most_columns = width};
     if (only_lasso) n.most_columns = smaller(width, larger(MOST_LASSO_ORDER / outputs, 2));
-    n.rows = take_design(scratch, table, n.most_columns);
+    n.rows = take_design(scratch, table, width, n.most_columns);
     n.model = take_quadratic(scratch, outputs * n.most_columns);
     double **vectors[] = {&n.beta, &n.gradient, &n.step, &n.previous_beta, &n.previous_gradient};
     for (size_t i = 0; i < sizeof vectors / sizeof *vectors; i++)
@@ -65,8 +65,8 @@ void restart(newton *n, const double *start) {
     n->has_hessian = false, n->count = 0, n->model.size = 0;
 }
 
-/* Adding the same to every class's predictor changes nothing, so the last class holds still
- * wherever no penalty settles the matter. */
+/* Adding the same to every class's predictor changes nothing, which makes a matrix singular. So
+ * the last class then holds still wherever no penalty settles the matter. */
 static void describe_coefficients(newton *n) {
     quadratic *q = &n->model;
     for (int64_t k = 0, i = 0; k < n->rows.outputs; k++)
@@ -74,7 +74,8 @@ static void describe_coefficients(newton *n) {
             const double unit = penalised_unit(n, n->columns[a]), ridge = n->ridge * unit * unit;
             q->is_factored = q->is_factored && q->ridge[i] == ridge;
             q->ridge[i] = ridge, q->lasso[i] = n->lasso * unit;
-            const bool is_reference = k > 0 && k == n->rows.outputs - 1 && ridge + q->lasso[i] == 0;
+            const bool is_last = k > 0 && k == n->rows.outputs - 1;
+            const bool is_reference = is_last && n->has_hessian && ridge + q->lasso[i] == 0;
             q->is_free[i] = n->is_used[n->columns[a]] && !is_reference;
         }
 }
@@ -263,13 +264,14 @@ static bool minimise_without_matrix(newton *n) {
     const double goal = n->tolerance * n->tolerance, price = (double)size_of(n) / 5;
     q->order = size_of(n);
     describe_coefficients(n);
+    const double level = fmin(n->ridge, 1e-3); /* The curvature of an intercept is seldom less. */
     double first = 0;
     for (int age = 0; !cancelled(n->context); age++) {
         const double square = smooth_step(n);
         double bound = 0; /* on the square of Newton's decrement, from the ridge alone */
         for (int64_t i = 0; i < q->order; i++)
             if (q->is_free[i])
-                bound += q->slope[i] * q->slope[i] / (q->ridge[i] > 0 ? q->ridge[i] : FIRM_RIDGE);
+                bound += q->slope[i] * q->slope[i] / (q->ridge[i] > 0 ? q->ridge[i] : level);
         if (bound <= goal) return true;
         if (age == 0) first = bound;
         if (age > price / 8 && !(bound * pow(bound / first, price / age) < goal)) break;

@@ -32,7 +32,7 @@ typedef struct {
 
 typedef enum { CONVERGED, UNCONVERGED, UNBOUNDED } ending;
 
-newton take_newton(arena *scratch, const mf_table *table, bool only_lasso);
+newton take_newton(arena *scratch, const mf_table *table, int64_t width, bool only_lasso);
 /* Begin at coefficients [outputs][width] in the table's units, or if null at the null model. */
 void restart(newton *n, const double *start);
 /* At the null model, stop using columns that depend on earlier ones, as R's lm does. */

@@ -1,9 +1,8 @@
 /* The inner products of a wide table's scaled rows, from which its principal components follow. */
-#include "dense/dense.h"
-#include "linear/linear.h"
+#include "linear/design.h"
 
 /* Every replicate uses a block of columns while it is in the cache. */
-enum { BLOCK_CELLS = 32768, LEAST_COLUMNS = 128, MOST_COLUMNS = 384 };
+enum { CACHED_SUMS = 32768 };
 
 static int64_t choose_rows(const mf_table *table, int64_t b, int32_t *row) {
     int64_t count = 0;
@@ -21,10 +20,8 @@ INLINE void scale_row(const double *restrict x, const double *restrict gain, int
 mf_error MF_SYMBOL(row_products)(mf_context *context, const mf_table *table, const double *gain,
                                  double *products) {
     const int64_t n = table->rows, p = table->columns, room = padded(n);
-    const int64_t cached = padded(BLOCK_CELLS / (n + 1));
-    const int64_t step = larger(LEAST_COLUMNS, smaller(MOST_COLUMNS, cached));
-    const int64_t ld = leading_dimension(step);
-    const int64_t together = smaller(table->batch, 1 + BLOCK_CELLS / (n * room + 1));
+    const int64_t step = cached_columns(n), ld = leading_dimension(step);
+    const int64_t together = smaller(table->batch, 1 + CACHED_SUMS / (n * room + 1));
     arena scratch = arena_open(context);
     double *scaled = TAKE(&scratch, double, n, ld);
     double *sums = TAKE(&scratch, double, together * n, room);
@@ -43,10 +40,7 @@ mf_error MF_SYMBOL(row_products)(mf_context *context, const mf_table *table, con
                 for (int64_t i = 0; i < count; i++)
                     scale_row(x + rows[b * n + i] * p, gain + (first + b) * p + left, width,
                               scaled + i * ld);
-                for (int64_t j = 0; j < count; j += LANES)
-                    add_dot_products(count - j, smaller(LANES, count - j), padded(width),
-                                     scaled + j * ld, ld, scaled + j * ld, ld,
-                                     sums + (b * n + j) * room + j, room);
+                add_row_products(count, width, scaled, ld, sums + b * n * room, room);
             }
         for (int64_t b = 0; b < size; b++) {
             double *out = products + (first + b) * n * n;
@@ -55,7 +49,7 @@ mf_error MF_SYMBOL(row_products)(mf_context *context, const mf_table *table, con
             memset(out, 0, (size_t)(n * n) * sizeof(double));
             for (int64_t i = 0; i < counts[b]; i++)
                 for (int64_t j = 0; j <= i; j++)
-                    out[row[i] * n + row[j]] = out[row[j] * n + row[i]] = own[i * room + j];
+                    out[row[i] * n + row[j]] = out[row[j] * n + row[i]] = own[j * room + i];
         }
     }
     return MF_OK;

@@ -23,12 +23,14 @@ from manyfit_kernels.linear import (
 
 _INTERPOLATING_LOSS, _INTERPOLATING_RIDGE = 1e-12, 1e-8
 _ABSENT_INTERCEPT = -1000.0
+_LEAST_REST = 45  # roundings of the total variance; a direction with less is outside the rows' span
 
 
 class _Form(NamedTuple):
     n_classes: int
     has_lasso: bool
     standardize: bool
+    in_span: bool
 
 
 def fit_linear(
@@ -49,17 +51,19 @@ def fit_linear(
     is glmnet's lambda, and `l1_ratio` its alpha; without `standardize` it applies to the columns as
     they are. Under a penalty of 0, dependent columns get a coefficient of 0, separated classes a
     ridge of 1 / (the sum of the weights), and least squares with many exact solutions a slight
-    ridge. All three are REGULARISED. `start` (C, 1 + p) saves the C twin some steps; here a batch
-    waits for its slowest fit anyway, so every fit starts from the null model.
+    ridge. All three are REGULARISED. If p > n and `l1_ratio` is 0, the slopes lie in the span of
+    the training rows, so dependent columns share them. `start` (C, 1 + p) saves the C twin some
+    steps; here a batch waits for its slowest fit anyway, so every fit starts from the null model.
     """
     path_shape(x, y, weights, n_classes, penalty, start)
     if not 0 <= l1_ratio <= 1:
         raise ValueError(f"l1_ratio must be from 0 to 1, not {l1_ratio}")
     fit = partial(_fit_batch, x, y, weights, penalty, tolerance=tolerance)
-    smooth = partial(fit, l1_ratio=0.0, form=_Form(n_classes, False, standardize))
+    form = _Form(n_classes, False, standardize, l1_ratio == 0 and x.shape[-1] > x.shape[-2])
+    smooth = partial(fit, l1_ratio=0.0, form=form)
     if l1_ratio == 0:
         return LinearPath(*smooth())
-    path: LinearPath = fit(l1_ratio=l1_ratio, form=_Form(n_classes, True, standardize))
+    path: LinearPath = fit(l1_ratio=l1_ratio, form=form._replace(has_lasso=True))
 
     def with_unpenalised() -> LinearPath:
         pairs = zip(smooth(), path, strict=True)
@@ -104,6 +108,21 @@ def _standardised(values: Array, share: Array) -> tuple[Array, Array, Array]:
     return (moved - offset) * ratio_or_zero(1.0, sd), origin + offset, sd
 
 
+def _in_span(z: Array, share: Array) -> tuple[Array, Array, Array]:
+    """Coordinates (n, n) of centred rows z (n, p) in the space that they span, at variance 1.
+
+    Their standard deviations follow, and each axis as a sum of the rows (n, n).
+    """
+    root, gram = jnp.sqrt(share), dot(z, z.T)
+    values, vectors = jnp.linalg.eigh(root[:, None] * gram * root)
+    kept = values > _LEAST_REST * epsilon(z) * values.sum()
+    # The rows are centred, so the least eigenvalue is zero whatever rounding makes of it.
+    sd = jnp.sqrt(jnp.where(kept, values, 0).at[0].set(0))[::-1]
+    gain = ratio_or_zero(1.0, sd)
+    axes = vectors.T[::-1] * root * gain[:, None]
+    return dot(gram, axes.T) * gain, sd, axes
+
+
 def _fit_one(
     form: _Form,
     x: Array,
@@ -137,8 +156,13 @@ def _fit_one(
     failed = status & int(Status.FAILED) != 0
     moves &= ~failed
 
+    if form.in_span:
+        rows = z if form.standardize else z * sd
+        to_units = gain if form.standardize else one
+        z, sd, axes = _in_span(jnp.where(failed, 0, rows), share)
+        gain = ratio_or_zero(1.0, sd)
     z = jnp.pad(z, ((0, 0), (1, 0)), constant_values=1)
-    unit = jnp.pad(jnp.ones_like(gain) if form.standardize else gain, (1, 0))
+    unit = jnp.pad(jnp.ones_like(gain) if form.standardize and not form.in_span else gain, (1, 0))
     design = Design(z, targets, share, unit, moves, is_logistic=n_classes > 0)
     varies = jnp.pad(sd > 0, (1, 0), constant_values=True)
     cold = jnp.where(jnp.arange(len(unit)) == 0, null[:, None], jnp.zeros_like(share[0]))
@@ -174,6 +198,8 @@ def _fit_one(
         beta = jnp.where(found.beta[:, 1:].any(), found.beta, cold)
         beta -= is_pair * moves[:, None] * dot(moves.astype(x.dtype), beta) / 2
         coef = beta[:, 1:] * gain * scale
+        if form.in_span:
+            coef = dot(dot(coef, axes), rows) * to_units
         flags = jnp.where(retried | ~is_whole, int(Status.REGULARISED), 0)
         flags |= jnp.where(found.converged, 0, int(Status.UNCONVERGED))
         return jnp.where(is_plain, cold, found.beta), LinearPath(

@@ -160,7 +160,38 @@ def test_row_products_over_several_blocks_of_columns(kernels):
     assert_allclose(kernels.row_products(x, weights * 1.0, gain), scaled @ scaled.mT, atol=1e-11)
 
 
-@pytest.mark.parametrize(("classes", "penalty"), [(2, 0.3), (2, 0.002), (3, 0.05)])
+@pytest.mark.parametrize(("columns", "rank"), [(100, 100), (450, 450), (450, 40)])
+def test_a_ridge_in_the_span_of_fewer_rows_than_columns(kernels, columns, rank):
+    rng, n = np.random.default_rng(0), 150
+    x = rng.normal(size=(n, rank)) @ rng.normal(size=(rank, columns)) + 1e4
+    x[7], x[:, 3], y = x[2], 0.1, np.arange(n) % 3
+    weights = rng.poisson([[1], [3], [1]], (3, n)) * rng.uniform(0.01, 1, n)
+    weights[2, 0] = -1
+    path = kernels.fit_linear(x, y, weights, 3, np.tile([2, 0.01], (3, 1)))
+    coef, intercept, penalty, status = map(np.asarray, path)
+    assert status[:, 1].tolist() == [0, 0, Status.NONFINITE]
+    assert not coef[2].any()
+    for b, step in np.ndindex(2, 2):
+        share = weights[b] / weights[b].sum()
+        misses = softmax(x @ coef[b, step].T + intercept[b, step], axis=1) - np.eye(3)[y]
+        centred = x - share @ x
+        pull = penalty[b, step] * coef[b, step] * (share @ centred**2)
+        assert_allclose(share @ misses, 0, atol=1e-9)
+        assert_allclose((share * misses.T) @ centred, -pull, rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize("classes", [0, 2])
+def test_dependent_columns_of_a_wide_table_share_their_slopes(kernels, classes):
+    (x, y), weights = two_classes(40, 2, 0.3), np.ones((1, 40))
+    wide, narrow = (
+        kernels.fit_linear(own, y, weights, classes, np.zeros((1, 1)))
+        for own in (np.tile(x, 25), x)
+    )
+    assert (wide.status[0, 0], wide.penalty[0, 0]) == (Status.REGULARISED, 0)
+    assert_allclose(wide.coef, np.tile(narrow.coef, 25) / 25, atol=1e-10)
+
+
+@pytest.mark.parametrize(("classes", "penalty"), [(2, 0.3), (2, 0.002), (3, 0.05), (3, 0.0001)])
 def test_a_ridge_on_many_columns(kernels, classes, penalty):
     """C tries such fits without Newton's matrix."""
     rng = np.random.default_rng(0)

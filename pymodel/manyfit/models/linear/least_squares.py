@@ -20,6 +20,7 @@ from manyfit_kernels.shapes import Array
 # Beyond this variance inflation, the normal equations need the kernel's iterative refinement.
 _MOST_INFLATION = 1e5
 _LEAST_DUAL_RIDGE = 1e-7  # for each column; a weaker ridge needs that refinement too
+_FEW_COLUMNS = 40
 _LEAST_SLACK = 1e-4  # of a leverage below 1, for the closed form of leaving its row out
 
 
@@ -82,8 +83,10 @@ class LinearRegressor(PenalisedModel, Regressor):
     def _fit_under(
         self, kernels: Backend, batch: Batch, penalty: Array, tolerance: float
     ) -> LinearFits:
-        table = batch.table
-        if not (self._lasso_share or table.is_stacked or table.columns >= table.rows):
+        table, is_wide = batch.table, batch.table.columns >= batch.table.rows
+        # These two short cuts beat the JAX kernel, but the C kernel only on a few columns.
+        saves_time = not self._lasso_share and (kernels.compiles or table.columns <= _FEW_COLUMNS)
+        if saves_time and not (is_wide or table.is_stacked):
             moments = kernels.moments(table.derived(_with_target), None, batch.weights)
             ridged, penalty = (
                 kernels.compile(_add_ridge)(moments, penalty),
@@ -93,7 +96,7 @@ class LinearRegressor(PenalisedModel, Regressor):
             fits, is_accurate = kernels.compile(_read_slopes)(ridged, factored, penalty)
             if is_accurate:
                 return fits
-        elif not self._lasso_share and table.columns >= table.rows and self.penalty:
+        elif saves_time and is_wide and self.penalty:
             products, x = row_products(kernels, batch, True), table.derived(shifted_columns)
             fits, is_accurate = kernels.compile(_dual_ridge)(products, x, table.y, penalty)
             if is_accurate:

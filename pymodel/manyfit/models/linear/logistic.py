@@ -14,7 +14,7 @@ from manyfit.models.discriminant.summary import Summary
 from manyfit.models.linear import inference
 from manyfit.models.linear.base import linear_predictors
 from manyfit.models.linear.firth import fit_firth
-from manyfit.models.linear.paths import LinearFits, fit_each, works_in_span
+from manyfit.models.linear.paths import LinearFits, fit_each
 from manyfit.models.linear.penalised import PenalisedModel
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.codes import NO_CLASS
@@ -138,7 +138,7 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
     ) -> LinearFits:
         table, share, start = batch.table, self._lasso_share, None
         saves_steps = not (
-            share or table.y.ndim == 2 or kernels.compiles or works_in_span(table, 0)
+            share or table.y.ndim == 2 or kernels.compiles or table.columns > table.rows
         )
         if saves_steps and batch.size > 1 and _has_like_tables(batch):
             start = table.derived(_fit_on_all_rows, kernels, float(self.penalty))
@@ -149,10 +149,13 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
         is_plain = self.priors is None and self.costs is None and self.reject is None
-        if posteriors or not is_plain or batch.table.n_classes > 2 or self.penalty == "firth":
+        if posteriors or not is_plain or self.penalty == "firth":
             return super().refit(kernels, batch, posteriors)
-        fits = self.fit_batch(kernels, batch, _SIGN_TOLERANCE)
-        return kernels.compile(_by_sign)(fits, batch.table.x)
+        fits, x = self.fit_batch(kernels, batch, _SIGN_TOLERANCE), batch.table.x
+        if batch.table.n_classes == 2:
+            return kernels.compile(_by_sign)(fits, x)
+        scores = self.log_posterior(kernels, fits, x)
+        return self.outcome(kernels, batch, scores, fits.status, False, learnt=True)
 
     def _describe(self, kernels: Backend, batch: Batch) -> None:
         table, fits, weights = batch.table, self.fits_, batch.weights[0].astype(np.float64)

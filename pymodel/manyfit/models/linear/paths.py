@@ -1,11 +1,10 @@
-"""Penalised fits of a batch: the route to the kernel for each shape of table and of job."""
+"""Penalised fits of a batch: under one penalty for each replicate, or along a path."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from manyfit.base.batch import Batch, Floats, Table, take_replicates
-from manyfit.models.discriminant.span import Span, reduce_to_span
+from manyfit.base.batch import Batch, Floats, take_replicates
 from manyfit_kernels import Backend
 from manyfit_kernels.linear import TOLERANCE, LinearPath
 from manyfit_kernels.shapes import Array
@@ -16,11 +15,6 @@ class LinearFits(NamedTuple):
     intercept: Array  # (B, C)
     penalty: Array  # (B,) as given or chosen, or the ridge that took the place of 0
     status: Array  # (B,)
-
-
-def works_in_span(table: Table, l1_ratio: float) -> bool:
-    """A ridge's slopes lie in the span of the rows. The lasso has a working set instead."""
-    return table.columns > table.rows and l1_ratio == 0
 
 
 def fit_path(
@@ -34,18 +28,7 @@ def fit_path(
     """Each replicate's fits under its own descending penalties, (B, L)."""
     table = batch.table
     problem = (table.y, batch.weights, table.n_classes, penalties, l1_ratio)
-    if not works_in_span(table, l1_ratio):
-        return kernels.fit_linear(table.x, *problem, tolerance=tolerance, start=start)
-    span, inside, _ = reduce_to_span(kernels, batch, ddof=0, standardize=True, keep_basis=True)
-    path = kernels.fit_linear(inside.table.x, *problem, standardize=False, tolerance=tolerance)
-    return kernels.compile(_lifted)(path, span)
-
-
-def _lifted(path: LinearPath, span: Span) -> LinearPath:
-    """A path in the span's coordinates as one on the table's columns."""
-    slopes = span.lift(path.coef.reshape(len(path.coef), -1, path.coef.shape[-1]))
-    shift = (slopes @ span.centre[..., None]).reshape(path.intercept.shape)
-    return path._replace(coef=slopes.reshape(*shift.shape, -1), intercept=path.intercept - shift)
+    return kernels.fit_linear(table.x, *problem, tolerance=tolerance, start=start)
 
 
 def fit_each(

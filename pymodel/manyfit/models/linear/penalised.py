@@ -10,7 +10,7 @@ from manyfit.base.validation import check_number
 from manyfit.models.discriminant.span import span_effort
 from manyfit.models.linear.base import LinearModel
 from manyfit.models.linear.folds import FOLDS, folds_at_once, held_out_losses, least_loss
-from manyfit.models.linear.paths import LinearFits, fit_each, fit_grid, fit_path, works_in_span
+from manyfit.models.linear.paths import LinearFits, fit_each, fit_grid, fit_path
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.linear import TOLERANCE, outputs_for
 from manyfit_kernels.shapes import Array
@@ -62,7 +62,7 @@ class PenalisedModel(LinearModel):
         cells = outputs * (n + table.columns)
         passes = (12 if table.n_classes else 1) * outputs * n * (2 * table.columns + 40)
         one = Effort(passes + n * order**2 + order**3 / 3, 16.0 * cells)
-        if works_in_span(table, self._lasso_share):
+        if table.columns > n and not self._lasso_share:
             one += span_effort(table)
         if self.penalty == "firth":
             return Effort(30 * one.flops, 32.0 * (n + order) * order)
