@@ -21,6 +21,21 @@ mf_error mf_random_bits(mf_context *context, uint32_t seed, uint32_t purpose, in
     return MF_OK;
 }
 
+mf_error mf_random_normals(mf_context *context, uint32_t seed, uint32_t purpose, int64_t batch,
+                           const uint32_t *replicates, int64_t count, double *normals) {
+    const draw_request request = {seed, purpose, batch, replicates, count, NULL};
+    mf_isa isa;
+    MF_TRY(check_request(context, &request, normals, &isa));
+    arena scratch = arena_open(context);
+    uint32_t *bits = TAKE(&scratch, uint32_t, 1, count);
+    MF_TRY(arena_close(&scratch));
+    for (int64_t b = 0; b < batch; b++) {
+        MF_SELECT(isa, random_words, f64)(seed, purpose, replicates[b], count, bits);
+        MF_SELECT(isa, normals_of_words, f64)(bits, count, normals + b * count);
+    }
+    return MF_OK;
+}
+
 mf_error mf_bootstrap_counts(mf_context *context, uint32_t seed, uint32_t purpose, int64_t batch,
                              const uint32_t *replicates, int64_t rows, const int32_t *strata,
                              uint8_t *counts) {

@@ -92,6 +92,11 @@ typedef enum {
 mf_error mf_random_bits(mf_context *context, uint32_t seed, uint32_t purpose, int64_t batch,
                         const uint32_t *replicates, int64_t words, uint32_t *bits);
 
+/* The standard normal quantile of (word + 1/2) / 2^32, for each of the same words.
+ *   normals  out  [batch][count] */
+mf_error mf_random_normals(mf_context *context, uint32_t seed, uint32_t purpose, int64_t batch,
+                           const uint32_t *replicates, int64_t count, double *normals);
+
 /* Draw, with replacement, as many rows from each stratum as it has.
  *   counts  out  [batch][rows] */
 mf_error mf_bootstrap_counts(mf_context *context, uint32_t seed, uint32_t purpose, int64_t batch,

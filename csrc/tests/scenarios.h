@@ -7,6 +7,7 @@
 #define EACH_SCENARIO(X)            \
     X(library_facts, 1e-15)         \
     X(random_bits, 1e-15)           \
+    X(random_normals, 1e-13)        \
     X(stratified_draws, 1e-15)      \
     X(column_moments, 1e-12)        \
     X(linear_discriminant, 1e-6)    \

@@ -20,6 +20,14 @@ void test_random_bits(trial *t) {
     if (batch > 0 && words > 1) CHECK(bits[0] == 0x6b200159 && bits[1] == 0x99ba4efe);
 }
 
+void test_random_normals(trial *t) {
+    const int64_t batch = t->size.batch, count = t->size.rows;
+    const uint32_t *replicates = numbered(t, batch);
+    double *normals = NEW(REAL, double, batch *count);
+    CALL(mf_random_normals, 0, 0, SIZE(batch), NEEDED(replicates), SIZE(count), NEEDED(normals));
+    if (batch > 0) CHECK(near(erfc(-normals[0] / sqrt(2)) / 2, (0x6b200159 + 0.5) / 0x1p32, 1e-14));
+}
+
 void test_stratified_draws(trial *t) {
     const int64_t batch = t->size.batch, rows = t->size.rows;
     const uint32_t *replicates = numbered(t, batch);

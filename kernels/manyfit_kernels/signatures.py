@@ -52,6 +52,8 @@ class Kernels(ScoringKernels, Protocol):
 
     def random_bits(self, seed: int, replicates: Array, words: int, purpose: int) -> Array: ...
 
+    def random_normals(self, seed: int, replicates: Array, count: int, purpose: int) -> Array: ...
+
     def bootstrap_counts(
         self,
         seed: int,

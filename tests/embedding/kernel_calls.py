@@ -32,6 +32,7 @@ def arrays():
 def draws(kernels, shared, each):
     return (
         kernels.random_bits(1, each["replicates"], 5, 0),
+        kernels.random_normals(1, each["replicates"], 5, 0),
         kernels.bootstrap_counts(1, each["replicates"], 60, shared["y"]),
         kernels.shuffled_ranks(1, each["replicates"], 60, shared["y"]),
     )

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from manyfit_kernels import Purpose
@@ -21,6 +21,13 @@ def oracle_bits(replicates, words, purpose):
 def test_bits_are_threefry(kernels, words):
     bits = kernels.random_bits(SEED, REPLICATES, words, Purpose.START)
     assert_array_equal(bits, oracle_bits(REPLICATES, words, Purpose.START))
+
+
+@pytest.mark.parametrize("count", [1, 257, 100_003])
+def test_normals_are_the_quantiles_of_the_bits(kernels, count):
+    bits = np.asarray(kernels.random_bits(SEED, REPLICATES, count, Purpose.RESAMPLE))
+    normals = kernels.random_normals(SEED, REPLICATES, count, Purpose.RESAMPLE)
+    assert_allclose(normals, stats.norm.ppf((bits + 0.5) / 2**32), rtol=1e-14)
 
 
 @pytest.mark.parametrize("strata", [None, np.arange(101) ** 2 % 7])

@@ -1,6 +1,6 @@
 """The C kernels, through cffi. They take and return NumPy arrays, and release the GIL."""
 
-from manyfit_kernels.c.draws import bootstrap_counts, random_bits, shuffled_ranks
+from manyfit_kernels.c.draws import bootstrap_counts, random_bits, random_normals, shuffled_ranks
 from manyfit_kernels.c.gaussian import (
     column_moments,
     discriminant_scores,
@@ -57,6 +57,7 @@ __all__ = [
     "posterior_losses",
     "prune_network",
     "random_bits",
+    "random_normals",
     "refit_discriminants",
     "relabel_discriminants",
     "row_products",

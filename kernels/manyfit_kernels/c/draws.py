@@ -1,4 +1,4 @@
-"""Resampling draws. The JAX twins document each function, and agree bit for bit."""
+"""Resampling draws. The JAX twins document each function, and agree bit for bit on integers."""
 
 from typing import Any
 
@@ -19,6 +19,15 @@ def random_bits(seed: int, replicates: ArrayLike, words: int, purpose: int) -> N
     bits: NDArray[np.uint32] = new_result((len(numbers), words), np.uint32)
     call(lib.mf_random_bits, int(seed), purpose, len(numbers), numbers, words, bits)
     return bits
+
+
+@traceable
+def random_normals(seed: int, replicates: ArrayLike, count: int, purpose: int) -> NDArray[Any]:
+    numbers = dense(replicates, np.uint32)
+    check_draw(numbers, count, None)
+    normals: NDArray[Any] = new_result((len(numbers), count), np.float64)
+    call(lib.mf_random_normals, int(seed), purpose, len(numbers), numbers, count, normals)
+    return normals
 
 
 @traceable

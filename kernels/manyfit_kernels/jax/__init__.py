@@ -7,7 +7,7 @@ from manyfit_kernels.jax.discriminant import (
     refit_discriminants,
     squared_distances,
 )
-from manyfit_kernels.jax.draws import bootstrap_counts, random_bits, shuffled_ranks
+from manyfit_kernels.jax.draws import bootstrap_counts, random_bits, random_normals, shuffled_ranks
 from manyfit_kernels.jax.elimination import elimination_penalty, prune_network
 from manyfit_kernels.jax.gaps import known_centres
 from manyfit_kernels.jax.linear import fit_linear, linear_losses
@@ -50,6 +50,7 @@ __all__ = [
     "posterior_losses",
     "prune_network",
     "random_bits",
+    "random_normals",
     "refit_discriminants",
     "relabel_discriminants",
     "row_products",

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from manyfit_kernels.codes import Purpose
@@ -35,6 +36,11 @@ def as_word(value: ArrayLike) -> ArrayLike:
 def random_bits(seed: ArrayLike, replicates: ArrayLike, words: int, purpose: int) -> Array:
     """Uniform uint32 words, (B, words), for the replicates numbered `replicates` (B,)."""
     return jnp.asarray(_bits(as_word(seed), replicates, words, as_word(purpose)))
+
+
+def random_normals(seed: ArrayLike, replicates: ArrayLike, count: int, purpose: int) -> Array:
+    """Standard normal deviates, (B, count): the quantiles of the words of `random_bits`."""
+    return jnp.asarray(_normals(random_bits(seed, replicates, count, purpose)))
 
 
 def bootstrap_counts(
@@ -70,6 +76,13 @@ def _bits(seed: Array, replicates: Array, words: int, purpose: Array) -> Array:
         jnp.arange(pairs, dtype=jnp.uint32),
     )
     return jnp.stack(both, axis=-1).reshape(len(replicates), 2 * pairs)[:, :words]
+
+
+@jax.jit
+def _normals(bits: Array) -> Array:
+    # Both tails are taken from near 0, where even float32 can tell the words apart.
+    size = ndtri((jnp.minimum(bits, ~bits).astype(float) + 0.5) * 2.0**-32)
+    return jnp.where(bits < ~bits, size, -size)
 
 
 def _high_product(a: Array, b: Array) -> Array:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
+from manyfit.base.arrays import to_host
 from manyfit.base.batch import Floats, Table, Units, ratio_or_zero
 from manyfit.base.intervals import TAIL
 from manyfit.base.measures import Scoring
@@ -62,12 +63,14 @@ class Normal:
             raise ValueError("covariances must be positive definite") from None
 
     def tables(self, kernels: Backend, seed: int, numbers: Numbers, y: Labels) -> Floats:
-        words = len(y) * self.means.shape[1]
-        bits = np.asarray(kernels.random_bits(seed, numbers, words, Purpose.RESAMPLE))
-        x = np.asarray(ndtri((bits + 0.5) / 2**32)).reshape(len(numbers), len(y), -1)
+        columns = self.means.shape[1]
+        cells = to_host(kernels.random_normals(seed, numbers, len(y) * columns, Purpose.RESAMPLE))
+        x = np.require(cells, requirements="W").reshape(len(numbers), len(y), columns)
         starts = np.flatnonzero(np.diff(y, prepend=-1))
         for k, run in zip(y[starts], np.split(x, starts[1:], axis=1), strict=True):
-            run[:] = run @ self.roots[k].T + self.means[k]
+            if not np.array_equal(self.roots[k], np.eye(columns)):
+                run[:] = run @ self.roots[k].T.copy()
+        x += self.means[y]
         return x
 
     def __repr__(self) -> str:
