@@ -34,7 +34,9 @@ def test_the_example_equals_its_real_fits(wrap, backend, monkeypatch):
         "tuned": mf.Tuned(Centroids(), {"threshold": [0.1, 2, 9]}, folds=2),
     }[wrap]
     expected = cross_val_predict(model, X, y, cv=FOLDS, method="predict_proba")
-    monkeypatch.setattr("manyfit.models.real_fits._seeded_clone", None)  # It must stay batched.
+    monkeypatch.setattr(
+        "manyfit.models.real_fits._Template.seeded_clone", None
+    )  # It must stay batched.
     if wrap == "pipeline":
         monkeypatch.setattr("manyfit.engine.sizing._COMPILED_ON_PROCESSOR", 4)
     result = mf.evaluate(model, X, y, FOLDS, backend=backend, posteriors=True)

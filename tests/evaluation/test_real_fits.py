@@ -108,7 +108,7 @@ def test_random_pipelines(seed):
 
 @pytest.mark.parametrize("model", [LDA(), mf.Tuned(QDA(), {"ddof": [0, 1]})], ids=repr)
 def test_our_own_models_and_steps_are_not_fitted_one_by_one(model, monkeypatch):
-    monkeypatch.setattr("manyfit.models.real_fits._seeded_clone", None)
+    monkeypatch.setattr("manyfit.models.real_fits._Template.seeded_clone", None)
     steps = impute.SimpleImputer(), preprocessing.StandardScaler(), mf.StepwiseSelector()
     assert mf.evaluate(make_pipeline(*steps, model), *two_classes(40, 3), FOLDS).fits.failed == 0
 
@@ -231,3 +231,11 @@ def test_scores_of_pairs_are_not_read_as_classes(wrap):
 def test_a_seeded_approximation_of_pca_is_not_replaced_by_the_exact_one():
     model = make_pipeline(decomposition.PCA(3, random_state=0), LDA())
     assert_real_fits(model, *two_classes(60, 600, 0.1))
+
+
+def test_an_invalid_setting_is_refused_in_every_fit_and_not_only_the_first():
+    X, y = two_classes(80, 3)
+    search = GridSearchCV(GaussianNB(), {"var_smoothing": [-1e-9, 1e9]}, scoring="neg_log_loss")
+    assert_real_fits(search, X, y)
+    with pytest.raises(ValueError, match=r"all 4 fits failed.*var_smoothing"):
+        mf.evaluate(GaussianNB(var_smoothing=-1e-9), X, y, FOLDS)

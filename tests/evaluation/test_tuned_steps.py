@@ -84,7 +84,7 @@ def test_components_that_the_rows_do_not_support_are_left_to_real_fits():
     ],
 )
 def test_tuned_steps_stay_batched_and_equal_real_fits(steps, grid, monkeypatch):
-    monkeypatch.setattr("manyfit.models.real_fits._seeded_clone", None)
+    monkeypatch.setattr("manyfit.models.real_fits._Template.seeded_clone", None)
     X, y = two_classes(48, 8, 0.6)
     X[::5, 4] = np.nan
     assert_real_fits(mf.Tuned(make_pipeline(SimpleImputer(), *steps), grid, folds=3), X, y)

@@ -2,17 +2,20 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, field
 from inspect import signature
-from typing import Any, NamedTuple
+from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
-from sklearn import get_config
+from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 
 from manyfit.base.batch import Batch, Effort, Floats, Indices, Outcome, Refitted, Table, Values
@@ -86,11 +89,43 @@ def real_effort(table: Table) -> Effort:
     return Effort(max(1e8, 1e4 * cells), 8 * table.rows * (table.n_classes + 2))
 
 
-class _Template(NamedTuple):
+@dataclass(eq=False)
+class _Template:
     model: BaseEstimator  # a private, unfitted copy
     is_followed: bool  # Its inner splits must know the rows' units.
     is_pairwise: bool
     unseeded: list[Any]  # its parts and splitters that have no seed of their own
+    is_plain: bool
+    has_fitted: bool = False
+
+    def seeded_clone(self, seed: int) -> BaseEstimator:
+        """Whatever the user left unseeded follows the run's seed, and not NumPy's generator.
+
+        Only one real fit runs at a time, so nobody else is using the template.
+        """
+        for holder in self.unseeded:
+            holder.random_state = seed
+        return deepcopy(self.model) if self.is_plain else clone(self.model)
+
+    def checking_once(self) -> AbstractContextManager[object]:
+        """Checking the same settings again takes a tenth of a small fit."""
+        is_checked = self.is_plain and self.has_fitted
+        return config_context(skip_parameter_validation=True) if is_checked else nullcontext()
+
+
+def _is_plain(model: object) -> bool:
+    """One of scikit-learn's own estimators, with constants for settings, or a Pipeline of them.
+
+    A copy of it is a clone, and its settings are valid in every fit if they are in one. That is
+    not so of a search, which passes over invalid candidates.
+    """
+    settings = dict(getattr(model, "__dict__", {}))
+    steps = settings.pop("steps") if type(model) is Pipeline else []
+    return (
+        type(model).__module__.startswith("sklearn.")
+        and all(isinstance(value, str | Real | None) for value in settings.values())
+        and all(_is_plain(step) for _, step in steps)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +145,8 @@ class Prototype:
             unseeded = [each for each in holders if getattr(each, "random_state", 0) is None]
             pairwise = hasattr(model, "__sklearn_tags__") and get_tags(model).input_tags.pairwise
             followed = follow_rows(model, rows_are_joined)
-            self._templates[rows_are_joined] = _Template(model, followed, pairwise, unseeded)
+            plain = _is_plain(model) and not followed
+            self._templates[rows_are_joined] = _Template(model, followed, pairwise, unseeded, plain)
         return self._templates[rows_are_joined]
 
 
@@ -139,10 +175,14 @@ def refit_one_by_one(
             warnings.simplefilter("always")
             try:
                 # Indexing copies, so a step that works in place never reaches the user's table.
-                model, train = _seeded_clone(template, seed), _take(x, rows)
+                model, train = template.seeded_clone(seed), _take(x, rows)
                 has_classes = table.classes is not None
-                with fitting_on(train, rows, units, has_classes) if followed else nullcontext():
+                with (
+                    fitting_on(train, rows, units, has_classes) if followed else nullcontext(),
+                    template.checking_once(),
+                ):
                     model.fit(train, targets, **weight_arguments(model, weights))
+                template.has_fitted = True
                 if asked.size:
                     outcome.predicted[replicate, asked] = real_answers(model, x, asked, table)
                 if asked.size and outcome.log_posterior is not None:
@@ -190,16 +230,6 @@ def last_estimator(model: BaseEstimator) -> BaseEstimator:
         if isinstance(inner := vars(model).get(name), BaseEstimator):
             return last_estimator(inner)
     return model
-
-
-def _seeded_clone(template: _Template, seed: int) -> BaseEstimator:
-    """Whatever the user left unseeded follows the run's seed, and not NumPy's global generator.
-
-    Only one real fit runs at a time, so nobody else is using the template.
-    """
-    for holder in template.unseeded:
-        holder.random_state = seed
-    return clone(template.model)
 
 
 def _take(x: Any, rows: Indices) -> Any:
