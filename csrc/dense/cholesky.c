@@ -84,11 +84,12 @@ INLINE void solve_back(int rows, int64_t top, int64_t n, const real *u, int64_t 
     for (int64_t j = n - top - LANES; j >= rows; j -= LANES)
         UNROLLED for (int i = 0; i < LANES; i++)
             if (i < rows) known[i] += *(const vec *)(u + i * ldu + j) * *(const vec *)(x + j);
+    const vec sums = sum_each(known);
     real solved[LANES] = {0};
     UNROLLED for (int i = LANES - 1; i >= 0; i--) {
         if (i >= rows) continue;
         const real *row = u + i * ldu;
-        real rest = x[i] - vec_sum(known[i]);
+        real rest = x[i] - sums[i];
         UNROLLED for (int j = LANES - 1; j > i; j--)
             if (j < rows) rest -= row[j] * solved[j];
         x[i] = solved[i] = rest * (row[i] > 0 ? 1 / row[i] : 0);
@@ -101,12 +102,27 @@ void solve_upper(int64_t n, const real *u, int64_t ldu, real *x) {
     solve_back((int)(n % LANES), 0, n, u, ldu, x);
 }
 
-void solve_upper_transposed(int64_t n, const real *u, int64_t ldu, real *x) {
-    for (int64_t i = 0; i < n; i++) {
-        const real *row = u + i * ldu;
-        const real solved = x[i] = row[i] > 0 ? x[i] / row[i] : 0;
-        for (int64_t j = i + 1; j < n; j++) x[j] -= solved * row[j];
+/* Solve `rows` rows from `top`, and take them out of the rest, which fills whole vectors. */
+INLINE void solve_forward(int rows, int64_t top, int64_t n, const real *u, int64_t ldu, real *x) {
+    u += top * ldu + top, x += top;
+    real solved[LANES] = {0};
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        if (i >= rows) break;
+        real rest = x[i];
+        UNROLLED for (int l = 0; l < i; l++) rest -= u[l * ldu + i] * solved[l];
+        x[i] = solved[i] = u[i * ldu + i] > 0 ? rest * (1 / u[i * ldu + i]) : 0;
     }
+    for (int64_t j = rows; j < n - top; j += LANES) {
+        vec rest = *(vec *)(x + j);
+        UNROLLED for (int i = 0; i < LANES; i++)
+            if (i < rows) rest -= solved[i] * *(const vec *)(u + i * ldu + j);
+        *(vec *)(x + j) = rest;
+    }
+}
+
+void solve_upper_transposed(int64_t n, const real *u, int64_t ldu, real *x) {
+    solve_forward((int)(n % LANES), 0, n, u, ldu, x);
+    for (int64_t top = n % LANES; top < n; top += LANES) solve_forward(LANES, top, n, u, ldu, x);
 }
 
 void invert_upper_transposed(int64_t n, const real *u, int64_t ldu, real *inverse, int64_t ldi) {

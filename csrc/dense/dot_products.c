@@ -2,6 +2,7 @@
 
 /* Rows of a whose sums with a vector's worth of b's rows fit in the registers. */
 enum { ROOM = 3 * MF_REGISTERS / 4 / LANES, TILE_ROWS = ROOM < 3 ? ROOM : 3 };
+enum { QUARTER = (LANES + 3) / 4 };
 
 INLINE void tile(int rows, int columns, int64_t k, const real *a, int64_t lda, const real *const *b,
                  real *c, int64_t ldc) {
@@ -30,7 +31,9 @@ void add_dot_products(int64_t m, int64_t n, int64_t k, const real *a, int64_t ld
     for (int64_t j = 0; j < n; j += LANES) {
         const real *rows[LANES];
         UNROLLED for (int at = 0; at < LANES; at++) rows[at] = b + smaller(j + at, n - 1) * ldb;
-        if (n - j > LANES / 2) strip(LANES, m, k, a, lda, rows, c + j, ldc);
-        else strip(LANES / 2, m, k, a, lda, rows, c + j, ldc);
+        /* The last strip is as many quarters of a vector as it needs. */
+        UNROLLED for (int width = QUARTER; width <= LANES; width += QUARTER)
+            if (round_up(smaller(n - j, LANES), QUARTER) == width)
+                strip(width, m, k, a, lda, rows, c + j, ldc);
     }
 }

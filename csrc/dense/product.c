@@ -1,8 +1,6 @@
-#include "dense/dense.h"
+#include "dense/tile.h"
 
 enum {
-    TILE_ROWS = MF_REGISTERS / 4,
-    TILE_VECTORS = 3,
     DEPTH = 128,      /* a strip of b this deep stays in the first-level cache */
     BLOCK_ROWS = 192, /* and this many rows of a in the second */
 };
@@ -10,14 +8,7 @@ enum {
 INLINE void tile(int rows, int vectors, accumulation mode, int64_t k, strided a, const real *b,
                  int64_t ldb, real *c, int64_t ldc) {
     vec sum[TILE_ROWS][TILE_VECTORS] = {0};
-    for (int64_t l = 0; l < k; l++) {
-        vec right[TILE_VECTORS];
-        UNROLLED for (int v = 0; v < vectors; v++) right[v] = ((const vec *)(b + l * ldb))[v];
-        UNROLLED for (int i = 0; i < rows; i++) {
-            const real left = a.at[i * a.row_step + l * a.column_step];
-            UNROLLED for (int v = 0; v < vectors; v++) sum[i][v] += left * right[v];
-        }
-    }
+    add_tile(rows, vectors, k, a, b, ldb, sum);
     const real sign = mode == SUBTRACT ? -1 : 1;
     UNROLLED for (int i = 0; i < rows; i++) {
         vec *out = (vec *)(c + i * ldc);
@@ -28,14 +19,11 @@ INLINE void tile(int rows, int vectors, accumulation mode, int64_t k, strided a,
     }
 }
 
-/* One strip of columns: whole tiles, then the last rows in tiles of 4, 2 and 1. */
 INLINE void strip(int vectors, accumulation mode, int64_t m, int64_t k, strided a, const real *b,
                   int64_t ldb, real *c, int64_t ldc) {
-    UNROLLED for (int halvings = 0; TILE_ROWS >> halvings; halvings++) {
-        const int rows = TILE_ROWS >> halvings;
-        for (; m >= rows; m -= rows, a.at += rows * a.row_step, c += rows * ldc)
+    UNROLLED for (int rows = TILE_ROWS; rows > 0; rows--)
+        for (; is_next_height(rows, m); m -= rows, a.at += rows * a.row_step, c += rows * ldc)
             tile(rows, vectors, mode, k, a, b, ldb, c, ldc);
-    }
 }
 
 /* A function for each width, with a unit stride spelled out, keeps every address in a register. */

@@ -6,12 +6,14 @@
 #include "dense/dense.h"
 #include "network/engine.h"
 
+#define block_at MF_SYMBOL(network_block_at)
 #define load_rows MF_SYMBOL(network_load_rows)
 #define pack_inputs MF_SYMBOL(network_pack_inputs)
 #define revisit MF_SYMBOL(network_revisit)
 #define begin_revisits MF_SYMBOL(network_begin_revisits)
 #define multiply_rows MF_SYMBOL(network_multiply_rows)
 #define output_curvature MF_SYMBOL(network_output_curvature)
+#define product_times_slopes MF_SYMBOL(network_product_times_slopes)
 #define backward MF_SYMBOL(network_backward)
 #define add_to_gradient MF_SYMBOL(network_add_to_gradient)
 #define take_gradient MF_SYMBOL(network_take_gradient)
@@ -86,6 +88,10 @@ struct engine {
     const layout *net;
     const mf_context *context;
     int64_t rows[ROLES];
+    /* Rows that do not all fit into `data` are gathered again at each visit, from `next_row` on. */
+    const replicate *source;
+    int64_t room, next_row;
+    bool is_packed;
     real *data, *part[ROLES]; /* each role's blocks */
     real *weights;            /* [params] */
     real *direction;          /* [params] */
@@ -112,13 +118,6 @@ struct engine {
 
 INLINE int64_t block_height(const layout *net) { return net->inputs + net->outputs + 2; }
 
-INLINE block block_at(const engine *e, mf_role role, int64_t first) {
-    const int64_t rows = smaller(e->rows[role] - first, BLOCK), stride = padded(rows);
-    const real *inputs = e->part[role] + first * block_height(e->net);
-    const real *targets = inputs + (e->net->inputs + 1) * stride;
-    return (block){first, rows, stride, inputs, targets, targets + e->net->outputs * stride};
-}
-
 INLINE int64_t store_height(const layout *net) { return net->units + net->layers + net->outputs; }
 
 INLINE real *layer_activity(const engine *e, int l) {
@@ -129,7 +128,8 @@ INLINE columns layer_inputs(const engine *e, const block *b, int l) {
     return l ? (columns){layer_activity(e, l - 1), BLOCK} : (columns){b->inputs, b->stride};
 }
 
-/* rows.c */
+/* rows.c. A role's blocks must be asked for in order, from the first. */
+block block_at(engine *e, mf_role role, int64_t first);
 void load_rows(engine *e, const replicate *rep);
 void pack_inputs(const replicate *rep, const int64_t *which, int64_t rows, real *inputs);
 
@@ -143,6 +143,11 @@ void take_gradient(const engine *e, double *gradient);
 score measure_rows(engine *e, mf_role role, const double *params, double *gradient);
 void multiply_rows(engine *e, const double *params, const double *direction, double *out);
 void predict_rows(engine *e, const replicate *rep, const double *params, bool raw, double *out);
+
+/* slopes.c. Sets c[units][rows] to a b, or c + a b, times the slopes of hidden layer l. The
+ * rows fill whole vectors. */
+void product_times_slopes(const engine *e, int l, accumulation mode, int64_t rows, int64_t k,
+                          strided a, columns b, real *c, int64_t ldc);
 
 /* outputs.c. Each follows a forward pass, and the last three need `activate_outputs` too.
  * `output_loss` sets the last layer's signal, and `output_curvature` multiplies it by A'A. */

@@ -20,7 +20,7 @@ typedef struct {
 
 /* The most that any replicate of a batch asks for. */
 typedef struct {
-    int64_t rows;      /* of any role */
+    int64_t rows;      /* of any role; further ones cost time at each pass, but no memory */
     int64_t dual_rows; /* training rows under the dual system; 0 if it is never used */
     bool primal, inverse;
     bool revisits; /* the training rows, at the parameters of the last pass */
@@ -57,16 +57,19 @@ typedef struct engine engine;
 typedef struct {
     /* Usable only once the arena has closed without error. */
     engine *(*open)(arena *scratch, const layout *net, demand most);
+    /* `rep` must last as long as its rows are used. */
     void (*load)(engine *e, const replicate *rep);
     /* The accuracy is worked out only if `gradient` is null. */
     score (*measure)(engine *e, mf_role role, const double *params, double *gradient);
     void (*predict)(engine *e, const replicate *rep, const double *params, bool raw, double *out);
     /* The Gauss-Newton matrix at `params`, times `direction`. */
     void (*multiply)(engine *e, const double *params, const double *direction, double *out);
-    /* Fix the Gauss-Newton matrix that the three functions after this one use. Only the free
+    /* Fix the Gauss-Newton matrix that the functions after this one use. Only the free
      * parameters need be in it; null makes all free. */
     void (*linearise)(engine *e, const double *params, const double *is_free);
     bool (*solve)(engine *e, const damped_system *system, double *step);
+    /* Overwrite x with A^-1 x, where A is the primal system that `solve` has just factored. */
+    void (*solve_again)(engine *e, double *x);
     /* The trace of G (G + diag(pull) + damping)^-1, or NaN. */
     double (*effective_parameters)(engine *e, const damped_system *system);
     void (*write_matrix)(engine *e, double *matrix);

@@ -21,6 +21,7 @@ static engine *open_engine(arena *scratch, const layout *net, demand most) {
     int64_t gradient_size = 0;
     for (int l = 0; l < net->layers; l++)
         gradient_size += net->size[l + 1] * padded(net->size[l] + 1);
+    e.room = most.rows;
     e.data = TAKE(scratch, real, larger(most.rows + ROLES * LANES, BLOCK), block_height(net));
     e.weights = TAKE(scratch, real, 1, net->params);
     e.gradient = TAKE(scratch, real, 1, gradient_size);
@@ -76,6 +77,13 @@ static bool solve(engine *e, const damped_system *system, double *step) {
     return true;
 }
 
+static void solve_again(engine *e, double *x) {
+    for (int64_t a = 0; a < e->order; a++) e->solution[a] = (real)x[e->primal.kept[a]];
+    solve_upper_transposed(e->order, e->system, e->ld, e->solution);
+    solve_upper(e->order, e->system, e->ld, e->solution);
+    primal_step(e, x);
+}
+
 /* In either form the system is A = G + D with D diagonal, and the answer is order - tr(D A^-1). */
 static double effective_parameters(engine *e, const damped_system *system) {
     if (!factor(e, system)) return NAN;
@@ -107,5 +115,5 @@ static void write_matrix(engine *e, double *matrix) {
 
 engine_methods MF_SYMBOL(network_engine)(void) {
     return (engine_methods){open_engine, load_rows, measure_rows, predict_rows, multiply_rows,
-                            linearise, solve, effective_parameters, write_matrix};
+                            linearise, solve, solve_again, effective_parameters, write_matrix};
 }

@@ -61,28 +61,13 @@ void revisit(engine *e, const block *b) {
     if (b->first + b->rows == e->rows[MF_ROLE_TRAINING]) e->is_stored = e->stored_rows > 0;
 }
 
-/* Multiply hidden layer l's signal by its units' slopes. */
-static void times_slopes(const engine *e, const block *b, int l, real *signal, int64_t stride) {
-    const bool rectified = e->net->activation == MF_UNITS_RELU;
-    const real lowest = e->net->activation == MF_UNITS_LOGISTIC ? 0 : -1;
-    const real *activity = layer_activity(e, l);
-    const int64_t units = e->net->size[l + 1], rows = b->stride;
-    for (int64_t u = 0; u < units; u++)
-        for (int64_t n = 0; n < rows; n += LANES) {
-            const vec a = AT(activity + u * BLOCK + n);
-            if (rectified) AT(signal + u * stride + n) *= choose(a > 0, splat(1), splat(0));
-            else AT(signal + u * stride + n) *= (1 - a) * (a - lowest);
-        }
-}
-
 void backward(engine *e, const block *b, real *signal, int64_t stride) {
     const layout *net = e->net;
     for (int l = net->layers - 1; l > 0; l--) {
-        real *below = signal + net->first_unit[l - 1] * stride;
-        product(SET, net->size[l], b->stride, net->size[l + 1],
-                transposed(e->weights + net->first_param[l], net->size[l] + 1),
-                signal + net->first_unit[l] * stride, stride, below, stride);
-        times_slopes(e, b, l - 1, below, stride);
+        const columns above = {signal + net->first_unit[l] * stride, stride};
+        product_times_slopes(e, l - 1, SET, b->stride, net->size[l + 1],
+                             transposed(e->weights + net->first_param[l], net->size[l] + 1), above,
+                             signal + net->first_unit[l - 1] * stride, stride);
     }
 }
 
@@ -142,13 +127,17 @@ static void forward_change(engine *e, const block *b) {
         const int64_t width = net->size[l] + 1, units = net->size[l + 1];
         const columns inputs = layer_inputs(e, b, l);
         real *change = e->signal + net->first_unit[l] * BLOCK;
-        product(SET, units, b->stride, width, by_rows(e->direction + net->first_param[l], width),
-                inputs.at, inputs.stride, change, BLOCK);
         if (l)
-            product(ADD, units, b->stride, width - 1,
+            product(SET, units, b->stride, width - 1,
                     by_rows(e->weights + net->first_param[l], width), change - (width - 1) * BLOCK,
                     BLOCK, change, BLOCK);
-        if (l + 1 < net->layers) times_slopes(e, b, l, change, BLOCK);
+        const strided direction = by_rows(e->direction + net->first_param[l], width);
+        const accumulation mode = l ? ADD : SET;
+        if (l + 1 < net->layers)
+            product_times_slopes(e, l, mode, b->stride, width, direction, inputs, change, BLOCK);
+        else
+            product(mode, units, b->stride, width, direction, inputs.at, inputs.stride, change,
+                    BLOCK);
     }
 }
 

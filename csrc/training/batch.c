@@ -1,6 +1,10 @@
 /* Runs a batch, one replicate after another through the same scratch memory. */
 #include "training/fit.h"
 
+enum { REFINING_COST = 40 };
+/* Refinement keeps no float32 copy of a larger table beside the float64 one. */
+enum { MOST_ROUGH_VALUES = 1 << 20 };
+
 static void fill(double *values, int64_t count, double value) {
     for (int64_t i = 0; i < count; i++) values[i] = value;
 }
@@ -54,6 +58,12 @@ static mf_error take_vectors(arena *scratch, fit *f) {
     return MF_OK;
 }
 
+/* Float32 halves the cost of a matrix, which grows as the square of its order, and refinement adds
+ * a few passes through all the parameters. */
+static bool worth_refining(const fit *f, double order) {
+    return order * order >= REFINING_COST * (double)f->net->params;
+}
+
 static void set_start(fit *f, const replicate *rep, const double *start, const uint8_t *kept) {
     const int64_t count = f->net->params;
     for (int64_t j = 0; j < count; j++) {
@@ -64,6 +74,9 @@ static void set_start(fit *f, const replicate *rep, const double *start, const u
     fill(f->current.params + count, f->length - count, 0);
     for (int role = 0; role < ROLES; role++) f->has_rows[role] = rep->rows[role] > 0;
     f->total_weight = rep->total[MF_ROLE_TRAINING];
+}
+
+static void load(fit *f, const replicate *rep) {
     f->passes.methods.load(f->passes.state, rep);
     if (f->curvature.state != f->passes.state) f->curvature.methods.load(f->curvature.state, rep);
 }
@@ -72,6 +85,7 @@ static void count_parameters(fit *f) {
     fill(f->trial.pull, f->length, 0);
     const double *zeros = f->trial.pull;
     const damped_system ridge = {f->best, zeros, zeros, f->is_free, 2 * f->outcome.decay};
+    stop_refining(f);
     fix_curvature(f, f->best);
     f->outcome.effective_parameters = count_effective(f, &ridge);
 }
@@ -98,14 +112,20 @@ mf_error MF_SYMBOL(network_train)(mf_context *context, const layout *net,
     most.revisits = f.solver == MF_SOLVER_LM || f.solver == MF_SOLVER_BAYES;
     const bool iterative = most.revisits && iterates(f.system);
     const bool mixed = trainer->precision == MF_MIXED && most.revisits && most.primal;
+    /* Bayesian regularisation counts the parameters at each epoch, from the float64 matrix. */
+    const bool may_refine = trainer->precision == MF_FLOAT64 && f.solver == MF_SOLVER_LM &&
+                            !iterative && most.primal && worth_refining(&f, (double)net->params);
     if (!most.revisits || iterative) most = (demand){.rows = most.rows, .revisits = iterative};
 
     arena scratch = arena_open(context);
-    const demand primal_only = {most.rows, 0, most.primal, most.inverse, most.revisits};
-    const machine rough = mixed ? open_machine(&scratch, net, true, primal_only) : (machine){0};
+    const bool is_small = most.rows <= MOST_ROUGH_VALUES / (net->inputs + net->units);
+    const demand primal_only = {mixed || is_small ? most.rows : 0, 0, most.primal,
+                                most.inverse && mixed, most.revisits};
+    machine rough = {0};
+    if (mixed || may_refine) rough = open_machine(&scratch, net, true, primal_only);
     most.primal &= !mixed;
     f.passes = open_machine(&scratch, net, f.single, most);
-    if (iterative) f.iterations = take_iteration_work(&scratch, f.length, f.system);
+    if (iterative || may_refine) f.iterations = take_iteration_work(&scratch, f.length, f.system);
     MF_TRY(take_vectors(&scratch, &f));
 
     const int64_t record = trainer->history_length * ROLES;
@@ -121,8 +141,11 @@ mf_error MF_SYMBOL(network_train)(mf_context *context, const layout *net,
                                          .elimination_scale = f.settings->elimination_scale,
                                          .effective_parameters = NAN};
         if (!rep.status) {
-            f.curvature = mixed && !rep.dual ? rough : f.passes;
             set_start(&f, &rep, params + first, trainer->mask ? trainer->mask + first : NULL);
+            const double order = dot(&f, f.is_free, f.is_free);
+            f.refines = may_refine && !rep.dual && worth_refining(&f, order);
+            f.curvature = f.refines || (mixed && !rep.dual) ? rough : f.passes;
+            load(&f, &rep);
             run_fit(&f, epochs, trainer->history_length);
             if (counts && !(f.outcome.status & MF_FAILED)) count_parameters(&f);
         }

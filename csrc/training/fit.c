@@ -32,10 +32,23 @@ void measure_point(const fit *f, point *at) {
     penalise(f, at);
 }
 
-void evaluate(fit *f, double length) {
+static void place_trial(fit *f, double length) {
     for (int64_t j = 0; j < f->length; j++)
         f->trial.params[j] = f->current.params[j] + length * f->direction[j];
+}
+
+void evaluate(fit *f, double length) {
+    place_trial(f, length);
     measure_point(f, &f->trial);
+}
+
+/* Whether a whole step raises the objective by far more than float32's rounding could explain. */
+bool surely_rises(fit *f) {
+    const machine *m = &f->curvature;
+    place_trial(f, 1);
+    f->trial.loss = m->methods.measure(m->state, MF_ROLE_TRAINING, f->trial.params, NULL).loss;
+    penalise(f, &f->trial);
+    return f->trial.objective > 1.02 * f->current.objective + 1e-5;
 }
 
 void accept_trial(fit *f) {

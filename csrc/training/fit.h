@@ -7,12 +7,14 @@
 
 #define penalise MF_SYMBOL(fit_penalise)
 #define measure_point MF_SYMBOL(fit_measure_point)
+#define surely_rises MF_SYMBOL(fit_surely_rises)
 #define evaluate MF_SYMBOL(fit_evaluate)
 #define accept_trial MF_SYMBOL(fit_accept_trial)
 #define run_fit MF_SYMBOL(fit_run)
 #define take_iteration_work MF_SYMBOL(fit_take_iteration_work)
 #define fix_curvature MF_SYMBOL(fit_fix_curvature)
 #define solve_system MF_SYMBOL(fit_solve_system)
+#define refine_step MF_SYMBOL(fit_refine_step)
 #define count_effective MF_SYMBOL(fit_count_effective)
 #define begin_steps MF_SYMBOL(fit_begin_steps)
 #define take_step MF_SYMBOL(fit_take_step)
@@ -46,6 +48,8 @@ typedef struct {
     mf_system system;
     bool single;
     machine passes, curvature;
+    bool refines; /* the curvature is in float32, and its steps are corrected to float64's */
+    double trusted_damping; /* from here up, a step is near enough to judge before that */
     bool has_rows[ROLES];
     double total_weight; /* of the training rows */
     int64_t length;              /* of every vector */
@@ -77,17 +81,25 @@ INLINE score measure(const fit *f, mf_role role, const double *params, double *g
     return f->passes.methods.measure(f->passes.state, role, params, gradient);
 }
 
+INLINE void stop_refining(fit *f) {
+    if (f->refines) f->curvature = f->passes;
+    f->refines = false;
+}
+
 /* fit.c. `penalise` brings a point's objective up to date with the penalty in force, and
- * `evaluate` sets f->trial to current + length * direction. */
+ * `evaluate` sets f->trial to current + length * direction. `surely_rises` spoils f->trial. */
 void penalise(const fit *f, point *at);
 void measure_point(const fit *f, point *at);
 void evaluate(fit *f, double length);
+bool surely_rises(fit *f);
 void accept_trial(fit *f);
 
-/* system.c. `solve_system` sets f->direction, and `count_effective` may spoil it. */
+/* system.c. `solve_system` sets f->direction, and `count_effective` may spoil it. Where f->refines,
+ * that direction is the float64 step only once `refine_step` has returned true. */
 iteration_work take_iteration_work(arena *scratch, int64_t length, mf_system system);
 void fix_curvature(fit *f, const double *params);
 bool solve_system(fit *f, const damped_system *system);
+bool refine_step(fit *f, const damped_system *system);
 double count_effective(fit *f, const damped_system *system);
 
 /* solvers.c. `take_step` returns whether the trial counts as an epoch. */

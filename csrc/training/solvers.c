@@ -36,13 +36,29 @@ static void estimate_decay(fit *f) {
     penalise(f, &f->current);
 }
 
+static bool cuts_steps(const fit *f) {
+    return f->net->activation == MF_UNITS_RELU || f->system == MF_SYSTEM_TRUNCATED;
+}
+
+/* Whether f->direction is a step to try. One that will be rejected is not worth refining. A system
+ * that is too ill-conditioned for float32 is solved in float64, as are the rest of the fit's. */
+static bool find_step(fit *f, const damped_system *system) {
+    const bool solved = solve_system(f, system);
+    if (!f->refines) return solved;
+    const bool is_close = solved && system->damping >= f->trusted_damping;
+    if (is_close && !cuts_steps(f) && surely_rises(f)) return false;
+    if (solved && refine_step(f, system)) return true;
+    stop_refining(f);
+    fix_curvature(f, system->params);
+    return solve_system(f, system);
+}
+
 /* The share of the step at which the trial lowers the objective, or 0. A step that crosses the kinks
  * of rectified units often overshoots, and is then cut back to the least point of a parabola. That
  * costs far less than a new step under more damping. */
 static double search_line(fit *f) {
-    const bool cuts = f->net->activation == MF_UNITS_RELU || f->system == MF_SYSTEM_TRUNCATED;
     double length = 1;
-    for (int cuts_left = cuts ? MOST_CUTS : 0;; cuts_left--) {
+    for (int cuts_left = cuts_steps(f) ? MOST_CUTS : 0;; cuts_left--) {
         evaluate(f, length);
         const double rise = f->trial.objective - f->current.objective;
         if (rise < 0) return length; /* false for NaN */
@@ -59,7 +75,7 @@ static bool marquardt_step(fit *f) {
         f->moved = false;
     }
     const damped_system system = system_at(f, f->damping * f->damping_unit);
-    const double length = solve_system(f, &system) ? search_line(f) : 0;
+    const double length = find_step(f, &system) ? search_line(f) : 0;
     if (length > 0) accept_trial(f);
     f->damping = next_damping(f->damping, length == 1, f->settings->damping_decrease,
                               f->settings->damping_increase);
@@ -125,6 +141,7 @@ void begin_steps(fit *f) {
     /* By custom the damping of a squared error is added to half its curvature. */
     f->damping_unit = is_squared(f->net) ? 2 : 1;
     f->iterations.step_count = 0;
+    f->trusted_damping = INFINITY;
     f->lambda = 5e-7;
     f->moved = true;
     memset(f->direction, 0, (size_t)f->length * sizeof *f->direction);

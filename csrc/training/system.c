@@ -8,12 +8,16 @@
 enum { MOST_ITERATIONS = 64, TRUNCATED_ITERATIONS = 4, COUNT_ITERATIONS = 8, REMEMBERED_STEPS = 4 };
 static const double STEP_GAIN = 0.2, COUNT_GAIN = 0.1, TRUNCATED_GAIN = 0.5, COUNT_SPREAD = 2;
 
+/* Relative errors of a step: once refined, of use in judging it, and too large to refine. */
+static const double STEP_ERROR = 1e-12, TRUSTED_ERROR = 1e-3, SLOWEST_REFINEMENT = 0.02;
+
 iteration_work take_iteration_work(arena *scratch, int64_t length, mf_system system) {
     const bool truncated = system == MF_SYSTEM_TRUNCATED;
     iteration_work work = {0};
     work.residual = TAKE(scratch, double, 1, length);
     work.search = TAKE(scratch, double, 1, length);
     work.image = TAKE(scratch, double, 1, length);
+    if (!iterates(system)) return work;
     work.earlier = TAKE(scratch, double, truncated ? COUNT_ITERATIONS : MOST_ITERATIONS, length);
     work.steps = TAKE(scratch, double, truncated ? 2 * REMEMBERED_STEPS : 0, length);
     work.bits = TAKE(scratch, uint32_t, 1, length);
@@ -30,6 +34,14 @@ static void copy(const fit *f, double *to, const double *from) {
     memcpy(to, from, (size_t)f->length * sizeof *to);
 }
 
+/* image = A x */
+static void multiply(const fit *f, const machine *m, const damped_system *system, const double *x,
+                     double *image) {
+    m->methods.multiply(m->state, system->params, x, image);
+    for (int64_t j = 0; j < f->length; j++)
+        image[j] = (image[j] + (system->pull[j] + system->damping) * x[j]) * f->is_free[j];
+}
+
 /* Conjugate gradients approach A^-1 b in f->direction, where b starts as the residual. */
 static void begin_iterations(fit *f) {
     memset(f->direction, 0, (size_t)f->length * sizeof(double));
@@ -40,13 +52,8 @@ static void begin_iterations(fit *f) {
 /* Move to the least value along the search direction, and return that move's length, or 0 if there
  * is none. `square` is the residual's product with its preconditioned self. */
 static double advance(fit *f, const damped_system *system, double square) {
-    const machine *m = &f->curvature;
     const iteration_work *work = &f->iterations;
-    m->methods.multiply(m->state, system->params, work->search, work->image);
-    for (int64_t j = 0; j < f->length; j++) {
-        const double added = (system->pull[j] + system->damping) * work->search[j];
-        work->image[j] = (work->image[j] + added) * f->is_free[j];
-    }
+    multiply(f, &f->curvature, system, work->search, work->image);
     const double length = square / dot(f, work->search, work->image);
     if (!(length > 0 && length < INFINITY) || cancelled(f->context)) return 0;
     combine(f, 1, f->direction, length, work->search);
@@ -163,6 +170,27 @@ bool solve_system(fit *f, const damped_system *system) {
     for (int64_t j = 0; j < f->length; j++) f->iterations.residual[j] = -system->gradient[j];
     if (f->system == MF_SYSTEM_TRUNCATED) return truncated_step(f, system);
     return iterate(f, system, STEP_GAIN, INFINITY) > 0;
+}
+
+/* Iterative refinement: the float64 residual is solved for with the float32 factor. Each correction
+ * is smaller than the last by about the same ratio, which tells how much error is left. That ratio
+ * grows no faster than the damping falls. */
+bool refine_step(fit *f, const damped_system *system) {
+    double *correction = f->iterations.image;
+    memset(correction, 0, (size_t)f->length * sizeof *correction);
+    const double size = sqrt(dot(f, f->direction, f->direction));
+    for (double before = size;;) {
+        multiply(f, &f->passes, system, f->direction, correction);
+        combine(f, -1, correction, -1, system->gradient);
+        f->curvature.methods.solve_again(f->curvature.state, correction);
+        combine(f, 1, f->direction, 1, correction);
+        const double change = sqrt(dot(f, correction, correction)), ratio = change / before;
+        if (!(ratio < SLOWEST_REFINEMENT)) return false;
+        f->trusted_damping =
+            ratio < TRUSTED_ERROR ? system->damping * ratio / TRUSTED_ERROR : INFINITY;
+        if (ratio * change < STEP_ERROR * size) return true;
+        before = change;
+    }
 }
 
 /* With D the diagonal that is added, this is order - tr(D A^-1). Iteration estimates that trace as

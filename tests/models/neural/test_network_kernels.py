@@ -7,6 +7,7 @@ from manyfit_kernels import available_backends, get_backend
 from manyfit_kernels.network import Architecture, Training, flatten
 
 only_c = pytest.mark.skipif("c" not in available_backends(), reason="needs the C library")
+ISAS = get_backend("c").supported_isas() if "c" in available_backends() else []
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -114,6 +115,36 @@ def test_whole_units_inputs_and_layers_may_be_masked(architecture):
         matrix = matrix + 0.5 * (1 + architecture.is_squared) * np.eye(len(w))
         w[free] -= np.linalg.solve(matrix[free][:, free], gradient[free])
         assert_allclose(trained.params[b], w, rtol=0, atol=1e-12)
+
+
+@only_c
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("scale", [1, 3000])
+def test_epochs_from_a_float32_matrix_are_those_of_float64(isa, scale):
+    """Columns of the larger scale make the system too ill-conditioned for float32."""
+    architecture, kernels = Architecture((9, 7, 2), output="tanh"), get_backend("c")
+    x, y, weights, params = make_case(architecture, rows=150, batch=1)
+    x[:, :2] = scale * x[:, :1]
+    architecture.layers(params)[0][..., :2] /= scale
+    w, damping, refused = params[0], 1e-3, 0
+    with kernels.use_isa(isa):
+        trained = kernels.train_network(architecture, x, y, weights, params, Training(max_epochs=5))
+
+    def equations_at(w):
+        found = kernels.network_normal_equations(architecture, x, y, weights, w[None])
+        return [part[0] for part in found]
+
+    for _ in range(5):
+        loss, gradient, matrix = equations_at(w)
+        while True:
+            trial = w - np.linalg.solve(matrix + 2 * damping * np.eye(len(w)), gradient)
+            if equations_at(trial)[0] < loss:
+                break
+            damping, refused = 10 * damping, refused + 1
+        w, damping = trial, damping / 10
+    assert refused
+    # Float64 itself loses digits in proportion to the square of the scale.
+    assert_allclose(trained.params[0], w, rtol=0, atol=1e-10 if scale == 1 else 1e-4)
 
 
 @only_c
