@@ -9,7 +9,9 @@ from sklearn import decomposition, ensemble, feature_selection, impute, linear_m
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris, load_wine
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
@@ -239,3 +241,26 @@ def test_an_invalid_setting_is_refused_in_every_fit_and_not_only_the_first():
     assert_real_fits(search, X, y)
     with pytest.raises(ValueError, match=r"all 4 fits failed.*var_smoothing"):
         mf.evaluate(GaussianNB(var_smoothing=-1e-9), X, y, FOLDS)
+
+
+@pytest.mark.parametrize(
+    "rule", [{"priors": {0: 1, 1: 3, 2: 2}}, {"costs": [[0, 1, 0.1], [5, 0, 0.1], [2, 2, 0]]}]
+)
+def test_a_fit_that_lacks_a_class_keeps_the_priors_and_costs_of_the_others(rule):
+    X, y = two_classes(40, 3)
+    y = np.r_[2, y[1:]]
+    unbatched = make_union(preprocessing.FunctionTransformer())
+    models = LDA(**rule), make_pipeline(unbatched, LDA(**rule))
+    batched, real = (mf.evaluate(model, X, y, mf.Bootstrap(12)) for model in models)
+    assert real.fits == batched.fits
+    assert real.fits.class_absent > 0
+    assert_array_equal(real.votes, batched.votes)
+
+
+def test_a_fit_that_lacks_a_class_leaves_alone_a_rule_that_is_not_its_own():
+    X, y = two_classes(40, 3)
+    y = np.r_[2, y[1:]]
+    fitted = LDA(priors=[1, 3, 2]).fit(X, y)
+    for model in FrozenEstimator(fitted), OneVsRestClassifier(LDA(priors=[1, 3])):
+        assert mf.evaluate(model, X, y, mf.Bootstrap(6)).fits.failed == 0
+    assert fitted.priors == [1, 3, 2]

@@ -18,8 +18,19 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 
-from manyfit.base.batch import Batch, Effort, Floats, Indices, Outcome, Refitted, Table, Values
-from manyfit.base.estimators import BatchedModel, status_of
+from manyfit.base.batch import (
+    Batch,
+    Effort,
+    Flags,
+    Floats,
+    Indices,
+    Outcome,
+    Refitted,
+    Table,
+    Values,
+)
+from manyfit.base.decisions import Decision, decide
+from manyfit.base.estimators import BatchedClassifier, BatchedModel, status_of
 from manyfit.engine.failures import cause_of, is_models_own
 from manyfit.engine.inner_cv import fitting_on, follow_rows, parts_of
 from manyfit.engine.process import alone_in_process
@@ -167,6 +178,7 @@ def refit_one_by_one(
         x = _safe_indexing(x, rows, axis=1) if pairwise else x  # Its columns are training rows.
         asked = np.flatnonzero((counts[replicate] == 0) | (not batch.held_out_only))
         targets = y[rows] if table.classes is None else table.classes[y[rows]]
+        present = np.bincount(y[rows] if table.n_classes else [0], None, table.n_classes) > 0
         weights = table.sample_weight
         weights = (
             weights if weights is None else np.broadcast_to(weights, counts.shape)[replicate, rows]
@@ -177,13 +189,18 @@ def refit_one_by_one(
                 # Indexing copies, so a step that works in place never reaches the user's table.
                 model, train = template.seeded_clone(seed), _take(x, rows)
                 has_classes = table.classes is not None
+                rule = _for_classes_present(model, table, present)
                 with (
                     fitting_on(train, rows, units, has_classes) if followed else nullcontext(),
                     template.checking_once(),
                 ):
                     model.fit(train, targets, **weight_arguments(model, weights))
                 template.has_fitted = True
-                if asked.size:
+                if asked.size and rule and rule.costs is not None and _ends_in_exact_logs(model):
+                    # As in a batch, the answer of least expected cost may be the absent class.
+                    scores = real_scores(model, x, asked, table)
+                    outcome.predicted[replicate, asked] = decide(scores, rule.costs, rule.reject)
+                elif asked.size:
                     outcome.predicted[replicate, asked] = real_answers(model, x, asked, table)
                 if asked.size and outcome.log_posterior is not None:
                     outcome.log_posterior[replicate, asked] = real_scores(model, x, asked, table)
@@ -195,10 +212,30 @@ def refit_one_by_one(
                 causes.append(cause_of(error))
         if any(issubclass(warning.category, ConvergenceWarning) for warning in caught):
             status |= Status.UNCONVERGED
-        if table.classes is not None and not np.bincount(y[rows], None, table.n_classes).all():
+        if not present.all():
             status |= Status.CLASS_ABSENT
         outcome.status[replicate] = status
     return Refitted(outcome, tuple(dict.fromkeys(causes)))
+
+
+def _for_classes_present(model: BaseEstimator, table: Table, present: Flags) -> Decision | None:
+    """Priors and costs are given for the table's classes, but a fit takes them for its own.
+
+    Returns the whole table's rule, if the model has one.
+    """
+    if present.all() or not isinstance(last := last_estimator(model), BatchedClassifier):
+        return None
+    if not any(part is last for part in parts_of(model)):
+        return None  # It is frozen, so it is the user's own, and is not refitted.
+    try:
+        rule = last.decision(table)
+    except ValueError:  # A wrapper, such as one against the rest, may give it other classes.
+        return None
+    if rule.priors is not None:
+        last.priors = rule.priors[present] if rule.priors[present].any() else None
+    if rule.costs is not None:
+        last.costs = rule.costs[np.ix_(present, present)]
+    return rule
 
 
 def weight_arguments(model: BaseEstimator, weights: Floats | None) -> dict[str, Floats]:
