@@ -99,3 +99,14 @@ def choose(chosen: Array, yes: Array, no: Array) -> Array:
     """The replicates of `yes` that are `chosen` (B,), and the others of `no`."""
     xp = namespace(chosen, yes, no)
     return xp.where(chosen.reshape(-1, *[1] * (no.ndim - 1)), yes, no)
+
+
+def places_of(flags: Array) -> tuple[Array, Array]:
+    """Where each replicate's flags (B, n) are set, as (B, m) padded with 0, and which are real."""
+    counts = np.count_nonzero(flags, axis=1)
+    is_real = np.arange(max(counts.max(), 1)) < counts[:, None]
+    places = np.zeros(is_real.shape, np.intp)
+    places[is_real] = np.flatnonzero(flags) - np.repeat(
+        np.arange(0, flags.size, flags.shape[1]), counts
+    )
+    return places, is_real

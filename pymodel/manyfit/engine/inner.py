@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyfit.base.arrays import assigned, compiled_on_device, namespace
-from manyfit.base.batch import Batch, Floats, Outcome, Table, take_replicates
+from manyfit.base.arrays import assigned, compiled_on_device, namespace, places_of, to_host
+from manyfit.base.batch import Batch, Floats, Outcome, Table, Values, take_replicates
 from manyfit.base.estimators import BatchedClassifier, BatchedModel
 from manyfit.base.losses import squared_misses
 from manyfit.base.measures import MEASURES, Scoring
@@ -182,10 +182,25 @@ def _held_out_sums(outcome: Outcome, y: Array, weights: Array, matrix: Array) ->
     """Of the loss and of the Brier score, (2, B). A regressor has no `matrix` of costs."""
     xp, row_loss = namespace(weights), MEASURES["squared_error" if matrix is None else "cost"].loss
     assert row_loss is not None
+    failed = outcome.status & int(Status.FAILED)
+    if xp is np and outcome.predicted.ndim == 2:
+        y, outcome, weights = _held_out_cells(y, to_host(outcome), weights)
     loss = row_loss(y, outcome, matrix, None)
     brier = loss if matrix is None else squared_misses(outcome.log_posterior, y)
     sums = [(xp.where(weights > 0, each, 0) * weights).sum(axis=1) for each in (loss, brier)]
-    return xp.where(outcome.status & int(Status.FAILED), np.inf, xp.stack(sums))
+    return xp.where(failed, np.inf, xp.stack(sums))
+
+
+def _held_out_cells(y: Values, outcome: Outcome, weights: Values) -> tuple[Values, Outcome, Values]:
+    """Only a fold's share of the rows has any weight. Shorter folds are padded with weight 0."""
+    rows, is_real = places_of(weights > 0)
+    (batch, size), scores = weights.shape, outcome.log_posterior
+    cells = rows + size * np.arange(batch)[:, None]
+    if scores is not None:
+        starts = size * np.arange(batch * scores.shape[2]).reshape(batch, -1, 1)
+        scores = scores.mT.take(rows[:, None] + starts).mT
+    kept = Outcome(outcome.predicted.take(cells), outcome.status, scores)
+    return y.take(rows if y.ndim == 1 else cells), kept, weights.take(cells) * is_real
 
 
 def _mean_losses(sums: list[Array], weights: Array, folds: int) -> InnerLosses:

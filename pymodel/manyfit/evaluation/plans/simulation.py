@@ -65,7 +65,7 @@ class Normal:
     def tables(self, kernels: Backend, seed: int, numbers: Numbers, y: Labels) -> Floats:
         columns = self.means.shape[1]
         cells = to_host(kernels.random_normals(seed, numbers, len(y) * columns, Purpose.RESAMPLE))
-        x = np.require(cells, requirements="W").reshape(len(numbers), len(y), columns)
+        x: Floats = np.require(cells, requirements="W").reshape(len(numbers), len(y), columns)
         starts = np.flatnonzero(np.diff(y, prepend=-1))
         for k, run in zip(y[starts], np.split(x, starts[1:], axis=1), strict=True):
             if not np.array_equal(self.roots[k], np.eye(columns)):

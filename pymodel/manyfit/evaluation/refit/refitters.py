@@ -123,7 +123,7 @@ class BatchedRefitter(Refitter):
         found, exact = to_host(closed)
         if isinstance(model, LinearRegressor):
             return Outcome(np.where(exact, found, 0.0)[None], np.zeros(1, np.int32)), exact
-        log_posterior = np.where(exact[:, None], found, 0.0)[None]
+        log_posterior = (found if exact.all() else np.where(exact[:, None], found, 0.0))[None]
         rule = model.decision(table)
         predicted = decide(log_posterior, rule.costs, rule.reject)
         return Outcome(predicted, np.zeros(1, np.int32), log_posterior), exact

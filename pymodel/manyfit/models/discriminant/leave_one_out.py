@@ -8,6 +8,7 @@ from manyfit.base.decisions import log_posteriors
 from manyfit.base.estimators import to_host
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import LEAST_PIVOT, CovarianceRule
+from manyfit_kernels.scoring import log_priors
 
 # If a removal leaves less than this of the determinant, the update has lost too many digits.
 _LEAST_REMAINDER = 1e-4
@@ -23,28 +24,29 @@ def closed_form(
     if fit.status[0] or not fit.used.any():
         return None
     count, used, y = fit.count[0], fit.used[0], table.y
-    own = y[:, None] == np.arange(table.n_classes)
-    distance = np.asarray(kernels.squared_distances(fit, table.x))[0]
-    v = (count - rule.ddof).sum() if pooled else (count - rule.ddof)[y, None]
-
+    # The classes come first in every array, so that NumPy's loops run along the rows.
+    identity, own = np.eye(table.n_classes), (y, np.arange(table.rows))
+    deviance = np.asarray(kernels.squared_distances(fit, table.x))[0].T.copy()
+    v = (count - rule.ddof).sum() if pooled else (count - rule.ddof)[y]
     with np.errstate(divide="ignore", invalid="ignore"):
-        c = (count / (count - 1))[y, None]
-        h = distance[own][:, None] / v
-        remainder = 1 - c * h
-        own_distance = (v - 1) * c**2 * h / remainder
+        c, to_own = (count / (count - 1))[y], deviance[own]
+        remainder = 1 - c * to_own / v
+        own_deviance = (v - 1) / v * c**2 * to_own / remainder
         if pooled:
-            between = np.asarray(kernels.squared_distances(fit, fit.mean[0]))[0][y]
-            cross = (distance + v * h - between) / (2 * v)
-            others = (v - 1) * (distance / v + c * cross**2 / remainder)
-            deviance = np.where(own, own_distance, others)
+            whitened = fit.mean[0] @ fit.whitener[0, 0].T
+            between = np.square(whitened - whitened[:, None]).sum(axis=2)
+            cross = deviance + to_own - between.take(y, axis=1)
+            deviance += cross**2 * (c / (4 * v * remainder))
+            deviance *= (v - 1) / v
+            deviance[own] = own_deviance
         else:
-            change = np.log(remainder) + used.sum() * np.log(v / (v - 1))
-            deviance = fit.log_det + np.where(own, own_distance + change, distance)
-
+            deviance[own] = own_deviance + np.log(remainder) + used.sum() * np.log(v / (v - 1))
+            deviance += fit.log_det.T
     _, variance = to_host(moments).total(rule.ddof)
     diagonal = np.diagonal(fit.whitener[0], axis1=1, axis2=2)[:, used]
     least_pivot = 1 / (diagonal**2 * variance[:, used]).max()
     least = max(_LEAST_REMAINDER, 10 * LEAST_PIVOT / least_pivot)
-    exact = ((remainder > least) & (v > 1))[:, 0] & (count[y] > 1)
-    density = np.where(exact[:, None], deviance / -2, 0)[:, None]
-    return log_posteriors(density, count - own, priors)[:, 0], exact
+    exact = (remainder > least) & (v > 1) & (count[y] > 1)
+    deviance[:, ~exact] = 0
+    joint = log_priors(count - identity, priors).T.take(y, axis=1) - deviance / 2
+    return log_posteriors(joint.T[None], np.ones((1, table.n_classes)), None)[0], exact

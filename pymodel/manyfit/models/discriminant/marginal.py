@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from manyfit.base.arrays import scoring_kernels, to_host
+from manyfit.base.arrays import places_of, scoring_kernels, to_host
 from manyfit.base.batch import Batch, Flags, Floats, Indices, Outcome, ratio_or_zero
 from manyfit.base.decisions import Decision
 from manyfit_kernels import Backend, Status
@@ -31,8 +31,8 @@ def refit_margins(
     table = batch.table
     moments = kernels.moments(table.x, table.y, batch.weights, table.n_classes, pooled)
     moments, fits = to_host((moments, kernels.fit_gaussians(moments, rule)))
-    rows = _unweighted_rows(np.asarray(batch.weights)) if batch.held_out_only else None
-    x = table.x if rows is None else table.x.take(rows, axis=0)
+    rows = places_of(np.asarray(batch.weights) == 0)[0] if batch.held_out_only else None
+    x = table.x if rows is None else np.asarray(table.x.take(rows, axis=0))
     log_prior, classify = log_priors(fits.count, decision.priors), scoring_kernels().classify
     with np.errstate(all="ignore"):  # A failed fit may hold anything.
         margins = _Margins(fits, x, moments.overall_mean, sets)
@@ -103,15 +103,6 @@ def _is_exact(fits: Gaussians, needed: dict[int, Flags], columns: Sequence[int])
         if column not in columns:
             exact &= ~others[:, columns].any(axis=1)
     return np.asarray(exact)
-
-
-def _unweighted_rows(weights: Floats) -> Indices:
-    """Each replicate's rows of weight 0, (B, m), padded with row 0."""
-    is_asked = weights == 0
-    counts = np.count_nonzero(is_asked, axis=1)
-    rows = np.zeros((len(weights), max(counts.max(), 1)), np.intp)
-    rows[np.arange(rows.shape[1]) < counts[:, None]] = np.flatnonzero(is_asked) % weights.shape[1]
-    return rows
 
 
 def _at_rows(values: Floats | None, rows: Indices | None, size: int) -> Floats | None:
