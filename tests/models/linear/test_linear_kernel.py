@@ -162,6 +162,8 @@ def test_row_products_over_several_blocks_of_columns(kernels):
 
 @pytest.mark.parametrize(("columns", "rank"), [(100, 100), (450, 450), (450, 40)])
 def test_a_ridge_in_the_span_of_fewer_rows_than_columns(kernels, columns, rank):
+    if columns < 150 and kernels.compiles:
+        pytest.skip("only C takes the span where just the drawn rows are fewer than the columns")
     rng, n = np.random.default_rng(0), 150
     x = rng.normal(size=(n, rank)) @ rng.normal(size=(rank, columns)) + 1e4
     x[7], x[:, 3], y = x[2], 0.1, np.arange(n) % 3

@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import manyfit as mf
 from manyfit.base.batch import Batch, Table
+from manyfit.models.linear import stand_ins
 from manyfit_kernels import get_backend
 from support import two_classes
 
@@ -239,6 +240,34 @@ def test_pls_on_a_tall_table_with_a_nearly_dependent_column(spread):
     X = np.column_stack([X, np.full(400, 0.1)])
     for model in (mf.PLSRegressor(5), mf.PLSRegressor(scale=False), mf.PLSClassifier(3)):
         assert_batch_equals_fits(model, X, y)
+
+
+@pytest.mark.parametrize("oddity", ["none", "categories", "nearly dependent", "exact", "offset"])
+def test_stand_ins_for_a_tall_table_choose_as_its_rows_do(oddity, monkeypatch):
+    if get_backend().compiles:
+        pytest.skip("JAX works on the rows themselves")
+    rng, n = np.random.default_rng(0), 900
+    X = np.column_stack([rng.normal(size=(n, 5)) @ rng.normal(size=(5, 5)), np.full(n, 0.1)])
+    y = X[:, 0] + (oddity != "exact") * 8 * rng.normal(size=n)
+    if oddity == "categories":
+        X = np.column_stack([X, np.eye(4)[np.r_[3, rng.integers(3, size=n - 1)]]])
+    X[:, 1] += 1e9 * (oddity == "offset")
+    if oddity == "nearly dependent":
+        X[:, 4] = X[:, 0] + 1e-7 * y
+    labels, weights = np.digitize(y, [-3, 3]), rng.poisson(2, n)
+
+    def fit_all():
+        models = mf.LinearRegressor(), mf.LinearRegressor(l1_ratio=0.5), mf.PLSRegressor()
+        fitted = [model.fit(X, y, weights).predict(X) for model in models]
+        return np.c_[*fitted, mf.PLSClassifier().fit(X, labels, weights).predict_proba(X)]
+
+    table = mf.LinearRegressor().read_table(X, y)
+    batch, folds = Batch.single(table), np.arange(n)[None] % 5
+    found = stand_ins.stand_in_folds(get_backend(), batch, folds, 5)
+    assert (found is None) == (oddity in ("nearly dependent", "exact"))
+    quick = fit_all()
+    monkeypatch.setattr(stand_ins, "_MOST_COLUMNS", 0)
+    assert_allclose(quick, fit_all(), rtol=0, atol=1e-6 if oddity == "offset" else 1e-8)
 
 
 @pytest.mark.parametrize("table", ["overlapping", "separable"])

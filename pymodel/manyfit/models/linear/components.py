@@ -8,14 +8,15 @@ from manyfit.base.arrays import namespace
 from manyfit.base.batch import Batch, Table, ratio_or_zero
 from manyfit.models.linear.base import linear_predictors
 from manyfit.models.linear.folds import held_out_losses, least_loss
+from manyfit.models.linear.stand_ins import StandIns, shifted_targets, stand_ins, suits_stand_ins
 from manyfit.models.row_products import row_shares
 from manyfit.models.shifted import Shifted, shifted_columns
 from manyfit_kernels import Backend
-from manyfit_kernels.linear import LEAST_VARIANCE, PLSComponents
+from manyfit_kernels.linear import PLSComponents
 from manyfit_kernels.shapes import Array
 
-_FEW_REPLICATES, _CACHED_SCORES, _TALL, _MOST_COLUMNS = 4, 200_000, 10, 200
-_LEAST_EIGENVALUE = 1e-6  # of a correlation matrix
+_FEW_REPLICATES, _CACHED_SCORES = 4, 200_000
+_TALL, _TALL_FOR_FOLDS = 10, 25  # rows for each column, from which stand-ins save time
 _ROUNDING = 1e-12  # of a sum of squared errors, as a share of the largest such sum
 
 
@@ -27,63 +28,28 @@ class PLSFits(NamedTuple):
     status: Array  # (B,)
 
 
-def shifted_targets(table: Table) -> Shifted:
-    """A column for each target, or for each class's indicator. Two classes need only one."""
-    if table.classes is None:
-        return Shifted.of(table.y[0] if table.y.ndim == 3 else table.y[..., None])
-    indicated = np.arange(table.n_classes == 2, table.n_classes)
-    return Shifted.of((table.y[..., None] == indicated).astype(np.float64))
-
-
 def extract(
     kernels: Backend, batch: Batch, count: int, scale: bool, directions: bool
 ) -> PLSComponents:
+    """A tall table's components may come with their directions in place of their scores."""
     table = batch.table
     x, y = table.derived(shifted_columns).values, table.derived(shifted_targets).values
     # The C kernel fills its vectors with replicates of one table, whose scores fit in the cache.
     is_wasteful = x.ndim == 3 or batch.size < _FEW_REPLICATES or table.rows * count > _CACHED_SCORES
-    is_tall = table.rows > _TALL * (table.columns + y.shape[-1]) and table.columns < _MOST_COLUMNS
-    if is_wasteful and is_tall and not kernels.compiles:
-        found = _from_moments(kernels, batch, count, scale)
-        if found is not None:
-            return found
+    is_tall = suits_stand_ins(kernels, table, _TALL)
+    if is_wasteful and is_tall and (few := stand_ins(kernels, batch)):
+        found = kernels.fit_pls(few.x, few.y, few.trained, count, scale=scale)
+        mean, target_mean = np.split(few.mean, [table.columns], axis=1)
+        return found._replace(mean=mean, target_mean=target_mean, scores=None)
     return kernels.fit_pls(x, y, batch.weights, count, scale=scale, directions=directions)
 
 
-def _columns_and_targets(table: Table) -> Array:
-    x, y = table.derived(shifted_columns).values, table.derived(shifted_targets).values
-    stack = np.broadcast_shapes(x.shape[:-1], y.shape[:-1])
-    return np.concatenate([np.broadcast_to(a, (*stack, a.shape[-1])) for a in (x, y)], axis=-1)
-
-
-def _from_moments(kernels: Backend, batch: Batch, count: int, scale: bool) -> PLSComponents | None:
-    """Components depend only on covariances, so a few rows with the same ones stand in for many.
-
-    None if some replicate fails, or has columns so nearly dependent that this loses their digits.
-    """
-    table, p = batch.table, batch.table.columns
-    moments = kernels.moments(table.derived(_columns_and_targets), None, batch.weights)
-    mean, covariance = (
-        moments.mean[:, 0],
-        ratio_or_zero(moments.scatter[:, 0], moments.count[..., None]),
-    )
-    variance = covariance.diagonal(axis1=1, axis2=2)
-    sd = np.sqrt(variance * (variance > LEAST_VARIANCE * (variance + mean**2)))[:, None]
-    order = len(mean[0])
-    values, vectors = kernels.leading_eigenvectors(ratio_or_zero(covariance, sd * sd.mT), order)
-    # A constant column has an eigenvalue of 0, and so has the sum of several classes' indicators.
-    is_null = np.arange(order) >= np.count_nonzero(sd, axis=2) - (table.n_classes > 2)
-    is_sound = np.isfinite(variance) & (moments.count > 0)
-    if not (is_sound & (is_null | (values > _LEAST_EIGENVALUE))).all():
-        return None
-    root = np.sqrt(order * values * ~is_null)[..., None] * vectors * sd
-    rows = np.concatenate([root, -root], axis=1)
-    found = kernels.fit_pls(
-        rows[..., :p], rows[..., p:], np.ones(rows.shape[:2]), count, scale=scale
-    )
+def with_scores(found: PLSComponents, table: Table) -> PLSComponents:
+    if found.scores is not None:
+        return found
     slopes, x = found.mix @ found.directions, table.derived(shifted_columns).values
-    scores = linear_predictors(slopes, -np.vecdot(slopes, mean[:, None, :p]), x)
-    return found._replace(mean=mean[:, :p], target_mean=mean[:, p:], scores=scores)
+    level = np.vecdot(slopes, found.mean[:, None])
+    return found._replace(scores=linear_predictors(slopes, -level, x))
 
 
 def fits_on_scores(
@@ -116,10 +82,15 @@ def best_counts(kernels: Backend, batch: Batch, most: int, scale: bool) -> Array
     y = batch.table.derived(shifted_targets)
 
     def score(training: Batch, tested: Array) -> Array:
-        found = extract(kernels, training, most, scale, directions=False)
+        found = with_scores(extract(kernels, training, most, scale, directions=False), batch.table)
         return kernels.compile(_squared_errors)(found, y.values, tested)
 
-    errors = held_out_losses(kernels, batch, score)
+    def score_stand_ins(few: StandIns) -> Array:
+        found = kernels.fit_pls(few.x, few.y, few.trained, most, scale=scale, directions=False)
+        return _squared_errors(found, few.y, few.tested)
+
+    is_tall = suits_stand_ins(kernels, batch.table, _TALL_FOR_FOLDS)
+    errors = held_out_losses(kernels, batch, score, score_stand_ins if is_tall else None)
     return kernels.compile(_best_count, "scale")(errors, y, batch.weights, scale)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from manyfit.base.arrays import namespace
 from manyfit.base.batch import Batch, Table
 from manyfit.engine.inner import inner_ranks
+from manyfit.models.linear.stand_ins import StandIns, stand_in_folds
 from manyfit_kernels import Backend, Purpose
 from manyfit_kernels.shapes import Array
 
@@ -23,16 +24,24 @@ def folds_at_once(kernels: Backend, table: Table) -> int:
 
 
 def held_out_losses(
-    kernels: Backend, batch: Batch, score: Callable[[Batch, Array], Array]
+    kernels: Backend,
+    batch: Batch,
+    score: Callable[[Batch, Array], Array],
+    score_stand_ins: Callable[[StandIns], Array] | None = None,
 ) -> Array:
     """Each replicate's summed loss (B, L) on its inner folds, for each of L values of the setting.
 
     `score` fits a batch, and sums its losses under the weights of the held-out rows. That batch
-    holds each replicate `folds_at_once` times in a row.
+    holds each replicate `folds_at_once` times in a row. A model that depends only on means and
+    covariances may give `score_stand_ins`, which gets each replicate `FOLDS` times in a row.
     """
     # Every replicate splits its own rows as a real fit on them would.
     as_fitted = replace(batch, seed=0, replicates=np.zeros_like(batch.replicates))
     ranks = inner_ranks(kernels, as_fitted, Purpose.TUNING)
+    if score_stand_ins:
+        few = stand_in_folds(kernels, batch, ranks - ranks // FOLDS * FOLDS, FOLDS)
+        if few is not None:
+            return _add_up([score_stand_ins(few)], batch.size)
     copies = folds_at_once(kernels, batch.table)
     inner = replace(batch, replicates=batch.replicates.repeat(copies), settings={})
     losses = []

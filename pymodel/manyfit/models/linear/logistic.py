@@ -140,7 +140,7 @@ class LogisticClassifier(PenalisedModel, BatchedClassifier):
         saves_steps = not (
             share or table.y.ndim == 2 or kernels.compiles or table.columns > table.rows
         )
-        if saves_steps and batch.size > 1 and _has_like_tables(batch):
+        if saves_steps and self.penalty != "auto" and batch.size > 1 and _has_like_tables(batch):
             start = table.derived(_fit_on_all_rows, kernels, float(self.penalty))
         return fit_each(kernels, batch, penalty, share, tolerance, start)
 

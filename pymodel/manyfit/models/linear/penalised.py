@@ -11,6 +11,9 @@ from manyfit.models.discriminant.span import span_effort
 from manyfit.models.linear.base import LinearModel
 from manyfit.models.linear.folds import FOLDS, folds_at_once, held_out_losses, least_loss
 from manyfit.models.linear.paths import LinearFits, fit_each, fit_grid, fit_path
+from manyfit.models.linear.stand_ins import StandIns, shifted_targets, suits_stand_ins
+from manyfit.models.row_products import row_shares
+from manyfit.models.shifted import Shifted
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.linear import TOLERANCE, outputs_for
 from manyfit_kernels.shapes import Array
@@ -20,6 +23,7 @@ _LASSO_STEPS, _LOGISTIC_RIDGE_STEPS, _LINEAR_RIDGE_STEPS = 20, 8, 16
 _TUNING_TOLERANCE = 1e-5  # Choosing among penalties needs fewer digits than reporting a fit.
 _TIED_LOSS = 2e-5  # Of penalties whose mean log loss is this near the least, the strongest wins.
 _LEAST_DOUBT, _DOUBTFUL_SHARE = 1e-6, 0.01
+_TALL = 60  # rows for each column, from which stand-ins save time
 
 
 class PenalisedModel(LinearModel):
@@ -87,18 +91,15 @@ class PenalisedModel(LinearModel):
             lasso_share = float(self.l1_ratio) if batch.settings["penalty"].any() else 0.0
             return fit_grid(kernels, batch, lasso_share, tolerance)
         if self.penalty == "auto":
-            chosen = self._choose(kernels, batch)
-            return fit_each(kernels, batch, chosen, self._lasso_share, tolerance)
+            return self._fit_under(kernels, batch, self._choose(kernels, batch), tolerance)
         return self._fit_under(kernels, batch, self.setting(batch, "penalty"), tolerance)
 
     def _choose(self, kernels: Backend, batch: Batch) -> Array:
         """Each replicate's penalty of least cross-validated deviance, (B,)."""
         table, share = batch.table, self._lasso_share
-        gain = None
-        if table.classes is None:
-            gain = kernels.column_scaling(table.y[..., None], batch.weights).gain[:, 0]
+        targets = table.derived(shifted_targets) if table.classes is None else None
         candidates = kernels.compile(_candidates, "columns", "steps", "l1_ratio")(
-            batch.weights, gain, table.columns, self._steps(table), share
+            batch.weights, targets, table.columns, self._steps(table), share
         )
 
         losses = self._held_out_losses(kernels, batch, candidates, _TUNING_TOLERANCE)
@@ -120,7 +121,15 @@ class PenalisedModel(LinearModel):
             path = fit_path(kernels, training, penalties, self._lasso_share, tolerance)
             return kernels.linear_losses(table.x, table.y, tested, table.n_classes, *path[:2])
 
-        return held_out_losses(kernels, batch, score)
+        def score_stand_ins(few: StandIns) -> Array:
+            x, y, each = few.x, few.y[..., 0], candidates.repeat(FOLDS, axis=0)
+            path = kernels.fit_linear(
+                x, y, few.trained, 0, each, self._lasso_share, tolerance=tolerance
+            )
+            return kernels.linear_losses(x, y, few.tested, 0, *path[:2])
+
+        is_tall = table.classes is None and suits_stand_ins(kernels, table, _TALL)
+        return held_out_losses(kernels, batch, score, score_stand_ins if is_tall else None)
 
     @property
     def penalty_(self) -> float:
@@ -134,13 +143,13 @@ class PenalisedModel(LinearModel):
 
 
 def _candidates(
-    weights: Array, target_gain: Array | None, columns: int, steps: int, l1_ratio: float
+    weights: Array, targets: Shifted | None, columns: int, steps: int, l1_ratio: float
 ) -> Array:
     """Penalties (B, steps), evenly spaced in the logarithm from nearly the null model downward.
 
-    `target_gain` is 1 / sd of a regressor's targets, and None for a classifier.
+    `targets` are a regressor's, and None for a classifier.
     """
-    xp, is_logistic = namespace(weights), target_gain is None
+    xp, is_logistic = namespace(weights), targets is None
     rows = xp.clip(weights.sum(axis=1, dtype=xp.float64), 1, 1e300)[:, None]
     rows = xp.where(xp.isnan(rows), 1.0, rows)
     top = (3 if is_logistic else 100) * xp.maximum(columns / rows, 1)
@@ -151,9 +160,10 @@ def _candidates(
         top = xp.minimum(top, steepest / l1_ratio)
         bottom = steepest * xp.where(columns >= rows, 1e-2, 1e-3 if is_logistic else 1e-4)
     penalties = top * (bottom / top) ** xp.linspace(0, 1, steps)
-    if target_gain is None:
+    if targets is None:
         return penalties
-    return penalties * xp.where(target_gain > 0, ratio_or_zero(1.0, target_gain), 1.0)[:, None]
+    gain = targets.moments(row_shares(weights))[1][:, 0]
+    return penalties * xp.where(gain > 0, ratio_or_zero(1.0, gain), 1.0)
 
 
 def _close_calls(losses: Floats, weights: Array) -> Indices:

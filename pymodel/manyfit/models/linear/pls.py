@@ -21,9 +21,10 @@ from manyfit.models.linear.components import (
     extract,
     fits_on_columns,
     fits_on_scores,
-    shifted_targets,
+    with_scores,
 )
 from manyfit.models.linear.folds import FOLDS
+from manyfit.models.linear.stand_ins import shifted_targets
 from manyfit.models.shifted import shifted_columns
 from manyfit_kernels import Backend
 from manyfit_kernels.linear import PLSComponents
@@ -78,10 +79,19 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
         origin = batch.table.derived(shifted_columns).origin
         return kernels.compile(fits_on_columns)(fits, found, origin)
 
+    def _fit_for_own_rows(self, kernels: Backend, batch: Batch) -> tuple[PLSFits, Array]:
+        """The fits, and the table's rows as those take them."""
+        fits, found = self._fit_on_scores(kernels, batch)
+        if found.scores is not None:
+            return fits, found.scores.mT
+        x = batch.table.derived(shifted_columns)
+        return fits_on_columns(fits, found, 0 * x.origin), x.values
+
     def _describe(self, kernels: Backend, batch: Batch) -> None:
         table, weights = batch.table, batch.weights[0].astype(np.float64)
         self.components_ = count = int(self.fits_.components[0])
         found = to_host(extract(kernels, batch, max(count, 1), self.scale, directions=True))
+        found = with_scores(found, table)
         gain, directions, scores = found.gain[0], found.directions[0], found.scores[0]
         if self.scale:  # scikit-learn's deviations have one degree of freedom less than the rows.
             gain = gain * np.sqrt(1 - 1 / max(weights.sum(), 2))
@@ -199,8 +209,8 @@ class PLSRegressor(PLSModel, Regressor):
     backend: str = "auto"
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
-        fits, found = self._fit_on_scores(kernels, batch)
-        return Outcome(self.predictors(kernels, fits, found.scores.mT)[:, 0], fits.status)
+        fits, rows = self._fit_for_own_rows(kernels, batch)
+        return Outcome(self.predictors(kernels, fits, rows)[:, 0], fits.status)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -285,8 +295,8 @@ class PLSClassifier(PLSModel, BatchedClassifier):
         return kernels.compile(_sharpened)(fits, x)
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
-        fits, found = self._fit_on_scores(kernels, batch)
-        scores = self.log_posterior(kernels, fits, found.scores.mT)
+        fits, rows = self._fit_for_own_rows(kernels, batch)
+        scores = self.log_posterior(kernels, fits, rows)
         return self.outcome(kernels, batch, scores, fits.status, posteriors, learnt=True)
 
 
