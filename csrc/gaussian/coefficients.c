@@ -8,11 +8,11 @@
 #endif
 
 static void times_lower(const tile *t, const vec *w, const vec *x, vec *restrict out) {
-    for (int64_t i = 0; i < t->columns; i++, w += row_step(t)) {
-        vec sum = {0};
-        for (int64_t j = row_start(t, i); j <= i; j++) sum += w[j] * x[j];
-        out[i] = sum;
-    }
+    const int64_t p = t->columns;
+    if (t->diagonal)
+        for (int64_t i = 0; i < p; i++) out[i] = w[i] * x[i];
+    else
+        for (int64_t i = 0; i < p; i++) out[i] = inner_product(i + 1, w + i * p, x, NULL);
 }
 
 /* The log ratio of class k's density to class 0's, in which the quadratic terms cancel. */
@@ -51,6 +51,7 @@ void prepare_scores(const tile *t, const score_request *request, const score_wor
         for (int lane = 0; lane < LANES; lane++)
             if (t->status[lane] & MF_FAILED) constant[lane] = NAN;
         ((vec *)work->constant)[k] = constant;
+        if (!request->predicted) continue;
         const vec given = splat(request->priors ? request->priors[k] : 0);
         ((vec *)work->log_prior)[k] = vec_log(choose(by_priors & (count > 0), given, count));
     }

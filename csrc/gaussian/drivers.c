@@ -85,7 +85,7 @@ typedef struct {
 } group;
 
 static void take_group(arena *scratch, const mf_table *table, const tile *model, group *g) {
-    g->by_products = model->width > 1 && shared_rows(table);
+    g->by_products = model->width > 1 && shared_rows(table) && !model->absolute_about;
     g->capacity = g->by_products ? TILES : 1;
     for (int64_t i = 0; i < g->capacity; i++) {
         g->tiles[i] = *model;
@@ -122,12 +122,19 @@ static void store_symmetric(const tile *t, double *scatter) {
         }
 }
 
+/* With no later stage, lanes pay only where they share the table's products. */
+static tile tile_for_moments(const mf_table *table, int64_t matrices, bool diagonal) {
+    const int64_t p = table->columns;
+    const int64_t width = shared_rows(table) ? width_for(table->batch, diagonal ? 1 : p) : 1;
+    tile model = tile_for(width, p, larger(table->classes, 1), matrices);
+    model.diagonal = diagonal;
+    return model;
+}
+
 mf_error MF_SYMBOL(weighted_moments)(mf_context *context, const mf_table *table, bool diagonal,
                                      const mf_moments *out) {
     const int64_t p = table->columns;
-    const int64_t width = shared_rows(table) ? width_for(table->batch, diagonal ? 1 : p) : 1;
-    tile model = tile_for(width, p, out->classes, out->matrices);
-    model.diagonal = diagonal;
+    const tile model = tile_for_moments(table, out->matrices, diagonal);
     arena scratch = arena_open(context);
     group g;
     take_group(&scratch, table, &model, &g);
@@ -143,6 +150,25 @@ mf_error MF_SYMBOL(weighted_moments)(mf_context *context, const mf_table *table,
             if (diagonal) store(t, t->scatter, out->scatter, t->matrices * p);
             else store_symmetric(t, out->scatter);
         }
+    }
+    return MF_OK;
+}
+
+mf_error MF_SYMBOL(best_columns)(mf_context *context, const mf_table *table, int64_t count,
+                                 int32_t *chosen) {
+    const tile model = tile_for_moments(table, 1, true);
+    arena scratch = arena_open(context);
+    ranked_column *heaps = TAKE(&scratch, ranked_column, model.width, count);
+    group g;
+    take_group(&scratch, table, &model, &g);
+    MF_TRY(arena_close(&scratch));
+
+    for (int64_t next = 0; next < table->batch && count > 0;) {
+        next = fill_group(context, table, next, &g);
+        if (cancelled(context)) return MF_CANCELLED;
+        for (const tile *t = g.tiles; t < g.tiles + g.count; t++)
+            (t->width == 1 ? choose_columns_of_one : choose_columns_in_lanes)(t, count, heaps,
+                                                                              chosen);
     }
     return MF_OK;
 }
@@ -184,7 +210,7 @@ mf_error MF_SYMBOL(score_gaussians)(mf_context *context, const mf_gaussians *fit
     const int64_t p = fits->columns;
     tile t = tile_for(1, p, fits->classes, fits->matrices);
     arena scratch = arena_open(context);
-    const score_work work = take_score_work(&scratch, rows, &t, true);
+    const score_work work = take_score_work(&scratch, rows, &t, EVERY_ROW);
     MF_TRY(arena_close(&scratch));
 
     keep_columns(rows, &work);
@@ -201,10 +227,9 @@ mf_error MF_SYMBOL(score_gaussians)(mf_context *context, const mf_gaussians *fit
     return MF_OK;
 }
 
-/* A screen takes every row. That is the cheaper way unless few are wanted, as in a fold. */
-static bool worth_screening(const mf_table *table, const tile *t, const score_request *request) {
-    if (t->width == 1 || table->x_batched || t->fills) return false;
-    if (request->scores || request->options.log_posterior) return false;
+/* Lanes classify every row at once. That is the cheaper way unless few are wanted, as in a fold. */
+static bool worth_sharing_rows(const mf_table *table, const tile *t, const score_request *request) {
+    if (t->width == 1 || table->x_batched || is_edited(t)) return false;
     if (!request->held_out_only || t->matrices == 1) return true;
     int64_t wanted = 0;
     for (int64_t i = 0; i < table->rows; i++) wanted += table_weight(table, 0, i) == 0;
@@ -219,7 +244,12 @@ mf_error MF_SYMBOL(refit_discriminants)(mf_context *context, const mf_table *tab
     tile model = tile_for(width, table->columns, table->classes, matrices);
     model.diagonal = diagonal;
     model.fills = request->options.fills;
-    const bool screened = worth_screening(table, &model, request);
+    model.absolute_about = request->options.absolute_about;
+    const bool shared = worth_sharing_rows(table, &model, request);
+    /* A screen's bound grows with the columns, and leaves too many rows of a wide table unsure. */
+    const bool screened = shared && !request->scores && !request->options.log_posterior &&
+                          table->columns <= larger(table->rows, LANE_COLUMNS);
+    const bool in_lanes = shared && !screened && table->columns > LANE_COLUMNS;
     const row_choice wanted = screened                 ? UNSURE_ROWS
                               : request->held_out_only ? HELD_OUT_ROWS
                                                        : ALL_ROWS;
@@ -228,7 +258,8 @@ mf_error MF_SYMBOL(refit_discriminants)(mf_context *context, const mf_table *tab
     for_rule.estimator = request->options.estimator;
     for_rule.selected = request->options.selected;
     for_rule.table = table;
-    const score_work for_scores = take_score_work(&scratch, table, &model, wanted == ALL_ROWS);
+    const score_method method = in_lanes ? IN_LANES : wanted == ALL_ROWS ? EVERY_ROW : SOME_ROWS;
+    const score_work for_scores = take_score_work(&scratch, table, &model, method);
     const screen_terms terms = matrices == 1 ? LINEAR : model.diagonal ? SQUARES : PRODUCTS;
     const screen s = screened
                          ? take_screen(&scratch, table, LANES, terms, request->options.decision)
@@ -238,7 +269,7 @@ mf_error MF_SYMBOL(refit_discriminants)(mf_context *context, const mf_table *tab
     take_group(&scratch, table, &model, &g);
     MF_TRY(arena_close(&scratch));
 
-    clear_whiteners(&model);
+    if (!diagonal) clear_whiteners(&model);
     keep_columns(table, &for_scores);
     if (screened) load_screen(table, &s);
     for (int64_t next = 0; next < table->batch;) {
@@ -248,6 +279,7 @@ mf_error MF_SYMBOL(refit_discriminants)(mf_context *context, const mf_table *tab
             store_status(t, status);
             if (t->width == 1) prepare_scores_of_one(t, request, &for_scores);
             else prepare_scores_in_lanes(t, request, &for_scores);
+            if (in_lanes) sum_in_lanes(context, table, t, &for_scores);
             bool unsure[LANES];
             if (screened) {
                 expand_scores(t, &for_scores, &s, spare);

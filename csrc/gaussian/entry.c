@@ -65,6 +65,16 @@ mf_error mf_known_centres(mf_context *context, const mf_table *columns, const in
     return MF_SELECT(isa, known_centres, f64)(context, columns, order, centres);
 }
 
+mf_error mf_best_columns(mf_context *context, const mf_table *table, int64_t count,
+                         int32_t *chosen) {
+    mf_isa isa;
+    MF_TRY(mf_check_context(context, &isa));
+    MF_TRY(mf_check_table(table));
+    MF_TRY(check_sizes(table->batch, 1, table->columns, table->classes, 1));
+    if (!chosen || count < 0 || count > table->columns) return MF_BAD_ARGUMENT;
+    return MF_SELECT(isa, best_columns, f64)(context, table, count, chosen);
+}
+
 mf_error mf_fit_gaussians(mf_context *context, const mf_moments *moments,
                           const mf_covariance_rule *rule, const mf_gaussians *gaussians) {
     mf_isa isa;

@@ -14,6 +14,7 @@ typedef struct {
 
 typedef mf_error moments_kernel(mf_context *, const mf_table *, bool diagonal, const mf_moments *);
 typedef mf_error centres_kernel(mf_context *, const mf_table *, const int32_t *order, double *);
+typedef mf_error selection_kernel(mf_context *, const mf_table *, int64_t count, int32_t *chosen);
 typedef mf_error fit_kernel(mf_context *, const mf_moments *, const mf_covariance_rule *,
                             const mf_gaussians *);
 typedef mf_error score_kernel(mf_context *, const mf_gaussians *, const mf_table *,
@@ -23,6 +24,7 @@ typedef mf_error refit_kernel(mf_context *, const mf_table *, int32_t matrices,
 
 MF_DECLARE(moments_kernel, weighted_moments, f64);
 MF_DECLARE(centres_kernel, known_centres, f64);
+MF_DECLARE(selection_kernel, best_columns, f64);
 MF_DECLARE(fit_kernel, fit_gaussians, f64);
 MF_DECLARE(score_kernel, score_gaussians, f64);
 MF_DECLARE(refit_kernel, refit_discriminants, f64);

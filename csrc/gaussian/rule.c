@@ -1,6 +1,4 @@
 /* The covariance rule: from moments to whiteners. one_lane.c builds it again at a width of one. */
-#include <float.h>
-
 #include "core/elementary.h"
 #include "gaussian/rule.h"
 
@@ -8,8 +6,6 @@
 #define apply_rule apply_rule_in_lanes
 #endif
 
-/* A column whose spread is this small beside its mean holds nothing but rounding. */
-static const double ROUNDING = 4 * DBL_EPSILON;
 /* Of rounding, in a pivot. Past this, few of its digits mean anything. */
 static const double MOST_MAGNIFICATION = 1e12;
 
@@ -60,7 +56,7 @@ static const vec *pool_scatter(const tile *t, vec *pooled) {
     return pooled;
 }
 
-static vec total_scatter(const tile *t, const problem *s, int64_t i, int64_t j) {
+INLINE vec total_scatter(const tile *t, const problem *s, int64_t i, int64_t j) {
     const vec *count = (const vec *)t->count, *mean = (const vec *)t->mean;
     vec sum = s->pooled[i * s->step + j];
     for (int64_t k = 0; k < t->classes; k++, mean += s->p)
@@ -78,15 +74,14 @@ static void survey(const mf_covariance_rule *rule, const uint8_t *selected, tile
     }
     const vec share = ratio_or_zero(splat(1), s->rows);
     s->rows = choose(s->rows > rule->ddof, s->rows - rule->ddof, s->rows);
+    const vec unit = 1 / s->rows;
+    mask absent = {0};
+    for (int64_t k = 0; k < t->classes; k++) absent |= ~(count[k] > 0);
     for (int64_t j = 0; j < s->p; j++) {
-        vec origin = {0}, sum = {0};
-        for (int64_t k = 0; k < t->classes; k++)
-            origin = choose(count[k] > 0, mean[k * s->p + j], origin);
-        for (int64_t k = 0; k < t->classes; k++) sum += count[k] * (mean[k * s->p + j] - origin);
-        const vec overall = s->overall[j] = origin + sum * share;
-        for (int64_t k = 0; k < t->classes; k++)
+        const vec overall = s->overall[j] = overall_mean(t, j, share);
+        for (int64_t k = 0; any(absent) && k < t->classes; k++)
             mean[k * s->p + j] = choose(count[k] > 0, mean[k * s->p + j], overall);
-        const vec variance = total_scatter(t, s, j, j) / s->rows, noise = ROUNDING * overall;
+        const vec variance = total_scatter(t, s, j, j) * unit, noise = ROUNDING * overall;
         mask varies = variance > noise * noise;
         for (int lane = 0; selected && lane < LANES; lane++)
             varies[lane] &= -(selected[replicate_in(t, lane) * s->p + j] != 0);
@@ -111,7 +106,7 @@ static vec blend(const mf_covariance_rule *rule, const tile *t, const problem *s
     const vec ridge = of_pooled * prior;
 
     vec trace = {0};
-    for (int64_t j = 0; j < p; j++) {
+    for (int64_t j = 0; any(shrinkage > 0) && j < p; j++) {
         const vec diagonal = of_own * own[j * step + j] + of_pooled * s->pooled[j * step + j];
         const vec scaled = diagonal * s->scale[j] * s->scale[j];
         if (rule->standardize) trace += scaled;
@@ -132,8 +127,7 @@ static vec blend(const mf_covariance_rule *rule, const tile *t, const problem *s
 /* After a small pivot, a zero one can be rounded past the least. Its row gives it away. */
 static void discard_rounding(int64_t p, vec *whitener, const vec *diagonal) {
     for (int64_t i = 0; i < p; i++, whitener += p) {
-        vec magnification = {0};
-        for (int64_t j = 0; j <= i; j++) magnification += whitener[j] * whitener[j] * diagonal[j];
+        const vec magnification = inner_product(i + 1, whitener, whitener, diagonal);
         whitener[i] = choose(magnification < MOST_MAGNIFICATION, whitener[i], splat(0));
     }
 }
@@ -146,15 +140,16 @@ static mask attempt(const mf_covariance_rule *rule, const rule_work *work, tile 
     for (int64_t k = 0; k < t->matrices; k++) {
         vec *a = (vec *)t->whitener + k * s->size;
         ((vec *)t->floor)[k] = blend(rule, t, s, k, a);
-        if (t->diagonal) {
-            for (int64_t j = 0; j < p; j++) a[j] = inverse_root(a[j]);
-        } else {
+        if (!t->diagonal) {
             for (int64_t j = 0; j < p; j++) s->diagonal[j] = a[j * p + j];
             whiten(p, a, s->spare, work->dense);
             discard_rounding(p, a, s->diagonal);
         }
         mask skipped = {0};
-        for (int64_t j = 0; j < p; j++) skipped |= (s->scale[j] > 0) & ~(a[j * s->step + j] > 0);
+        for (int64_t j = 0; j < p; j++) {
+            if (t->diagonal) a[j] = inverse_root(a[j]);
+            skipped |= (s->scale[j] > 0) & ~(a[j * s->step + j] > 0);
+        }
         if (t->matrices > 1) skipped &= ((const vec *)t->count)[k] > 0;
         singular |= skipped;
     }
@@ -179,13 +174,29 @@ static bool drop_redundant(const rule_work *work, const tile *t, const problem *
     return any(dropped);
 }
 
+/* The sum of the logarithms of the used columns' variances. With their powers of two taken out,
+ * hundreds can share one logarithm. */
+static vec log_of_variances(const problem *s) {
+    const mask one = (mask)splat(1);
+    vec sum = {0};
+    for (int64_t from = 0; from < s->p; from += 512) {
+        vec running = splat(1);
+        mask powers = {0};
+        for (int64_t j = from; j < smaller(from + 512, s->p); j++) {
+            const mask bits = (mask)choose(s->scale[j] > 0, s->variance[j], splat(1));
+            powers += (bits >> MANTISSA_BITS) - EXPONENT_BIAS;
+            running *= (vec)((bits & (((sint)1 << MANTISSA_BITS) - 1)) | one);
+        }
+        sum += vec_log(running) + __builtin_convertvector(powers, vec) * log(2);
+    }
+    return sum;
+}
+
 static void return_to_data_units(tile *t, const problem *s) {
     const int64_t p = s->p;
-    vec log_variances = {0};
-    for (int64_t j = 0; j < p; j++) {
+    const vec log_variances = log_of_variances(s);
+    for (int64_t j = 0; j < p; j++)
         ((vec *)t->used)[j] = choose(s->scale[j] > 0, splat(1), splat(0));
-        log_variances += choose(s->scale[j] > 0, vec_log(s->variance[j]), splat(0));
-    }
     for (int64_t k = 0; k < t->matrices; k++) {
         vec *a = (vec *)t->whitener + k * s->size, log_det = log_variances, running = splat(1);
         for (int64_t i = 0; i < p; i++) {

@@ -2,6 +2,8 @@
 #ifndef MF_GAUSSIAN_RULE_H
 #define MF_GAUSSIAN_RULE_H
 
+#include <float.h>
+
 #include "gaussian/stages.h"
 
 #ifndef estimate_shrinkage
@@ -23,6 +25,19 @@ typedef struct {
 } problem;
 
 INLINE vec ratio_or_zero(vec a, vec b) { return choose(b > 0, a / b, splat(0)); }
+
+/* A column whose spread is this small beside its mean holds nothing but rounding. */
+static const double ROUNDING = 4 * DBL_EPSILON;
+
+/* Summed as differences from a class mean, so that a constant column's is exact. */
+INLINE vec overall_mean(const tile *t, int64_t j, vec row_share) {
+    const vec *count = (const vec *)t->count, *mean = (const vec *)t->mean + j;
+    vec origin = {0}, sum = {0};
+    for (int64_t k = 0; k < t->classes; k++)
+        origin = choose(count[k] > 0, mean[k * t->columns], origin);
+    for (int64_t k = 0; k < t->classes; k++) sum += count[k] * (mean[k * t->columns] - origin);
+    return origin + sum * row_share;
+}
 
 /* Fills `s->shrinkage` with Ledoit and Wolf's intensity, or oracle approximating shrinkage. */
 void estimate_shrinkage(const mf_covariance_rule *rule, const rule_work *work, const tile *t,

@@ -4,11 +4,15 @@
 #include "scoring/block.h"
 
 enum {
-    MOST_KEPT = 1 << 22, /* cells of a table that is kept transposed */
+    MOST_KEPT = 1 << 19, /* cells of a table that is kept transposed */
     BAND = 8,            /* rows of a triangular whitener that go into one product */
+    FEW_COLUMNS = 32,    /* up to which a whitener's products are too small to repay storing */
+    LANE_ROWS = 8,       /* whose sums in lanes run together */
+    STEP = BLOCK / LANES,
 };
 
-score_work take_score_work(arena *scratch, const mf_table *table, const tile *t, bool all_rows) {
+score_work take_score_work(arena *scratch, const mf_table *table, const tile *t,
+                           score_method method) {
     const int64_t p = t->columns, lanes = t->classes * t->width;
     score_work work = {0};
     work.shift = TAKE(scratch, double, lanes, p);
@@ -16,33 +20,53 @@ score_work take_score_work(arena *scratch, const mf_table *table, const tile *t,
     work.constant = TAKE(scratch, double, lanes, 1);
     work.log_prior = TAKE(scratch, double, lanes, 1);
     work.spare = TAKE(scratch, double, p, t->width);
-    work.columns = TAKE(scratch, double, p, BLOCK);
+    work.columns = TAKE(scratch, double, padded(p), BLOCK);
     work.whitened = TAKE(scratch, double, row_step(t), BLOCK);
     work.scores = TAKE(scratch, double, 2 * t->classes, BLOCK);
     work.rows = TAKE(scratch, int32_t, 1, BLOCK);
-    if (!all_rows || table->x_batched || table->batch < 2 || table->rows * p > MOST_KEPT)
+    if (method == IN_LANES) work.sums = TAKE(scratch, double, table->rows, lanes);
+    if (method != EVERY_ROW || table->x_batched || t->absolute_about ||
+        table->batch < 2 || table->rows * padded(p) > MOST_KEPT)
         return work;
     for (int64_t i = 0; t->fills && i < table->rows * p; i++)
         work.gap_count += isnan(table->x[i]) != 0;
-    work.kept = TAKE(scratch, double, round_up(table->rows, BLOCK), p);
+    work.kept = TAKE(scratch, double, round_up(table->rows, BLOCK), padded(p));
     work.gaps = TAKE(scratch, int32_t, work.gap_count, 2);
     return work;
+}
+
+/* Writes replicate b's listed rows as columns [padded(p)][BLOCK]. The last row is repeated as far
+ * as any sum over the columns reads, since what was left there might be slow to add. */
+static void transpose_rows(const double *x, tile t, int64_t b, const int32_t *listed, int64_t rows,
+                           double *columns) {
+    const int64_t p = t.columns;
+    for (int64_t r = 0; r < round_up(rows, 3 * LANES); r += LANES) {
+        const double *source[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++)
+            source[i] = x + listed[smaller(r + i, rows - 1)] * p;
+        for (int64_t j = 0; j < p; j += LANES) {
+            vec square[LANES];
+            UNROLLED for (int i = 0; i < LANES; i++) square[i] = cells_of(&t, b, source[i], j);
+            store_transposed(square, columns + j * BLOCK + r, BLOCK);
+        }
+    }
 }
 
 void keep_columns(const mf_table *table, const score_work *work) {
     const int64_t n = table->rows, p = table->columns;
     int32_t *gap = work->gaps;
-    /* Sums run over whole blocks, and what an earlier call left there might be slow to add. */
-    if (!work->kept) memset(work->columns, 0, (size_t)(p * BLOCK) * sizeof(double));
-    for (int64_t i = 0; work->kept && i < round_up(n, BLOCK); i++)
-        for (int64_t j = 0, at = i / BLOCK * BLOCK * p + i % BLOCK; j < p; j++, at += BLOCK) {
-            work->kept[at] = i < n ? table->x[i * p + j] : 0;
-            if (work->gap_count && isnan(work->kept[at])) *gap++ = (int32_t)at, *gap++ = (int32_t)j;
-        }
+    for (int64_t top = 0; work->kept && top < n; top += BLOCK) {
+        const int64_t rows = smaller(n - top, BLOCK), start = top * padded(p);
+        for (int64_t r = 0; r < rows; r++) work->rows[r] = (int32_t)(top + r);
+        transpose_rows(table->x, (tile){.columns = p}, 0, work->rows, rows, work->kept + start);
+        for (int64_t j = 0; work->gap_count && j < p; j++)
+            for (int64_t at = start + j * BLOCK; at < start + j * BLOCK + rows; at++)
+                if (isnan(work->kept[at])) *gap++ = (int32_t)at, *gap++ = (int32_t)j;
+    }
 }
 
-static void distances_of_block(const tile *t, int64_t lane, int64_t rows, const double *columns,
-                               const score_work *work) {
+static void distances_by_products(const tile *t, int64_t lane, int64_t rows, const double *columns,
+                                  const score_work *work) {
     const int64_t p = t->columns, width = t->width;
     for (int64_t k = 0; k < t->classes; k++) {
         for (int64_t i = 0; k < t->matrices && i < p; i += BAND) {
@@ -62,36 +86,94 @@ static void distances_of_block(const tile *t, int64_t lane, int64_t rows, const 
     }
 }
 
-/* A shared covariance's linear scores, or the distances under diagonal ones. Many rows' sums stay
- * in registers, which hides the latency of each. */
-INLINE void sum_over_columns(const tile *t, int64_t lane, int64_t rows, const double *columns,
-                             const score_work *work, bool squares) {
-    enum { STEP = BLOCK / LANES, AT_ONCE = 9 };
+typedef enum { SLOPES, SCALED_SQUARES, WHITENED_SQUARES } column_terms;
+
+/* Class k's sums for some vectors of rows. They stay in registers, which hides their latency. */
+INLINE void sum_vectors(column_terms terms, int vectors, const tile *t, int64_t lane, int64_t k,
+                        const vec *columns, const score_work *work, vec *scores) {
     const int64_t width = t->width, classes = t->classes, p = t->columns;
-    for (int64_t k = 0; k < classes; k++)
-        for (int64_t first = 0; first * LANES < rows; first += AT_ONCE) {
-            vec sums[AT_ONCE];
-            UNROLLED for (int v = 0; v < AT_ONCE; v++) sums[v] = splat(0);
-            for (int64_t j = 0; (squares || k > 0) && j < p; j++) {
-                const int64_t at = (squares ? k * p + j : j * classes + k) * width + lane;
-                const double factor = (squares ? t->whitener : work->slope)[at];
-                const vec *column = (const vec *)columns + j * STEP + first;
-                UNROLLED for (int v = 0; v < AT_ONCE; v++) {
-                    const vec z = factor * column[v] - (squares ? work->shift[at] : 0);
-                    if (squares) sums[v] += z * z;
-                    else sums[v] += factor * column[v];
-                }
-            }
-            vec *scores = (vec *)work->scores + k * STEP + first;
-            UNROLLED for (int v = 0; v < AT_ONCE; v++) scores[v] = sums[v];
+    const double *whitener = t->whitener + smaller(k, t->matrices - 1) * matrix_size(t) * width;
+    vec sums[9], z[9];
+    UNROLLED for (int v = 0; v < vectors; v++) sums[v] = splat(0);
+    for (int64_t i = 0; terms == SLOPES && k > 0 && i < p; i++) {
+        const double slope = work->slope[(i * classes + k) * width + lane];
+        UNROLLED for (int v = 0; v < vectors; v++) sums[v] += slope * columns[i * STEP + v];
+    }
+    for (int64_t i = 0; terms != SLOPES && i < p; i++) {
+        const double *row = whitener + (terms == WHITENED_SQUARES ? i * p * width : 0) + lane;
+        const double shift = work->shift[(k * p + i) * width + lane];
+        UNROLLED for (int v = 0; v < vectors; v++)
+            z[v] = row[i * width] * columns[i * STEP + v] - shift;
+        for (int64_t j = 0; terms == WHITENED_SQUARES && j < i; j++)
+            UNROLLED for (int v = 0; v < vectors; v++)
+                z[v] += row[j * width] * columns[j * STEP + v];
+        UNROLLED for (int v = 0; v < vectors; v++) sums[v] += z[v] * z[v];
+    }
+    UNROLLED for (int v = 0; v < vectors; v++) scores[v] = sums[v];
+}
+
+INLINE void sum_over_columns(column_terms terms, const tile *t, int64_t lane, int64_t rows,
+                             const double *columns, const score_work *work) {
+    const int most = terms == WHITENED_SQUARES && MF_REGISTERS < 32 ? 6 : 9;
+    const int64_t vectors = round_up(rows, 3 * LANES) / LANES;
+    for (int64_t k = 0; k < t->classes; k++) {
+        const vec *from = (const vec *)columns;
+        vec *to = (vec *)work->scores + k * STEP;
+        int64_t v = 0;
+        for (; v + most <= vectors; v += most)
+            sum_vectors(terms, most, t, lane, k, from + v, work, to + v);
+        for (; v < vectors; v += 3) sum_vectors(terms, 3, t, lane, k, from + v, work, to + v);
+    }
+}
+
+/* A shared covariance's `linear` scores, or else the squared distances. */
+static void sums_of_block(const tile *t, int64_t lane, bool linear, int64_t rows,
+                          const double *columns, const score_work *work) {
+    if (linear) sum_over_columns(SLOPES, t, lane, rows, columns, work);
+    else if (t->diagonal) sum_over_columns(SCALED_SQUARES, t, lane, rows, columns, work);
+    else if (t->columns <= FEW_COLUMNS && t->matrices == t->classes)
+        sum_over_columns(WHITENED_SQUARES, t, lane, rows, columns, work);
+    else distances_by_products(t, lane, rows, columns, work);
+}
+
+INLINE vec squared(vec a) { return a * a; }
+
+/* Class k's sums for LANE_ROWS rows from `top` on, of which the last may be repeated. */
+INLINE void sum_rows_in_lanes(const mf_table *table, const tile *t, bool linear, int64_t top,
+                              int64_t k, const score_work *work) {
+    const int64_t p = t->columns, classes = t->classes;
+    const vec *slope = (const vec *)work->slope + k, *shift = (const vec *)work->shift + k * p;
+    const vec *whitener = (const vec *)t->whitener + (linear ? 0 : k * p);
+    const double *row[LANE_ROWS];
+    vec sums[LANE_ROWS] = {0};
+    UNROLLED for (int r = 0; r < LANE_ROWS; r++)
+        row[r] = table->x + smaller(top + r, table->rows - 1) * p;
+    for (int64_t j = 0; (!linear || k > 0) && j < p; j++)
+        UNROLLED for (int r = 0; r < LANE_ROWS; r++) {
+            if (linear) sums[r] += slope[j * classes] * row[r][j];
+            else sums[r] += squared(whitener[j] * row[r][j] - shift[j]);
+        }
+    for (int64_t r = 0; r < smaller(table->rows - top, LANE_ROWS); r++)
+        ((vec *)work->sums)[(top + r) * classes + k] = sums[r];
+}
+
+void sum_in_lanes(const mf_context *context, const mf_table *table, const tile *t,
+                  const score_work *work) {
+    for (int64_t top = 0; top < table->rows && !cancelled(context); top += LANE_ROWS)
+        for (int64_t k = 0; k < t->classes; k++) {
+            if (t->matrices == 1) sum_rows_in_lanes(table, t, true, top, k, work);
+            else sum_rows_in_lanes(table, t, false, top, k, work);
         }
 }
 
-static void scores_of_block(const tile *t, int64_t lane, int64_t rows, const double *columns,
-                            const score_work *work) {
-    if (t->matrices == 1) sum_over_columns(t, lane, rows, columns, work, false);
-    else if (t->diagonal) sum_over_columns(t, lane, rows, columns, work, true);
-    else distances_of_block(t, lane, rows, columns, work);
+static void read_lane(const tile *t, int64_t lane, int64_t rows, const score_work *work) {
+    for (int64_t k = 0; k < t->classes; k++)
+        for (int64_t r = 0; r < padded(rows); r++)
+            work->scores[k * BLOCK + r] =
+                work->sums[(work->rows[smaller(r, rows - 1)] * t->classes + k) * LANES + lane];
+}
+
+static void sums_to_scores(const tile *t, int64_t lane, int64_t rows, const score_work *work) {
     const double factor = t->matrices > 1 ? -0.5 : 1;
     for (int64_t k = 0; k < t->classes; k++)
         for (int64_t r = 0; r < rows; r += LANES) {
@@ -116,21 +198,23 @@ static int64_t choose_rows(const mf_table *table, int64_t b, const score_request
     return rows;
 }
 
-static const double *gather_columns(const mf_table *table, const tile *t, int64_t b, int64_t rows,
-                                    const score_work *work) {
-    const int64_t p = t->columns;
-    const double *x = table_x(table, b);
-    for (int64_t r = 0; r < rows; r += LANES) {
-        const double *source[LANES];
-        for (int i = 0; i < LANES; i++) source[i] = x + work->rows[smaller(r + i, rows - 1)] * p;
-        for (int64_t j = 0; j < p; j++) {
-            vec column;
-            UNROLLED for (int i = 0; i < LANES; i++) column[i] = source[i][j];
-            if (t->fills) column = choose(column == column, column, splat(t->fills[b * p + j]));
-            *(vec *)(work->columns + j * BLOCK + r) = column;
-        }
-    }
-    return work->columns;
+/* From [K][BLOCK] to [rows][K]. A constant number of classes lets the compiler use shuffles. */
+INLINE void interleave(int64_t classes, int64_t rows, const double *restrict from,
+                       double *restrict to) {
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t k = 0; k < classes; k++) to[r * classes + k] = from[k * BLOCK + r];
+}
+
+static void store_scores(int64_t classes, int64_t rows, const score_work *work, double *scores) {
+    const int32_t *listed = work->rows;
+    double *first = scores + listed[0] * classes;
+    if (listed[rows - 1] - listed[0] >= rows)
+        for (int64_t r = 0; r < rows; r++)
+            interleave(classes, 1, work->scores + r, scores + listed[r] * classes);
+    else if (classes == 2) interleave(2, rows, work->scores, first);
+    else if (classes == 3) interleave(3, rows, work->scores, first);
+    else if (classes == 4) interleave(4, rows, work->scores, first);
+    else interleave(classes, rows, work->scores, first);
 }
 
 void score_one(const mf_context *context, const mf_table *table, const tile *t, int64_t lane,
@@ -148,12 +232,16 @@ void score_one(const mf_context *context, const mf_table *table, const tile *t, 
     for (int64_t next = 0; next < n && !cancelled(context);) {
         const int64_t rows = choose_rows(table, b, request, wanted, &next, work->rows);
         if (rows == 0) break;
-        const double *columns =
-            work->kept ? work->kept + (next - rows) * p : gather_columns(table, t, b, rows, work);
-        (request->distances ? distances_of_block : scores_of_block)(t, lane, rows, columns, work);
-        for (int64_t k = 0; scores && k < classes; k++)
-            for (int64_t r = 0; r < rows; r++)
-                scores[first_score + work->rows[r] * classes + k] = work->scores[k * BLOCK + r];
+        if (work->sums) {
+            read_lane(t, lane, rows, work);
+        } else {
+            const double *columns = work->columns;
+            if (work->kept) columns = work->kept + (next - rows) * padded(p);
+            else transpose_rows(table_x(table, b), *t, b, work->rows, rows, work->columns);
+            sums_of_block(t, lane, t->matrices == 1 && !request->distances, rows, columns, work);
+        }
+        if (!request->distances) sums_to_scores(t, lane, rows, work);
+        if (scores) store_scores(classes, rows, work, scores + first_score);
         if (!request->predicted) continue;
         int16_t answers[BLOCK];
         decide_block(&request->options.decision, classes, work->log_prior + lane, t->width, rows,

@@ -9,9 +9,9 @@ static vec fourth_power(const mf_table *table, const tile *t, const problem *s, 
     for (int64_t j = 0; j < s->p; j++) {
         vec value = splat(table->x[i * s->p + j]);
         if (t->fills) value = filled_lanes(t, j, value[0]);
-        for (int lane = 0; table->x_batched && lane < LANES; lane++) {
+        for (int lane = 0; (table->x_batched || t->absolute_about) && lane < LANES; lane++) {
             const int64_t b = replicate_in(t, lane);
-            value[lane] = filled(t, b, j, table_x(table, b)[i * s->p + j]);
+            value[lane] = cells_of(t, b, table_x(table, b) + i * s->p, j)[0];
         }
         square += (value - mean[j]) * (value - mean[j]) * s->precision[j];
     }
@@ -53,8 +53,7 @@ void estimate_shrinkage(const mf_covariance_rule *rule, const rule_work *work, c
         for (int64_t c = 0; c < t->classes; c++)
             if (t->matrices == 1 || c == k) rows += ((const vec *)t->count)[c];
         for (int64_t i = 0; i < p; i++, scatter += p) {
-            vec beside = {0};
-            for (int64_t j = 0; j < i; j++) beside += scatter[j] * scatter[j] * s->precision[j];
+            const vec beside = inner_product(i, scatter, scatter, s->precision);
             const vec diagonal = scatter[i] * s->precision[i];
             trace += diagonal;
             squares += diagonal * diagonal + 2 * beside * s->precision[i];

@@ -181,6 +181,12 @@ mf_error mf_column_moments(mf_context *context, const mf_table *table, const mf_
 mf_error mf_known_centres(mf_context *context, const mf_table *columns, const int32_t *order,
                           double *centres);
 
+/* The `count` columns whose one-way F is largest. A tie goes to the later column, and constant
+ * columns come last.
+ *   chosen  out  [batch][count]  in ascending order */
+mf_error mf_best_columns(mf_context *context, const mf_table *table, int64_t count,
+                         int32_t *chosen);
+
 /* How scatter becomes covariance. Columns that are constant, or that depend on earlier ones in all
  * classes together, are dropped. If a covariance is singular even so, every one of that replicate
  * is pulled toward the pooled covariance, and that toward the total variances, by p rows' worth. */
@@ -243,6 +249,8 @@ typedef struct {
     const uint8_t *selected; /* [batch][columns] or null: a fit leaves out the columns with 0 */
     mf_decision decision;
     double *log_posterior; /* out: [batch][K][rows], or null */
+    /* [batch][columns] or null: each cell counts as its absolute deviation from this value */
+    const double *absolute_about;
 } mf_refit_options;
 
 /* mf_refit_discriminants with further options. A rejected row gets class -1. */

@@ -10,6 +10,7 @@
     X(random_normals, 1e-13)        \
     X(stratified_draws, 1e-15)      \
     X(column_moments, 1e-12)        \
+    X(best_columns, 0)              \
     X(linear_discriminant, 1e-6)    \
     X(quadratic_discriminant, 1e-6) \
     X(table_layouts, 1e-6)          \

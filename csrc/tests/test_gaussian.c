@@ -112,6 +112,21 @@ void test_column_moments(trial *t) {
     }
 }
 
+/* The second half of the columns is made to separate the classes far better than the first. */
+void test_best_columns(trial *t) {
+    mf_table table = random_table(t, K);
+    const int64_t n = table.rows, p = table.columns, count = p / 2;
+    double *x = NEW(INPUT, double, n * p);
+    for (int64_t i = 0; i < n * p; i++)
+        x[i] = table.x[i] + (i % p >= p - count ? 1e3 * table.y[i / p] : 0);
+    table.x = x;
+    int32_t *chosen = NEW(n > 8 * K ? EXACT : LOCAL, int32_t, table.batch *count);
+    CALL(mf_best_columns, TABLE(&table), count, NEEDED(chosen));
+    for (int64_t i = 0; n > 8 * K && i < table.batch * count; i++)
+        CHECK(chosen[i] == p - count + i % count);
+    EXPECT(MF_BAD_ARGUMENT, mf_best_columns, &table, p + 1, chosen);
+}
+
 void test_linear_discriminant(trial *t) { test_discriminant(t, 1); }
 void test_quadratic_discriminant(trial *t) { test_discriminant(t, K); }
 

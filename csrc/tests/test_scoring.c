@@ -93,7 +93,7 @@ void test_refit_options(trial *t) {
         int32_t *status = NEW(LOCAL, int32_t, B);
         double *ours = NEW(LOCAL, double, B * n * K), *theirs = NEW(LOCAL, double, B * n * K);
         mf_refit_options options = {diagonal ? MF_SHRINK_FIXED : MF_SHRINK_LEDOIT_WOLF, diagonal,
-                                    fills, NULL, {costs, 0.35}, ours};
+                                    fills, NULL, {costs, 0.35}, ours, NULL};
         CALL(mf_refit_discriminants_with, &gapped, K, &rule, NULL, 0, NEEDED(&options), predicted,
              NULL, status);
         options.fills = NULL, options.log_posterior = theirs;

@@ -139,19 +139,19 @@ def check_columns(columns: Array, order: Array | None) -> None:
         check_shape("order", order, tuple(columns.shape))
 
 
+def check_count(count: int, columns: int) -> None:
+    if not 1 <= count <= columns:
+        raise ValueError(f"count must be from 1 to the {columns} columns, not {count}")
+
+
 def check_options(
-    estimator: str | None,
-    diagonal: bool,
-    fills: Array | None,
-    selected: Array | None,
-    batch: int,
-    columns: int,
+    estimator: str | None, diagonal: bool, batch: int, columns: int, **edits: Array | None
 ) -> None:
     if estimator is not None and (estimator not in ESTIMATORS or diagonal):
         raise ValueError(
             f"estimator must be one of {', '.join(ESTIMATORS)}, and needs a full covariance"
         )
-    for name, array in (("fills", fills), ("selected", selected)):
+    for name, array in edits.items():
         if array is not None:
             check_shape(name, array, (batch, columns))
 

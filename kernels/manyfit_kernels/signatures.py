@@ -82,6 +82,10 @@ class Kernels(ScoringKernels, Protocol):
 
     def known_centres(self, columns: Array, weights: Array, order: Array | None = ...) -> Array: ...
 
+    def best_columns(
+        self, x: Array, y: Array, weights: Array, n_classes: int, count: int
+    ) -> Array: ...
+
     def fit_gaussians(self, moments: Moments, rule: CovarianceRule = ...) -> Gaussians: ...
 
     def discriminant_scores(self, gaussians: Gaussians, x: Array) -> Array: ...
@@ -104,6 +108,7 @@ class Kernels(ScoringKernels, Protocol):
         diagonal: bool = ...,
         fills: Array | None = ...,
         selected: Array | None = ...,
+        absolute_about: Array | None = ...,
         costs: Array | None = ...,
         reject: float | None = ...,
         posteriors: bool = ...,

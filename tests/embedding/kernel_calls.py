@@ -45,6 +45,7 @@ def discriminants(kernels, shared, each):
     return (
         moments,
         kernels.column_moments(*table),
+        kernels.best_columns(*table, 2),
         kernels.discriminant_scores(gaussians, shared["queries"]),
         kernels.squared_distances(gaussians, shared["queries"]),
         kernels.refit_discriminants(*table, pooled=True),

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_softmax
 from scipy.stats import multivariate_normal
 from sklearn.covariance import ledoit_wolf, oas
+from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.naive_bayes import GaussianNB
 
@@ -101,15 +102,47 @@ def test_selected_columns_give_the_fits_to_those_alone(kernels, options):
     assert_allclose(found.scores, expected.scores, rtol=0, atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("batch", "options"), [(2, {"pooled": True}), (37, {"estimator": "ledoit_wolf"})], ids=str
+)
+def test_absolute_deviations_give_the_fits_to_their_tables(kernels, batch, options):
+    x, y, counts, rng = problem(batch, missing=0.1)
+    fills, centres = 5 + rng.normal(size=(2, batch, COLUMNS))
+    tables = np.abs(np.where(np.isnan(x), fills[:, None], x) - centres[:, None])
+    found, expected = (
+        kernels.refit_discriminants(table, y, counts, CLASSES, **more, **options, posteriors=True)
+        for table, more in ((x, {"fills": fills, "absolute_about": centres}), (tables, {}))
+    )
+    assert_allclose(found.scores, expected.scores, rtol=0, atol=1e-9)
+
+
 @pytest.mark.parametrize("pooled", [True, False])
-def test_a_diagonal_rule_on_a_wide_table(kernels, pooled):
+@pytest.mark.parametrize("missing", [0, 0.05])
+def test_a_diagonal_rule_on_a_wide_table(kernels, pooled, missing):
     _, y, counts, rng = problem()
     x = rng.normal(size=(ROWS, 900)) + 0.05 * y[:, None]
-    found = kernels.refit_discriminants(x, y, counts, CLASSES, pooled, PLAIN, diagonal=True)
+    x[rng.random(x.shape) < missing] = np.nan
+    fills = rng.normal(size=(len(counts), 900))
+    options = {"diagonal": True, "fills": fills if missing else None, "posteriors": True}
+    found = kernels.refit_discriminants(x, y, counts, CLASSES, pooled, PLAIN, **options)
     for b in (0, 36):
-        model = GaussianNB(var_smoothing=0).fit(x, y, counts[b])
+        rows = np.where(np.isnan(x), fills[b], x)
+        model = GaussianNB(var_smoothing=0).fit(rows, y, counts[b])
         model.var_[:] = model.class_prior_ @ model.var_ if pooled else model.var_
-        assert_array_equal(np.asarray(found.predicted)[b], model.predict(x))
+        assert_array_equal(np.asarray(found.predicted)[b], model.predict(rows))
+        assert_allclose(np.asarray(found.scores)[b], model.predict_log_proba(rows), atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:Features .* are constant", "ignore:invalid value")
+@pytest.mark.parametrize(("batch", "count"), [(2, 3), (37, 3), (37, 40)])
+def test_the_best_columns_are_those_of_scikit_learn(kernels, batch, count):
+    _, y, counts, rng = problem(batch)
+    x = 1.0 * (rng.random((ROWS, 300)) < 0.02)  # Many such columns tie, and some are constant.
+    chosen = np.asarray(kernels.best_columns(x, y, counts, CLASSES, count))
+    for columns, own in zip(chosen, counts, strict=True):
+        scores = SelectKBest().fit(x.repeat(own, axis=0), y.repeat(own)).scores_
+        order = np.nan_to_num(scores, nan=-1).round(9).argsort(kind="stable")
+        assert_array_equal(columns, np.sort(order[-count:]))
 
 
 @pytest.mark.parametrize("pooled", [True, False])

@@ -2,6 +2,7 @@
 
 from manyfit_kernels.c.draws import bootstrap_counts, random_bits, random_normals, shuffled_ranks
 from manyfit_kernels.c.gaussian import (
+    best_columns,
     column_moments,
     discriminant_scores,
     fit_gaussians,
@@ -33,6 +34,7 @@ from manyfit_kernels.c.relabel import relabel_discriminants
 from manyfit_kernels.c.scoring import classify, misranked, posterior_losses, row_totals
 
 __all__ = [
+    "best_columns",
     "bootstrap_counts",
     "classify",
     "column_moments",

@@ -18,6 +18,7 @@ from manyfit_kernels.gaussian import (
     Moments,
     Refits,
     check_columns,
+    check_count,
     check_options,
     gaussians_shape,
     moments_shape,
@@ -75,6 +76,17 @@ def known_centres(
 
 
 @traceable
+def best_columns(
+    x: ArrayLike, y: ArrayLike, weights: ArrayLike, n_classes: int, count: int
+) -> NDArray[np.int32]:
+    rows, (batch, _, p) = table(x, y, weights, n_classes)
+    check_count(count, p)
+    chosen = np.empty((batch, count), np.int32)
+    call(lib.mf_best_columns, rows, count, chosen)
+    return chosen
+
+
+@traceable
 def fit_gaussians(moments: Moments, rule: CovarianceRule = DEFAULT_RULE) -> Gaussians:
     shape = moments_shape(moments)
     result = Gaussians(
@@ -119,6 +131,7 @@ def refit_discriminants(
     diagonal: bool = False,
     fills: ArrayLike | None = None,
     selected: ArrayLike | None = None,
+    absolute_about: ArrayLike | None = None,
     costs: ArrayLike | None = None,
     reject: float | None = None,
     posteriors: bool = False,
@@ -131,18 +144,20 @@ def refit_discriminants(
     predicted, status = new_result((batch, n), np.int16), np.empty(batch, np.int32)
     densities = new_result((batch, n, n_classes)) if scores and not posteriors else None
     by_class = np.empty((batch, n_classes, n)) if posteriors else None
-    fills = None if fills is None else dense(fills, np.float64)
-    selected = None if selected is None else dense(np.asarray(selected) != 0, np.uint8)
-    check_options(estimator, diagonal, fills, selected, batch, p)
+    edits = {
+        "fills": None if fills is None else dense(fills, np.float64),
+        "selected": None if selected is None else dense(np.asarray(selected) != 0, np.uint8),
+        "absolute_about": None if absolute_about is None else dense(absolute_about, np.float64),
+    }
+    check_options(estimator, diagonal, batch, p, **edits)
     decided = decision(costs, reject, n_classes)
     options = Struct(
         "mf_refit_options",
         estimator=(None, *ESTIMATORS).index(estimator),
         diagonal=bool(diagonal),
-        fills=fills,
-        selected=selected,
         decision=decided.address[0],
         log_posterior=by_class,
+        **edits,
     )
     settings = (matrices, _rule(rule, batch, matrices), priors, held_out_only)
     call(lib.mf_refit_discriminants_with, rows, *settings, options, predicted, densities, status)

@@ -24,8 +24,10 @@ from manyfit_kernels.jax.normal_equations import damped_update
 from manyfit_kernels.jax.relabel import relabel_discriminants
 from manyfit_kernels.jax.scatter import column_moments, moments
 from manyfit_kernels.jax.scoring import classify, misranked, posterior_losses, row_totals
+from manyfit_kernels.jax.selection import best_columns
 
 __all__ = [
+    "best_columns",
     "bootstrap_counts",
     "classify",
     "column_moments",

@@ -66,6 +66,7 @@ def refit_discriminants(
     diagonal: bool = False,
     fills: Array | None = None,
     selected: Array | None = None,
+    absolute_about: Array | None = None,
     costs: Array | None = None,
     reject: float | None = None,
     posteriors: bool = False,
@@ -76,13 +77,17 @@ def refit_discriminants(
     skip the rows of non-zero weight. With `estimator`, "ledoit_wolf" or "oas", each replicate
     estimates its own shrinkage. `diagonal` takes the covariances between columns as 0. `fills`
     (B, p) stand for the NaN cells of each column, and a fit leaves out the columns where
-    `selected` (B, p) is false. `costs` and `reject` are as in `classify`, and `posteriors` asks
+    `selected` (B, p) is false. With `absolute_about` (B, p), each cell counts as its absolute
+    deviation from that value. `costs` and `reject` are as in `classify`, and `posteriors` asks
     for log posteriors as the scores.
     """
     batch, _, p = table_shape(x, y, weights, n_classes)
-    check_options(estimator, diagonal, fills, selected, batch, p)
+    edits = {"fills": fills, "selected": selected, "absolute_about": absolute_about}
+    check_options(estimator, diagonal, batch, p, **edits)
     if priors is not None:
         check_shape("priors", priors, (n_classes,))
+    if absolute_about is not None:
+        x, fills = _deviations(x if fills is None else filled(x, fills), absolute_about), None
     if fills is not None and (x.ndim == 3 or diagonal or estimator == "ledoit_wolf"):
         x, fills = filled(x, fills), None
     if fills is None:
@@ -109,6 +114,11 @@ class _Fits(NamedTuple):
 
 
 _estimate = jax.jit(estimate_shrinkage, static_argnames="name")
+
+
+@jax.jit
+def _deviations(x: Array, centres: Array) -> Array:
+    return jnp.abs(x - centres[:, None])
 
 
 @jax.jit

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from manyfit.base.arrays import assigned, namespace
-from manyfit.base.batch import Batch, Floats, Indices, Table
+from manyfit.base.arrays import namespace
+from manyfit.base.batch import Batch, Floats, Indices
 from manyfit.models.imputing import Fills, batched_imputer
 from manyfit.models.principal_components import Projection
 from manyfit.models.real_fits import batch_equals_fit
@@ -36,8 +36,6 @@ class Chosen(NamedTuple):
 # The former stays on the backend's device. None if this batch needs real fits after all.
 Step = Callable[[Backend, Batch], Array | Ragged | Chosen | Fills | None]
 
-_FEW_PASSES = 12  # Up to this k, taking the best column k times is quicker than sorting.
-_ORIGIN_SAMPLE = 9
 _EPS = np.finfo(np.float64).eps
 
 
@@ -156,65 +154,10 @@ def _rescaled(x: Array, weights: Array, low: float, high: float) -> Array:
     return result
 
 
-def _centred_powers(table: Table) -> tuple[Floats, Floats]:
-    """About the median of a few rows, which is near any likely mean despite outliers."""
-    few = np.sort(table.x[:: max(table.rows // _ORIGIN_SAMPLE, 1)], axis=0)
-    centred = table.x - few[len(few) // 2]
-    return centred, np.square(centred)
-
-
 def _select(k: int, kernels: Backend, batch: Batch) -> Array | Chosen | None:
     table = batch.table
     if table.classes is None:
         return None
     if k >= table.columns:
         return table.x
-    powers = table.derived(_centred_powers) if table.x.ndim == 2 else None
-    select = kernels.compile(_selected, "n_classes", "k")
-    return Chosen(select(table.x, table.y, batch.weights, powers, table.n_classes, k))
-
-
-def _selected(
-    x: Array, y: Array, weights: Array, powers: tuple[Array, Array] | None, n_classes: int, k: int
-) -> Array:
-    xp, weights = namespace(weights), weights.astype(np.float64)
-    if powers is None:  # Any training row serves as the origin of a replicate's own table.
-        centred = x - x[xp.arange(len(x)), weights.argmax(axis=1), None]
-        powers = centred, xp.square(centred)
-    return _best_columns(_explained_share(*powers, y, weights, n_classes), k)
-
-
-def _best_columns(score: Array, k: int) -> Array:
-    """The k of highest score, (B, k), in order. scikit-learn gives a tie to the later column."""
-    xp = namespace(score)
-    if k > _FEW_PASSES:
-        cut = xp.sort(score, axis=1)[:, -k, None]
-        above, tied = score > cut, score == cut
-        places_left = k - above.sum(axis=1, keepdims=True)
-        chosen = above | (tied & (xp.cumsum(tied[:, ::-1], axis=1)[:, ::-1] <= places_left))
-        return xp.argsort(~chosen, axis=1, stable=True)[:, :k]
-    taken, score = [], score[:, ::-1].copy()
-    for _ in range(k):
-        if xp is np:
-            taken.append(score.argmax(axis=1))
-        else:  # XLA vectorises these two reductions, and not its argmax.
-            is_top, last = score == score.max(axis=1, keepdims=True), score.shape[1] - 1
-            taken.append(xp.where(is_top, xp.arange(last + 1, dtype=np.int32), last).min(axis=1))
-        score = assigned(score, (xp.arange(len(score)), taken[-1]), -np.inf)
-    return xp.sort(score.shape[1] - 1 - xp.stack(taken, axis=1), axis=1)
-
-
-def _explained_share(
-    centred: Array, squared: Array, y: Array, weights: Array, n_classes: int
-) -> Array:
-    """Between-class over total scatter, (B, p), which orders the columns as F does."""
-    xp, raw = namespace(weights), _weighted_sums(weights, squared)
-    sums, between = xp.zeros_like(raw), xp.zeros_like(raw)
-    for k in range(n_classes):
-        members = weights * (y == k)
-        class_sums = _weighted_sums(members, centred)
-        sums += class_sums
-        between += class_sums**2 / xp.maximum(members.sum(axis=1, keepdims=True), 1)
-    overall = sums**2 / weights.sum(axis=1, keepdims=True)
-    varies = raw - overall > weights.shape[1] * _EPS * raw
-    return xp.where(varies, (between - overall) / xp.where(varies, raw - overall, 1.0), -1.0)
+    return Chosen(kernels.best_columns(table.x, table.y, batch.weights, table.n_classes, k))

@@ -15,6 +15,7 @@ from manyfit.models.discriminant.base import CovarianceClassifier
 from manyfit.models.discriminant.estimators import LinearDiscriminant
 from manyfit.models.discriminant.fits import GaussianFits, matrix_effort
 from manyfit.models.discriminant.scatter import batch_moments
+from manyfit.models.discriminant.span import is_wide
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import Moments
 from manyfit_kernels.shapes import Array
@@ -257,23 +258,9 @@ def _uniform_scatter(unit: Array, p: Array, eigenvalues: Array) -> Array:
     return (across[..., None, None] * namespace(unit).eye(unit.shape[1]) + extra) * units
 
 
-def _medians(table: Table) -> Floats:
-    """An origin for sums that no outlier moves, since it may be a row outside the fit."""
-    return np.asarray(np.median(table.x, axis=0))
-
-
 @compiled_on_device()
-def _deviations(x: Array, weights: Array, origin: Array | None) -> tuple[Array, Array]:
-    """Each replicate's mean (B, 1, p), and the rows' absolute deviations from it."""
-    if origin is None:  # Any training row serves in a replicate's own table.
-        origin = x[namespace(x).arange(len(x)), weights.argmax(axis=1), None]
-    weights = weights.astype(np.float64)[:, None]
-    centre = origin + ratio_or_zero(weights, weights.sum(2, keepdims=True)) @ (x - origin)
-    if namespace(centre) is not np:
-        return centre, abs(x - centre)
-    apart = centre.repeat(x.shape[-2], axis=1)  # NumPy broadcasts slowly over short rows.
-    apart -= x
-    return centre, np.abs(apart, out=apart)
+def _deviations(x: Array, centre: Array) -> Array:
+    return abs(x - centre)
 
 
 class AbsoluteFits(NamedTuple):
@@ -349,29 +336,32 @@ class AbsoluteDiscriminant(CommonMeanDiscriminant):
         )
         return Effort(effort.flops + 100 * cells, effort.bytes + 8 * cells)
 
-    def _folded(self, batch: Batch) -> tuple[Floats, Batch]:
+    def _folded(self, kernels: Backend, batch: Batch) -> tuple[Floats, Batch]:
         table, centre = batch.table, self._known_mean(batch.table)
         if centre is None:
-            origin = table.derived(_medians) if table.x.ndim == 2 else None
-            centre, folded = _deviations(table.x, batch.weights, origin)
-        else:
-            folded = abs(table.x - centre)
+            centre = kernels.column_moments(table.x, None, batch.weights).mean
+        folded = _deviations(table.x, centre)
         return centre, replace(batch, table=replace(table, x=folded)).knowing(batch.least_weight)
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> Any:
-        centre, folded = self._folded(batch)
+        centre, folded = self._folded(kernels, batch)
         fits = self._linear().fit_batch(kernels, folded)
         assert isinstance(fits, GaussianFits)
         return AbsoluteFits(centre, fits)
 
     def log_density(self, kernels: Backend, fits: Any, x: Array) -> Array:
-        return self._linear().log_density(kernels, fits.fits, abs(x - fits.centre))
+        return self._linear().log_density(kernels, fits.fits, _deviations(x, fits.centre))
 
     def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
-        return self._linear().refit(kernels, self._folded(batch)[1], posteriors)
+        table, linear = batch.table, self._linear()
+        if self.mean is not None or not linear.takes_edits(table) or is_wide(batch):
+            return linear.refit(kernels, self._folded(kernels, batch)[1], posteriors)
+        centre = kernels.column_moments(table.x, None, batch.weights).mean[:, 0]
+        return linear.refit_fused(kernels, batch, posteriors, absolute_about=centre)
 
     def failure_cause(self, status: int, batch: Batch) -> str:
-        return self._linear().failure_cause(status, self._folded(batch)[1])
+        folded = self._run(lambda kernels: self._folded(kernels, batch)[1].on_host())
+        return self._linear().failure_cause(status, folded)
 
     def _fitted(self) -> Any:
         return super()._fitted().fits

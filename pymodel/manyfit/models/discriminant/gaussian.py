@@ -152,7 +152,13 @@ class GaussianClassifier(CovarianceClassifier):
             return self.outcome(kernels, batch, density, fits.status, posteriors)
         if not self._is_fused(table):
             return super().refit(kernels, batch, posteriors)
-        decision = self.decision(table)
+        return self.refit_fused(kernels, batch, posteriors)
+
+    def refit_fused(
+        self, kernels: Backend, batch: Batch, posteriors: bool, absolute_about: Array | None = None
+    ) -> Outcome:
+        """`refit` in one kernel call, for a table that `takes_edits` and is not wide."""
+        table, decision = batch.table, self.decision(batch.table)
         refits = kernels.refit_discriminants(
             *(table.x, table.y, batch.weights, table.n_classes, self._pooled, self._rule(batch)),
             priors=decision.priors,
@@ -161,6 +167,7 @@ class GaussianClassifier(CovarianceClassifier):
             diagonal=self.covariance == "diagonal",
             fills=batch.fills,
             selected=batch.selected,
+            absolute_about=absolute_about,
             costs=decision.costs,
             reject=decision.reject,
             posteriors=posteriors,

@@ -1,0 +1,50 @@
+"""The columns that best separate the classes, each judged on its own."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from manyfit_kernels.gaussian import Moments, check_count
+from manyfit_kernels.jax.scatter import column_moments
+
+_FEW_PASSES = 12  # Up to this count, taking the best column each time is quicker than sorting.
+# Shares that differ only by rounding must tie, so they are kept from 0 and lose their last bits.
+_LEAST_EXPLAINED, _KEPT_BITS = 2.0**-30, 36
+
+
+def best_columns(x: Array, y: Array, weights: Array, n_classes: int, count: int) -> Array:
+    """Each replicate's `count` columns of largest one-way F, as int32 (B, count), ascending.
+
+    A tie goes to the later column, as in scikit-learn. Constant columns come last.
+    """
+    found = column_moments(x, y, weights, n_classes, pooled=True)
+    check_count(count, x.shape[-1])
+    chosen: Array = _best(found, count)
+    return chosen
+
+
+def _explained_share(found: Moments) -> Array:
+    """Between-class over total scatter, (B, p), which orders the columns as F does."""
+    centre, variance = found.total(ddof=0)
+    between = (found.count[..., None] * (found.mean - centre[:, None]) ** 2).sum(axis=1)
+    share = between / (between + found.scatter[:, 0]) + _LEAST_EXPLAINED
+    rounded = lax.reduce_precision(share, exponent_bits=11, mantissa_bits=_KEPT_BITS)
+    return jnp.where((variance > 0) & (variance < jnp.inf), rounded, -1)
+
+
+@partial(jax.jit, static_argnames="count")
+def _best(found: Moments, count: int) -> Array:
+    share = _explained_share(found)
+    if count > _FEW_PASSES:
+        order = jnp.argsort(share, axis=1, stable=True)
+        return jnp.sort(order[:, -count:], axis=1).astype(jnp.int32)
+    places = jnp.arange(share.shape[1], dtype=jnp.int32)
+
+    def take_best(left: Array, _: None) -> tuple[Array, Array]:
+        # XLA vectorises these two reductions, and not its argmax.
+        best = jnp.where(left == left.max(axis=1, keepdims=True), places, 0).max(axis=1)
+        return left.at[jnp.arange(len(left)), best].set(-jnp.inf), best
+
+    return jnp.sort(lax.scan(take_best, share, length=count)[1].T, axis=1)
