@@ -70,6 +70,17 @@ def times_rows(vectors: Array, x: Array) -> Array:
     return (vectors.reshape(-1, x.shape[1]) @ x.T).reshape(*vectors.shape[:2], len(x))
 
 
+def with_fills(x: Array, fills: Array) -> Array:
+    """A table for each replicate, (B, n, p), with its `fills` (B, p) in the NaN cells of x."""
+    xp = fills.__array_namespace__()
+    if xp is not np or x.ndim == 3:
+        return xp.where(xp.isnan(x), fills[:, None], x)
+    # NumPy copies the table and writes the few gaps sooner than it chooses for every cell.
+    tables, (rows, columns) = np.repeat(x[None], len(fills), axis=0), np.nonzero(np.isnan(x))
+    tables[:, rows, columns] = fills[:, columns]
+    return tables
+
+
 class CovarianceRule(NamedTuple):
     """How scatter becomes covariance.
 

@@ -10,6 +10,8 @@ from jax import Array, lax
 
 T = TypeVar("T")
 
+_FEW = 9  # rows whose median stands for the centre of a column
+
 # A GPU would otherwise multiply float32 with a 10-bit mantissa.
 einsum: Callable[..., Array] = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 dot: Callable[..., Array] = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
@@ -37,6 +39,18 @@ def ratio_or_zero(numerator: Array | float, denominator: Array) -> Array:
 
 def rsqrt_where(where: Array, value: Array) -> Array:
     return jnp.where(where, lax.rsqrt(jnp.where(where, value, 1)), 0)
+
+
+def median_of_few(values: Array, eligible: Array) -> Array:
+    """For each of m sets of rows, a point (m, p) near any likely mean of them, despite outliers.
+
+    `values` is (m, n, p) or (1, n, p), and `eligible` (m, n) marks the rows of each set.
+    """
+    seen = jnp.cumsum(eligible, axis=1)
+    wanted = jnp.arange(_FEW) * seen[:, -1:] // _FEW
+    rows = jnp.argmax(seen[:, None] > wanted[..., None], axis=2)
+    sample = jnp.take_along_axis(values, rows[..., None], axis=1)
+    return lax.stop_gradient(jnp.sort(sample, axis=1)[:, _FEW // 2])
 
 
 def computed_once(arrays: T) -> T:

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from manyfit_kernels.gaussian import Moments, check_columns
-from manyfit_kernels.jax.arrays import as_real, dot, repaired
+from manyfit_kernels.gaussian import Moments, check_columns, with_fills
+from manyfit_kernels.jax.arrays import as_real, dot, median_of_few, repaired
 from manyfit_kernels.jax.scatter import LEAST_SHARE, moments
 from manyfit_kernels.jax.slices import by_device, map_in_slices
 from manyfit_kernels.shapes import table_shape
 
-_ORIGIN_SAMPLE = 9
+filled = jax.jit(with_fills)
 
 
 def known_centres(columns: Array, weights: Array, order: Array | None = None) -> Array:
@@ -33,12 +33,8 @@ def known_centres(columns: Array, weights: Array, order: Array | None = None) ->
 
 
 def _typical(columns: Array) -> Array:
-    """The median of a few known cells in each column, (p,): near any likely mean."""
-    known = ~jnp.isnan(columns)
-    seen = jnp.cumsum(known, axis=1)
-    wanted = jnp.arange(_ORIGIN_SAMPLE) * seen[:, -1:] // _ORIGIN_SAMPLE
-    sample = jnp.take_along_axis(columns, jnp.argmax(seen[:, None] > wanted[..., None], 2), 1)
-    return jnp.nan_to_num(jnp.sort(sample, axis=1)[:, _ORIGIN_SAMPLE // 2])
+    """A value near the known cells of each column, (p,); 0 if it has none."""
+    return jnp.nan_to_num(median_of_few(columns[..., None], ~jnp.isnan(columns))[:, 0])
 
 
 @jax.jit
@@ -113,12 +109,6 @@ def split_gaps(x: Array, fills: Array) -> Gapped:
     typical = _typical(x.T)
     both = jnp.concatenate([jnp.where(gaps, typical, x), gaps.astype(x.dtype)], axis=1)
     return Gapped(both, jnp.where(gaps.any(axis=0), fills - typical, 0).astype(x.dtype))
-
-
-@jax.jit
-def filled(x: Array, fills: Array) -> Array:
-    """A table for each replicate, (B, n, p)."""
-    return jnp.where(jnp.isnan(x), fills[:, None], x)
 
 
 def filled_moments(

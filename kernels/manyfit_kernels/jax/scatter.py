@@ -17,6 +17,7 @@ from manyfit_kernels.jax.arrays import (
     computed_once,
     diagonal,
     einsum,
+    median_of_few,
     ratio_or_zero,
     repaired,
 )
@@ -28,7 +29,6 @@ _Sums = tuple[Array, Array, Array, Array | None]  # count, mean, scatter, and wh
 _MOST_TERMS = 1 << 14  # of a row in the table of products
 _BLOCK_ROWS = 1024
 _MOST_UNSORTED = 1 << 16  # values; so few may go by once for each class, which compiles sooner
-_CENTRE_SAMPLE = 9
 LEAST_SHARE = 1 / 256  # a scatter this far below its raw moment has lost digits
 
 
@@ -179,18 +179,11 @@ def _in_two_passes(form: _Form, x: Array, y: Array, weights: Array) -> _Sums:
     return map_in_slices(lambda part: jax.vmap(one)(*part), own, size)
 
 
-def _class_centres(x: Array, y: Array, n_classes: int) -> Array:
-    """The median of a few rows: near the mean of any likely replicate, despite outliers."""
-    seen = jnp.cumsum(y == jnp.arange(n_classes)[:, None], axis=1)
-    wanted = jnp.arange(_CENTRE_SAMPLE) * seen[:, -1:] // _CENTRE_SAMPLE
-    sample = x[jnp.argmax(seen[:, None, :] > wanted[..., None], axis=2)]
-    return lax.stop_gradient(jnp.sort(sample, axis=1)[:, _CENTRE_SAMPLE // 2])
-
-
 def _by_products(form: _Form, x: Array, y: Array, weights: Array) -> _Sums:
     """Every replicate in one matrix product."""
     n_classes, pooled, square = form
-    p, batch, centre = x.shape[1], len(weights), _class_centres(x, y, n_classes)
+    p, batch = x.shape[1], len(weights)
+    centre = median_of_few(x[None], y == jnp.arange(n_classes)[:, None])
     row, column = np.tril_indices(p) if square else np.diag_indices(p)
 
     def of_block(block: tuple[Array, Array, Array]) -> list[Array]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from manyfit.base.arrays import compiled_on_device, namespace, take_rows, to_host
 from manyfit_kernels.codes import NO_CLASS, Status
+from manyfit_kernels.gaussian import with_fills
 from manyfit_kernels.shapes import Array
 
 T = TypeVar("T")
@@ -21,6 +22,8 @@ Flags = NDArray[np.bool_]
 
 _FEW_CLASSES = 16
 _BLOCK_CELLS = 4_000_000
+
+_with_fills = compiled_on_device()(with_fills)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,16 +166,6 @@ class Batch:
     @property
     def size(self) -> int:
         return len(self.replicates)
-
-
-@compiled_on_device()
-def _with_fills(x: Array, fills: Array) -> Array:
-    xp = namespace(fills)
-    if xp is not np:
-        return xp.where(xp.isnan(x), fills[:, None], x)
-    tables, (rows, columns) = np.repeat(x[None], len(fills), axis=0), np.nonzero(np.isnan(x))
-    tables[:, rows, columns] = fills[:, columns]
-    return tables
 
 
 def take_replicates(batch: Batch, which: Indices) -> Batch:
