@@ -55,7 +55,7 @@ static int64_t hold_rows(const mf_table *table, int64_t b, const moment_work *wo
 
 /* Adds the held rows' weighted differences from `centre`, or those of their squares, to `sums`. */
 INLINE void add_deviations(const double *x, tile t, int64_t b, const moment_work *work,
-                           int64_t held, const double *centre, bool squared, double *sums) {
+                           int64_t held, const double *centre, bool squares, double *sums) {
     for (int64_t at = 0; at < held; at += TOGETHER) {
         const double *row[TOGETHER];
         double weight[TOGETHER];
@@ -65,7 +65,7 @@ INLINE void add_deviations(const double *x, tile t, int64_t b, const moment_work
             vec sum = {0};
             UNROLLED for (int r = 0; r < TOGETHER; r++) {
                 const vec apart = cells_of(&t, b, row[r], j) - *(const vec *)(centre + j);
-                sum += squared ? weight[r] * apart * apart : weight[r] * apart;
+                sum += squares ? weight[r] * apart * apart : weight[r] * apart;
             }
             *(vec *)(sums + j) += sum;
         }

@@ -136,8 +136,6 @@ static void sums_of_block(const tile *t, int64_t lane, bool linear, int64_t rows
     else distances_by_products(t, lane, rows, columns, work);
 }
 
-INLINE vec squared(vec a) { return a * a; }
-
 /* Class k's sums for LANE_ROWS rows from `top` on, of which the last may be repeated. */
 INLINE void sum_rows_in_lanes(const mf_table *table, const tile *t, bool linear, int64_t top,
                               int64_t k, const score_work *work) {

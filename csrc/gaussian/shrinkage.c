@@ -1,20 +1,26 @@
 /* Shrinkage that each replicate estimates. one_lane.c builds it again at a width of one. */
 #include "gaussian/rule.h"
 
+/* Row i's cell in column j, as each lane's replicate sees it. */
+INLINE vec cell_in_lanes(const mf_table *table, const tile *t, int64_t i, int64_t j) {
+    vec value = filled_lanes(t, j, table->x[i * t->columns + j]);
+    for (int lane = 0; (table->x_batched || t->absolute_about) && lane < LANES; lane++) {
+        const int64_t b = replicate_in(t, lane);
+        value[lane] = cells_of(t, b, table_x(table, b) + i * t->columns, j)[0];
+    }
+    return value;
+}
+
 /* A row's weighted |residual|^4 about its class mean, in each lane. */
 static vec fourth_power(const mf_table *table, const tile *t, const problem *s, int64_t i,
                         int64_t k, vec weight) {
     const vec *mean = (const vec *)t->mean + k * s->p;
     vec square = {0};
-    for (int64_t j = 0; j < s->p; j++) {
-        vec value = splat(table->x[i * s->p + j]);
-        if (t->fills) value = filled_lanes(t, j, value[0]);
-        for (int lane = 0; (table->x_batched || t->absolute_about) && lane < LANES; lane++) {
-            const int64_t b = replicate_in(t, lane);
-            value[lane] = cells_of(t, b, table_x(table, b) + i * s->p, j)[0];
-        }
-        square += (value - mean[j]) * (value - mean[j]) * s->precision[j];
-    }
+    const bool shared = !table->x_batched && !is_edited(t);
+    for (int64_t j = 0; shared && j < s->p; j++)
+        square += squared(table->x[i * s->p + j] - mean[j]) * s->precision[j];
+    for (int64_t j = 0; !shared && j < s->p; j++)
+        square += squared(cell_in_lanes(table, t, i, j) - mean[j]) * s->precision[j];
     return choose(weight == 0, splat(0), weight * square * square);
 }
 

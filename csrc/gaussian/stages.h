@@ -33,6 +33,8 @@ enum {
 
 static const double LEAST_PIVOT = 1e-8; /* of a covariance scaled by the total variances */
 
+INLINE vec squared(vec a) { return a * a; }
+
 /* The first `count` values, or all that fit, followed by zeros. Nothing past them is read. */
 INLINE vec load_first(const double *from, int64_t count) {
     if (count >= LANES) return *(const vec *)from;
