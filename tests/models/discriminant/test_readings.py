@@ -97,6 +97,28 @@ def test_stepwise_selection_in_a_batch(direction, backend):
         assert_array_equal(rows[:, picked[:width]], rows[:, chosen])
 
 
+@pytest.mark.parametrize("direction", ["stepwise", "forward", "backward"])
+@pytest.mark.parametrize("copies", [1, 2], ids=["narrow", "wide"])
+def test_stepwise_selection_equals_real_fits_once_the_rows_run_out(direction, copies):
+    """A resample's few distinct rows are soon separated perfectly, by any further column."""
+    rng, n = np.random.default_rng(46), 24 * copies
+    labels = np.arange(n) % 2
+    rows = rng.normal(size=(n, n - 2)) + 0.5 * labels[:, None] * rng.normal(size=n - 2)
+    counts = rng.multinomial(n, np.full(n, 1 / n), 24 // copies**2).astype(np.uint8)
+    batch = Batch(check_table(rows, labels), counts, 0, np.arange(len(counts), dtype=np.uint32))
+    selector = mf.StepwiseSelector(direction, enter=0.5, stay=0.5)
+    found = selector.transform_batch(get_backend(), batch)
+    for picked, width, weights in zip(*found, counts, strict=True):
+        selector.fit(rows.repeat(weights, 0), labels.repeat(weights))
+        assert_array_equal(picked[:width], selector.get_support(indices=True))
+
+
+def test_backward_selection_leaves_folds_with_too_few_rows_to_real_fits():
+    rows, labels = np.random.default_rng(0).normal(size=(12, 10)), np.arange(12) % 2
+    fold = Batch.single(check_table(rows, labels), (np.arange(12) > 0).astype(np.uint8))
+    assert mf.StepwiseSelector("backward").transform_batch(get_backend(), fold) is None
+
+
 def test_stepwise_steps_and_limits():
     frame, labels = load_iris(return_X_y=True, as_frame=True)
     frame["copy"] = frame["petal length (cm)"]
