@@ -1,11 +1,12 @@
 """The kernels for decisions and measures, against the array namespace of their input.
 
-JAX compiles these very functions, and NumPy runs them where the C twins are not built.
+NumPy runs them where the C twins are not built, and JAX compiles all but `misranked`.
 """
 
 import math
+import operator
 from functools import reduce
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,28 +37,43 @@ def scores_shape(scores: Array, y: Array | None = None) -> tuple[int, int, int]:
     return batch, rows, classes
 
 
-def _over_classes(combine: np.ufunc, values: Array) -> Array:
-    """Reduce (..., K, m) to (..., 1, m). For a few classes, slices are quicker than a reduction.
+def _each_class(values: Array) -> list[Array]:
+    """Slices of (..., K, m). For a few classes, they are quicker than a reduction.
 
     The classes are kept off the last axis, where so few values would leave the vectors empty.
     """
-    if values.shape[-2] > _FEW_CLASSES:
-        return combine.reduce(values, axis=-2, keepdims=True)
-    return reduce(combine, _each_class(values))
-
-
-def _each_class(values: Array) -> list[Array]:
     return [values[..., k : k + 1, :] for k in range(values.shape[-2])]
+
+
+def _total(values: Array) -> Array:
+    """The sum over the classes of (..., K, m), as (..., 1, m)."""
+    if values.shape[-2] > _FEW_CLASSES:
+        return values.sum(axis=-2, keepdims=True)
+    return reduce(operator.add, _each_class(values))
+
+
+def _largest(values: Array) -> Array:
+    """The largest over the classes. It may pass over a NaN."""
+    if values.shape[-2] > _FEW_CLASSES:
+        return values.max(axis=-2, keepdims=True)
+    return reduce(lambda a, b: _in_order(a, b)[1], _each_class(values))
+
+
+def _in_order(a: Array, b: Array) -> tuple[Array, Array]:
+    """XLA's minimum and maximum take several instructions each, for NaN and the sign of 0."""
+    xp = a.__array_namespace__()
+    return xp.where(a < b, a, b), xp.where(a > b, a, b)
 
 
 def _total_odds(joint: Array) -> Array:
     """The sum of exp(joint) over the classes. The largest is 0, so it needs no exponential."""
     xp = joint.__array_namespace__()
     if joint.shape[-2] > _FEW_CLASSES:
-        return _over_classes(xp.add, xp.exp(joint))
+        return _total(xp.exp(joint))
     (leader, *others), total = _each_class(joint), 0.0
     for other in others:
-        total, leader = total + xp.exp(xp.minimum(leader, other)), xp.maximum(leader, other)
+        follower, leader = _in_order(leader, other)
+        total = total + xp.exp(follower)
     return xp.ones_like(leader) + total
 
 
@@ -102,11 +118,10 @@ def classify(
     with np.errstate(divide="ignore", invalid="ignore"):
         prior = log_prior[..., None]
         joint = xp.where(prior > -xp.inf, log_density.mT + prior, -xp.inf)
-        top, top_prior = _over_classes(xp.maximum, joint), prior.max(axis=1, keepdims=True)
-        joint = xp.where(top == -xp.inf, prior - top_prior, joint - top)
-        # An infinite density leaves the whole row undefined.
-        joint = xp.where(top == xp.inf, xp.nan, joint)
-        answer = _first_largest(joint if costs is None else -_expected_costs(xp.exp(joint), costs))
+        # A NaN or an infinite density leaves the whole row undefined.
+        top = xp.where(_total(joint) < xp.inf, _largest(joint), xp.nan)
+        joint = xp.where(top == -xp.inf, prior - prior.max(axis=1, keepdims=True), joint - top)
+        answer = _first_largest(joint) if costs is None else _cheapest(joint, costs)
         if not posteriors and reject is None:
             return Classified(answer[:, 0], None)
         total = _total_odds(joint)
@@ -115,18 +130,26 @@ def classify(
         return Classified(answer[:, 0], (joint - _log_of_total(total)).mT if posteriors else None)
 
 
-def _expected_costs(odds: Array, costs: Array) -> Array:
-    check_shape("costs", costs, (odds.shape[1],) * 2)
-    if len(costs) > _FEW_CLASSES:
-        return costs.T @ odds
-    return sum(each * costs[k, :, None] for k, each in enumerate(_each_class(odds)))
+def _cheapest(joint: Array, costs: Array) -> Array:
+    """The first answer of least expected cost, (B, 1, m)."""
+    xp, classes = joint.__array_namespace__(), joint.shape[1]
+    check_shape("costs", costs, (classes, classes))
+    if classes > _FEW_CLASSES:
+        return _first_largest(-costs.T @ xp.exp(joint))
+    # With no axis for the answers, XLA takes a row from its densities to its class in one pass.
+    odds = [xp.exp(each) for each in _each_class(joint)]
+    least, choice = xp.inf, xp.full(odds[0].shape, NO_CLASS, xp.int16)
+    for answer in range(classes):
+        cost = sum(each * costs[k, answer] for k, each in enumerate(odds))
+        choice, least = xp.where(cost < least, answer, choice), _in_order(cost, least)[0]
+    return choice
 
 
 def _first_largest(gain: Array) -> Array:
     """Its class, (B, 1, m), by steps that vectorise where argmax does not."""
     xp, classes = gain.__array_namespace__(), gain.shape[1]
     countdown = xp.arange(classes, 0, -1, dtype=xp.int16)[:, None]
-    from_end = _over_classes(xp.maximum, (gain == _over_classes(xp.maximum, gain)) * countdown)
+    from_end = _largest((gain == _largest(gain)) * countdown)
     return xp.where(from_end > 0, classes - from_end, NO_CLASS)
 
 
@@ -135,8 +158,8 @@ def posterior_losses(log_posterior: Array, y: Array, brier: bool = False) -> Arr
     xp = log_posterior.__array_namespace__()
     truth = y[..., None, :] == xp.arange(scores_shape(log_posterior, y)[2])[:, None]
     if brier:
-        return _over_classes(xp.add, (xp.exp(log_posterior.mT) - truth) ** 2)[:, 0]
-    own = _over_classes(xp.add, xp.where(truth, log_posterior.mT, 0.0))[:, 0]
+        return _total((xp.exp(log_posterior.mT) - truth) ** 2)[:, 0]
+    own = _total(xp.where(truth, log_posterior.mT, 0.0))[:, 0]
     return -xp.maximum(own, LEAST_LOG)
 
 
@@ -163,7 +186,7 @@ def ranking_scores(log_posterior: Array) -> Array:
         scores = log_posterior.mT
         certain = scores > NEARLY_CERTAIN
         others = xp.where(certain, -xp.inf, scores)
-        top = _over_classes(xp.maximum, others)
+        top = _largest(others)
         rest = xp.where(top > -xp.inf, top + _log_of_total(_total_odds(others - top)), top)
         return xp.where(certain, scores - rest, scores).mT
 
@@ -181,59 +204,20 @@ def misranked(log_posterior: Array, y: Array, among: Array) -> Array:
     the mean over a class is one minus that class's AUC. The share is NaN where no other class has
     weight. It may be anything for a row whose S weights are all counts of 0.
     """
-    return misranked_by(_NumPyOrdering(), log_posterior, y, among)
-
-
-class Ordering(Protocol):
-    """The steps of a ranking whose quickest form depends on the backend. All run along axis 0."""
-
-    def argsort(self, values: Array) -> Array: ...
-
-    def inverse(self, order: Array) -> Array: ...
-
-    def running(self, operation: str, values: Array) -> Array:
-        """The running "add" or "maximum"."""
-
-
-class _NumPyOrdering:
-    def argsort(self, values: Array) -> Array:
-        return np.argsort(values, axis=0)
-
-    inverse = argsort
-
-    def running(self, operation: str, values: Array) -> Array:
-        return getattr(np, operation).accumulate(values)
-
-
-def misranked_by(steps: Ordering, log_posterior: Array, y: Array, among: Array) -> Array:
-    """`misranked`, with the rows on the first axis, so that each step works on many rankings."""
-    xp, (batch, rows, classes) = log_posterior.__array_namespace__(), scores_shape(log_posterior, y)
+    batch, rows, classes = scores_shape(log_posterior, y)
     check_weightings(among, batch, rows)
-    scores = ranking_scores(log_posterior).swapaxes(0, 1)  # (m, B, K)
-    scores = xp.where(xp.isnan(scores), -xp.inf, scores)
-    order, y = (
-        steps.argsort(scores[..., :1] if classes == 2 else scores),
-        xp.broadcast_to(y, (batch, rows)).T,
-    )
-    if classes == 2:  # The second class ranks the rows the other way round.
-        scores = xp.concatenate([scores[..., :1], -scores[..., :1]], axis=2)
-        order = xp.concatenate([order, order[::-1]], axis=2)
-    is_rival = xp.take_along_axis(y[..., None], order, axis=0) != xp.arange(classes)
-    rivals = xp.take_along_axis(among.transpose(2, 1, 0)[..., None], order[:, None], axis=0)
-    rivals = xp.pad(rivals * is_rival[:, None], [(1, 0)] + [(0, 0)] * 3).astype(scores.dtype)
-    before = steps.running("add", rivals)  # (m + 1, S, B, K)
-
-    # Rows that tie share the first and the last place of their run.
-    scores, place = xp.take_along_axis(scores, order, axis=0), xp.arange(rows, dtype=xp.int32)
-    first, from_end = (
-        steps.running("maximum", (run != xp.roll(run, 1, axis=0)) * place[:, None, None])
-        for run in (scores, scores[::-1])
-    )
-    b = xp.arange(batch)
-    own = xp.take_along_axis(steps.inverse(order), y[..., None], axis=2)[..., 0]
-    start, stop = first[own, b, y], rows - from_end[rows - 1 - own, b, y]
-    below, level, total = (before[at, :, b, y] for at in (start, stop, rows + 0 * stop))
-    return (1 - (below + level) / (2 * xp.where(total > 0, total, xp.nan))).transpose(1, 2, 0)
+    scores, y = np.fmax(ranking_scores(log_posterior), -np.inf), np.broadcast_to(y, (batch, rows))
+    if classes == 2:  # The second class ranks the rows the other way round, a NaN included.
+        scores[..., 1] = -scores[..., 0]
+    shares = np.empty(among.shape)
+    for b, k in np.ndindex(batch, classes):
+        score, is_own = scores[b, :, k], y[b] == k
+        rivals = np.flatnonzero(~is_own)[np.argsort(score[~is_own])]
+        below = np.cumulative_sum(among[b][:, rivals], axis=1, dtype=float, include_initial=True)
+        ends = (np.searchsorted(score[rivals], score[is_own], side) for side in ("left", "right"))
+        with np.errstate(invalid="ignore"):
+            shares[b][:, is_own] = 1 - sum(below[:, end] for end in ends) / (2 * below[:, -1:])
+    return shares
 
 
 def check_totals(values: Array, weights: Array) -> None:

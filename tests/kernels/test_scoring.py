@@ -80,6 +80,15 @@ def test_misranked_counts_the_pairs(kernels, rows, classes, kind):
         assert_allclose(found[b][:, has_weight], expected[:, has_weight], rtol=0, atol=1e-14)
 
 
+def test_misranked_with_an_absent_class_and_a_class_of_tiny_weights(kernels):
+    scores, y, rng = problem(40, 4)
+    log_posterior, y = -1 - np.abs(scores).round(), np.where(y == 1, 3, y)
+    among = rng.uniform(size=(BATCH, 1, 40)) * np.where(y == 0, 1e30, 1)
+    among[0, 0, y != 3] = 0
+    expected = [[by_pairs(log_posterior[b], y, among[b, 0])] for b in range(BATCH)]
+    assert_allclose(kernels.misranked(log_posterior, y, among), expected, rtol=0, atol=1e-14)
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_misranked_gives_auc_on_a_tall_table_of_certain_rows(kernels, classes):
     scores, y, rng = problem(30_001, classes, spread=60)

@@ -1,62 +1,50 @@
-"""Sorting and running sums along the first axis. XLA's own are slow on a processor."""
+"""Sorting and running sums for many replicates at once. XLA's own are slow on a processor."""
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from manyfit_kernels.jax.accelerator import on_accelerator
 
-_LANES = 64  # With this many rankings side by side, a step over all of them fills the vectors.
+_LANES = 8  # With this many replicates side by side, a step over all of them fills a vector.
 
 
-def _in_lanes(values: Array) -> bool:
-    return not on_accelerator() and values.size >= len(values) * _LANES > 0
+def in_lanes(replicates: int) -> bool:
+    return not on_accelerator() and replicates >= _LANES
 
 
-def argsort(values: Array) -> Array:
-    """`values` hold no NaN."""
-
-    def by_comparison() -> Array:
-        return jnp.argsort(values, axis=0).astype(jnp.int32)
-
-    if on_accelerator() or values.dtype != jnp.float64 or values.size == 0:
-        return by_comparison()
-    # Plain integers sort far faster than pairs, so a key's low bits give way to its row's number.
-    bits, low = lax.bitcast_convert_type(values, jnp.int64), (1 << len(values).bit_length()) - 1
-    keys = jnp.where(bits < 0, bits ^ (1 << 63) - 1, bits).reshape(len(values), -1)
-    keys = keys & ~low | jnp.arange(len(values))[:, None]
-    keys = _bitonic(keys) if _in_lanes(keys) else lax.sort(keys.T, is_stable=False).T
-    order = (keys & low).astype(jnp.int32).reshape(values.shape)
-    found = jnp.take_along_axis(values, order, axis=0)
-    # Adding 0 times the first order tells `shard_map` that the second also varies by device.
-    is_sorted = (found[1:] >= found[:-1]).all()
-    exact: Array = lax.cond(is_sorted, lambda: order, lambda: by_comparison() + 0 * order)
-    return exact
+def sort(keys: Array, groups: Array | None = None) -> Array:
+    """Each row of integers (B, m) in order of any `groups` (B or 1, m), and then of value."""
+    batch, count = keys.shape
+    if not in_lanes(batch):
+        operands = [keys] if groups is None else [jnp.broadcast_to(groups, keys.shape), keys]
+        return lax.sort(operands, is_stable=False, num_keys=len(operands))[-1]
+    if groups is None:
+        return _bitonic(keys.T, jnp.zeros((count, 1), bool)).T
+    grouped = sort(groups.astype(int) * count + jnp.arange(count))
+    keys = jnp.take_along_axis(keys, grouped % count, axis=1, mode="clip")
+    return _bitonic(keys.T, (grouped // count).T).T
 
 
-def _bitonic(keys: Array) -> Array:
-    """A sorting network. At each step, a row meets the one whose number differs in some bits."""
+def _bitonic(keys: Array, groups: Array) -> Array:
+    """A sorting network along the first axis, whose `groups` are already in order.
+
+    At each step, a row meets the one whose number differs in some bits.
+    """
     rounds, row = range((len(keys) - 1).bit_length()), jnp.arange(len(keys), dtype=jnp.int32)
     flips = [bits for r in rounds for bits in ((2 << r) - 1, *(1 << d for d in range(r)[::-1]))]
 
     def exchange(keys: Array, flip: Array) -> tuple[Array, None]:
         partner = jnp.where(row ^ flip < len(keys), row ^ flip, row)
-        theirs, is_lower = keys.at[partner].get(mode="promise_in_bounds"), (row < partner)[:, None]
-        return jnp.where(is_lower, jnp.minimum(keys, theirs), jnp.maximum(keys, theirs)), None
+        theirs, their_groups = (a.at[partner].get(mode="promise_in_bounds") for a in (keys, groups))
+        is_lower = (row < partner)[:, None]
+        ordered = jnp.where(is_lower, jnp.minimum(keys, theirs), jnp.maximum(keys, theirs))
+        return jnp.where(groups == their_groups, ordered, keys), None
 
     return lax.scan(exchange, keys, jnp.array(flips, jnp.int32))[0]
 
 
-def inverse(order: Array) -> Array:
-    place = jnp.arange(len(order), dtype=order.dtype).reshape(-1, *[1] * (order.ndim - 1))
-    return jnp.put_along_axis(jnp.zeros_like(order), order, place, 0, inplace=False, mode="clip")
-
-
-def running(operation: str, values: Array) -> Array:
-    if not _in_lanes(values):
-        return lax.cumsum(values) if operation == "add" else lax.cummax(values)
-
-    def step(so_far: Array, value: Array) -> tuple[Array, Array]:
-        return (getattr(jnp, operation)(so_far, value),) * 2
-
-    # Both operations may start from 0, since no value is negative.
-    return lax.scan(step, jnp.zeros_like(values[0]), values)[1]
+def running_sums(values: Array) -> Array:
+    """Along the first axis of (m, B)."""
+    if not in_lanes(values.shape[1]):
+        return lax.cumsum(values)
+    return lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(values[0]), values)[1]

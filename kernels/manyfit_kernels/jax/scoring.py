@@ -3,13 +3,11 @@
 from functools import wraps
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from manyfit_kernels import scoring
-from manyfit_kernels.jax import ordering
-from manyfit_kernels.jax.accelerator import on_accelerator
-from manyfit_kernels.jax.slices import by_device, map_in_slices
+from manyfit_kernels.jax.ranks import misranked_shares
+from manyfit_kernels.jax.slices import by_device
 
 classify = jax.jit(scoring.classify, static_argnames="posteriors")
 posterior_losses = jax.jit(scoring.posterior_losses, static_argnames="brier")
@@ -19,15 +17,6 @@ row_totals = jax.jit(scoring.row_totals)
 @jax.jit
 @wraps(scoring.misranked)
 def misranked(log_posterior: Array, y: Array, among: Array) -> Array:
-    batch, rows, classes = scoring.scores_shape(log_posterior, y)
+    batch, rows, _ = scoring.scores_shape(log_posterior, y)
     scoring.check_weightings(among, batch, rows)
-    # A processor takes just enough replicates at a time to fill its vectors.
-    rankings = 1 if classes == 2 else classes
-    each = rows * classes * 16 if on_accelerator() else rankings * max(1024, rows // 16)
-
-    def in_slices(*own: Array) -> Array:
-        found: Array = map_in_slices(lambda some: scoring.misranked_by(ordering, *some), own, each)
-        return found
-
-    arrays = log_posterior, jnp.broadcast_to(y, (batch, rows)), among
-    return by_device(in_slices, arrays, (True, True, True))
+    return by_device(misranked_shares, (log_posterior, y, among), (True, y.ndim == 2, True))
