@@ -16,6 +16,8 @@ _INVISIBLE = re.compile("[\0\u200b\u2060\ufeff]")
 
 
 def clean(text: str) -> str:
+    if text.isascii():
+        return text.replace("\0", "")
     return unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
 
 

@@ -21,9 +21,12 @@ def read_numeric(
 ) -> tuple[dict[int, Reading], str]:
     """These columns as numbers, and the decimal mark that they share."""
     doubt_points = grid.delimiter == ";" or (expected == "," and grid.delimiter is not None)
-    mark = layout.decimal or find_decimal(grid.cells.take(places, 1), grid.lines, doubt_points)
+    joined = {place: "".join(grid.cells[:, place].tolist()) for place in places}
+    mark = layout.decimal or "."
+    if not layout.decimal and (doubt_points or any("," in text for text in joined.values())):
+        mark = find_decimal(grid.cells.take(places, 1), grid.lines, doubt_points)
     missing = {place: marks_in(grid.names[place], layout.missing) for place in places}
-    return {p: read_numbers(grid.cells[:, p], mark, missing[p]) for p in places}, mark
+    return {p: read_numbers(grid.cells[:, p], joined[p], mark, missing[p]) for p in places}, mark
 
 
 def typed_frame(values: Mapping[str, NDArray[np.generic]]) -> pd.DataFrame:

@@ -175,7 +175,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             values = column.to_numpy(np.float64, na_value=np.nan)
             return np.where(is_marked(values, marks, self.decimal), np.nan, values)
         cells = np.array([clean(str(c)).strip() if pd.notna(c) else "" for c in column], object)
-        reading = read_numbers(cells, ".", marks)
+        reading = read_numbers(cells, "".join(cells), ".", marks)
         # Where commas were left as text, 1.234 in another column has been misread as a fraction.
         commas = self.decimal == "," and not {",", "."}.isdisjoint("".join(set(cells) - marks))
         if commas or reading.stray.any():

@@ -69,8 +69,6 @@ def looks_numeric(text: str) -> bool:
 def find_decimal(cells: Texts, lines: NDArray[np.intp], doubt_points: bool) -> str:
     """The mark that most numbers need. 1,234 fits both, and so does 1.234 with `doubt_points`."""
     with_comma = np.array(["," in "".join(row) for row in cells.tolist()])
-    if not (doubt_points or with_comma.any()):
-        return "."
     votes, doubt = Counter[str](), None
     for row in np.argsort(~with_comma, kind="stable"):
         for text in (text for text in cells[row] if "," in text or "." in text):
@@ -105,12 +103,14 @@ def is_marked(values: Floats, marks: Collection[str], decimal: str) -> NDArray[n
     return np.asarray(np.equal.outer(values, [n.value for n in numbers if n]).any(axis=1))
 
 
-def read_numbers(cells: Texts, decimal: str, missing: Collection[str]) -> Reading:
+def read_numbers(cells: Texts, joined: str, decimal: str, missing: Collection[str]) -> Reading:
+    """`joined` is all the cells as one text, in which a character is quick to look for."""
     # A column of bare numbers goes straight to float(), which is many times as fast.
-    joined, absent = "".join(cells), np.zeros(len(cells), bool)
+    absent = np.zeros(len(cells), bool)
     if "_" not in joined and (decimal == "." or "." not in joined):  # float() reads 1_2 as 12.
         for mark in {"", "NA", "?", *missing}:
-            absent |= mark in joined and cells == mark
+            if mark[:1] in joined and mark in joined:
+                absent |= cells == mark
         texts = np.where(absent, "0", cells) if absent.any() else cells
         pointed = texts if decimal == "." else [text.replace(",", ".") for text in texts]
         with suppress(ValueError):
@@ -137,4 +137,5 @@ def read_numbers(cells: Texts, decimal: str, missing: Collection[str]) -> Readin
 
 def read_either(cells: Texts) -> Reading:
     """For telling numbers from words, where the decimal mark does not matter."""
-    return read_numbers(cells, "," if "," in "".join(cells) else ".", ())
+    joined = "".join(cells)
+    return read_numbers(cells, joined, "," if "," in joined else ".", ())

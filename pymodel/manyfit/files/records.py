@@ -73,12 +73,17 @@ def _read_lines(path: Path, layout: Layout) -> list[str]:
             f"line {line} is not {error.encoding} text; name the file's encoding, "
             "such as --encoding cp1252 or --encoding utf-16"
         ) from None
-    check_size(ends := text.count("\n") + text.count("\r") - text.count("\r\n"), "lines")
+    check_size(ends := _count(text, "\n") + _count(text, "\r") - _count(text, "\r\n"), "lines")
     marks = _DELIMITERS + (layout.delimiter or "").strip()
-    check_size(ends + max(map(text.count, marks)), "cells")
-    buffer = io.StringIO(text, newline=None)
-    del data, text  # Each copy may take four bytes for a character.
-    return buffer.readlines()
+    check_size(ends + max(_count(text, mark) for mark in marks), "cells")
+    data = text.encode(errors="surrogatepass")  # As text, it may take four bytes for a character.
+    del text
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8", "surrogatepass").readlines()
+
+
+def _count(text: str, part: str) -> int:
+    """Finding that a character is absent is many times quicker than counting it."""
+    return text.count(part) if part[0] in text else 0
 
 
 def _split(lines: list[str], delimiter: str) -> Iterator[Record]:
