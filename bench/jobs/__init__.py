@@ -2,8 +2,9 @@
 
 from jobs.analyses import analyses
 from jobs.bootstraps import headline, shapes, sizes
+from jobs.commands import commands
 from jobs.crossed import crossed
-from jobs.interfaces import commands, curves, fits, kernels
+from jobs.interfaces import curves, fits, kernels
 from jobs.linear import linear_models
 from jobs.networks import trainers
 from jobs.plans import plans

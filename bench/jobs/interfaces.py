@@ -1,8 +1,7 @@
-"""The other ways in: single fits, bare kernels, C, curve fits and commands."""
+"""The other ways in: single fits, bare kernels, C and curve fits."""
 
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -20,10 +19,10 @@ from manyfit.benchmark.workloads import WORKLOADS
 from manyfit_kernels import get_backend
 
 import curve_fits
-from harness import Job, SelfTimed, Side, once, running_on, timed_only, two_cores
+from harness import Job, SelfTimed, Side, once, timed_only
 from jobs.bootstraps import TheirLDA, TheirQDA
 from jobs.networks import network_fits
-from jobs.sides import INTELEX, JAX, LIBRARY, C, fit_and_predict, one_fit, with_numeric_target
+from jobs.sides import INTELEX, JAX, LIBRARY, C, fit_and_predict, one_fit
 from peers.neighbours import by_intelex
 
 
@@ -138,71 +137,3 @@ def curves(seed: int) -> Iterator[Job]:
         "fit",
         tolerance=1e-3,
     )
-
-
-def _command(*words: str) -> Side:
-    cores, command = (
-        two_cores(),
-        [sys.executable, "-c", "import manyfit.cli as c; c.main()", *words],
-    )
-
-    def run() -> None:
-        with running_on(cores):
-            subprocess.run(command, check=True, capture_output=True)
-
-    return once(run)
-
-
-_COMPILING = """
-import sys, time, jax, manyfit.cli, manyfit.evaluation, manyfit.files, manyfit.models.neural
-def timed():
-    start = time.perf_counter()
-    assert manyfit.cli.run(sys.argv[1:]) == 0
-    return time.perf_counter() - start
-print(timed() - timed(), file=sys.stderr)
-"""
-
-
-def _compiling(*words: str) -> Side:
-    """On one core: a command's first run in a process, less its second."""
-
-    def run() -> SelfTimed:
-        command = [sys.executable, "-c", _COMPILING, *words, "--backend", "jax"]
-        done = subprocess.run(command, check=True, capture_output=True, text=True)
-        return SelfTimed(None, float(done.stderr.split()[-1]))
-
-    return once(run)
-
-
-def _saved(sample: Sample, path: str, target: str) -> str:
-    names = ",".join([*(f"x{j}" for j in range(sample.x.shape[1])), target])
-    np.savetxt(path, np.c_[sample.x, sample.y], "%.6g", ",", header=names, comments="")
-    return path
-
-
-def commands(seed: int) -> Iterator[Job]:
-    """From a new process, on two cores."""
-    with tempfile.TemporaryDirectory() as folder:
-        table = _saved(simulated(100_000, 20, 3, seed), f"{folder}/tall.csv", "class")
-        numbers = with_numeric_target(simulated(2000, 20, 3, seed))
-        numbers, model = _saved(numbers, f"{folder}/numbers.csv", "target"), f"{folder}/a.manyfit"
-        # So few fits that the difference between the backends is JAX's start and its compiling.
-        briefly = ["compare", "wine", "--repeats", "1", "--replicates", "8"]
-        lines = {
-            "--help": ["--help"],
-            "compare wine": ["compare", "wine"],
-            "compare wine, briefly": briefly,
-            "compare wine, briefly, in C": [*briefly, "--backend", "c"],
-            "compare wine, briefly, in JAX": [*briefly, "--backend", "jax"],
-            "compare, regressors, 2,000 rows": ["compare", numbers, "--models", "linear,pls,mean"],
-            "compare, LDA and QDA, 100,000 rows": ["compare", table, "--models", "lda,qda"],
-            "fit, 100,000 rows": ["fit", table, "--model", "qda", "--output", model],
-            "predict, 100,000 rows": ["predict", model, table],
-            "validate, 100,000 rows": ["validate", model, table],
-        }
-        for name, words in lines.items():
-            side = JAX if "jax" in words else C
-            yield Job(f"manyfit {name}", {side: partial(_command, *words)}, unit="run")
-    for models in ("qda", "net", "lda,qda,net"):
-        side = partial(_compiling, *briefly, "--models", models)
-        yield Job(f"compiling for {models} on wine", {JAX: side}, unit="process")
