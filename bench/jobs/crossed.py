@@ -71,7 +71,7 @@ STEPS = {
     "": [],
     "scaler": [preprocessing.StandardScaler()],
     "range scaler": [preprocessing.MinMaxScaler()],
-    "robust scaler": [preprocessing.RobustScaler()],  # which manyfit does not batch
+    "robust scaler": [preprocessing.RobustScaler()],
     "imputer": [impute.SimpleImputer()],
     "median imputer, scaler": [
         impute.SimpleImputer(strategy="median"),

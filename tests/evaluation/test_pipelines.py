@@ -61,6 +61,8 @@ def assert_equals_real_fits(model, X, y):
         StandardScaler(),
         StandardScaler(with_mean=False),
         MinMaxScaler((-1, 1)),
+        RobustScaler(),
+        RobustScaler(with_centering=False, quantile_range=(10, 85), unit_variance=True),
         SelectKBest(k=2),
         SelectKBest(k=5),
     ],
@@ -97,12 +99,21 @@ def test_an_imputer_copies_nothing_when_nothing_is_missing():
     [
         [SimpleImputer(), "passthrough", StandardScaler(), SelectKBest(k=3)],
         [StandardScaler(), SimpleImputer()],
+        [SimpleImputer(), RobustScaler(), SelectKBest(k=3)],
         [SimpleImputer(add_indicator=True), MinMaxScaler()],
         [make_pipeline(SimpleImputer(), StandardScaler()), PCA(2), MinMaxScaler()],
         [SimpleImputer(), SelectFpr(alpha=0.3)],
         [SimpleImputer(strategy="median"), mf.StepwiseSelector()],
     ],
-    ids=["batched", "scaled first", "unusual setting", "nested", "varying width", "own step"],
+    ids=[
+        "batched",
+        "scaled first",
+        "quantiles",
+        "unusual setting",
+        "nested",
+        "varying width",
+        "own step",
+    ],
 )
 def test_pipelines_equal_real_fits(steps):
     assert_equals_real_fits(make_pipeline(*steps, mf.LinearDiscriminant()), *table(gaps=True))
@@ -134,9 +145,8 @@ def test_a_scaler_makes_no_copy_for_a_model_that_ignores_units(
     assert set(stacked) == {is_copied}
 
 
-@pytest.mark.parametrize("scaler", [RobustScaler(), MaxAbsScaler()], ids=repr)
-def test_a_scaler_without_a_batched_form_needs_no_real_fits_before_lda(scaler, monkeypatch):
-    X, y = three_classes()
+def test_a_scaler_without_a_batched_form_needs_no_real_fits_before_lda(monkeypatch):
+    (X, y), scaler = three_classes(), MaxAbsScaler()
     model = make_pipeline(scaler, mf.LinearDiscriminant(shrinkage=0.3))
     assert_equals_real_fits(model, X * [1, 1e3, 1e-3] + [0, 1e6, 0], y)
     monkeypatch.delattr(type(scaler), "fit")

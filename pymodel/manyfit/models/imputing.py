@@ -37,7 +37,6 @@ class _Gaps(NamedTuple):
     """The G columns of a table that have empty cells."""
 
     columns: Array  # (G, n)
-    order: Array  # (G, n) each one's rows by value, with the empty ones last
     place: Array  # (p,) of each of the table's columns among them; any for one without gaps
 
 
@@ -45,9 +44,16 @@ def _find_gaps(table: Table) -> _Gaps | None:
     having = np.isnan(table.x).any(axis=0)
     if not having.any():
         return None
-    columns = np.ascontiguousarray(table.x.T[having])
-    order = np.argsort(columns, axis=1).astype(np.int32)
-    return _Gaps(columns, order, np.maximum(np.cumsum(having) - 1, 0))
+    return _Gaps(np.ascontiguousarray(table.x.T[having]), np.maximum(np.cumsum(having) - 1, 0))
+
+
+def _gap_order(table: Table) -> Array:
+    """The rows of each column with gaps by value, (G, n), with the empty ones last."""
+    gaps = table.derived(_find_gaps)
+    assert gaps is not None
+    # NumPy sorts several times faster without NaN, so infinity takes its place.
+    keys = np.fmin(np.minimum(gaps.columns, np.finfo(np.float64).max), np.inf)
+    return np.argsort(keys, axis=1).astype(np.int32)
 
 
 def _impute(
@@ -58,10 +64,10 @@ def _impute(
         return None if kernels.compile(_has_gaps)(table.x) else table.x
     if (gaps := table.derived(_find_gaps)) is None:
         return table.x
+    order = table.derived(_gap_order) if strategy in ("median", "most_frequent") else None
     if strategy == "most_frequent":
-        centres = kernels.compile(_modes)(batch.weights, gaps.order, *table.derived(_runs))
+        centres = kernels.compile(_modes)(batch.weights, order, *table.derived(_runs))
     else:
-        order = gaps.order if strategy == "median" else None
         centres = kernels.known_centres(gaps.columns, batch.weights, order)
     spread = kernels.compile(_for_every_column, "is_constant")
     fills, any_empty = spread(centres, gaps.place, constant, strategy == "constant")
@@ -86,7 +92,7 @@ def _runs(table: Table) -> tuple[Array, Array]:
     """The sorted columns, and where each value's run starts in them when they are flattened."""
     gaps = table.derived(_find_gaps)
     assert gaps is not None
-    values = np.take_along_axis(gaps.columns, gaps.order, axis=1)
+    values = np.take_along_axis(gaps.columns, table.derived(_gap_order), axis=1)
     return values, np.array([v.searchsorted(v) + g * table.rows for g, v in enumerate(values)])
 
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from manyfit.base.arrays import namespace
 from manyfit.base.batch import Batch, Floats, Indices
 from manyfit.models.imputing import Fills, batched_imputer
 from manyfit.models.principal_components import Projection
 from manyfit.models.real_fits import batch_equals_fit
+from manyfit.models.scaling import batched_scaler
 from manyfit_kernels import Backend
 from manyfit_kernels.shapes import Array
 
@@ -36,8 +36,6 @@ class Chosen(NamedTuple):
 # The former stays on the backend's device. None if this batch needs real fits after all.
 Step = Callable[[Backend, Batch], Array | Ragged | Chosen | Fills | None]
 
-_EPS = np.finfo(np.float64).eps
-
 
 def _sklearn_name(step: BaseEstimator) -> str | None:
     """By name, so that no part of scikit-learn is imported for a step that is not there."""
@@ -55,12 +53,8 @@ def is_selector(step: BaseEstimator) -> bool:
 def is_scaler(step: BaseEstimator) -> bool:
     """Whether the step only shifts each column, and scales it by a positive factor."""
     name = _sklearn_name(step)
-    if name == "RobustScaler":
-        flags = step.with_centering, step.with_scaling, step.unit_variance
-        is_usual = isinstance(step.quantile_range, tuple) and step.quantile_range == (25, 75)
-        return is_usual and set(map(type, flags)) == {bool}
-    is_batched = name in ("StandardScaler", "MinMaxScaler") and bool(batched_form(step))
-    return is_batched or (name == "MaxAbsScaler" and getattr(step, "clip", False) is False)
+    is_clipless = name == "MaxAbsScaler" and getattr(step, "clip", False) is False
+    return is_clipless or batched_scaler(name, step) is not None
 
 
 def batched_form(step: BaseEstimator, *, is_last: bool = True) -> Step | None:
@@ -71,10 +65,8 @@ def batched_form(step: BaseEstimator, *, is_last: bool = True) -> Step | None:
     if hasattr(step, "transform_batch"):
         # No batched step takes replicates of unequal widths.
         return step.transform_batch if is_last and batch_equals_fit(step) else None
-    if name == "StandardScaler" and {type(step.with_mean), type(step.with_std)} == {bool}:
-        return partial(_standardise, step.with_mean, step.with_std)
-    if name == "MinMaxScaler" and step.feature_range in ((0, 1), (-1, 1)) and step.clip is False:
-        return partial(_rescale, *step.feature_range)
+    if scaler := batched_scaler(name, step):
+        return scaler
     if name == "PCA" and (projection := Projection.of(step)):
         return Projecting(projection) if is_last or not projection.is_ragged else None
     if name == "SelectKBest" and isinstance(step.k, Integral) and int(step.k) > 0:
@@ -115,43 +107,6 @@ class Projecting:
         if (found := self.projection.scores(kernels, batch)) is None:
             return None
         return Ragged(found[0], np.asarray(found[1])) if self.projection.is_ragged else found[0]
-
-
-def _weighted_sums(weights: Floats, x: Floats) -> Floats:
-    return weights @ x if x.ndim == 2 else (weights[:, None, :] @ x)[:, 0]
-
-
-def _standardise(centre: bool, scale: bool, kernels: Backend, batch: Batch) -> Array:
-    standardised = kernels.compile(_standardised, "centre", "scale")
-    return standardised(batch.table.x, batch.weights, centre, scale)
-
-
-def _standardised(x: Array, weights: Array, centre: bool, scale: bool) -> Array:
-    xp, weights = namespace(weights), weights.astype(np.float64)
-    total = weights.sum(axis=1, keepdims=True)
-    mean = _weighted_sums(weights, x) / total
-    centred = x - mean[:, None, :]
-    result = centred if centre else xp.broadcast_to(x, centred.shape).copy()
-    if scale:
-        variance = _weighted_sums(weights, xp.square(centred)) / total
-        constant = variance <= total * _EPS * variance + (total * mean * _EPS) ** 2
-        result /= xp.sqrt(xp.where(constant, 1.0, variance))[:, None, :]
-    return result
-
-
-def _rescale(low: float, high: float, kernels: Backend, batch: Batch) -> Array:
-    return kernels.compile(_rescaled)(batch.table.x, batch.weights, low, high)
-
-
-def _rescaled(x: Array, weights: Array, low: float, high: float) -> Array:
-    xp, trained = namespace(weights), (weights > 0)[:, :, None]
-    x = xp.broadcast_to(x, (len(weights), *x.shape[-2:]))
-    least = x.min(axis=1, where=trained, initial=np.inf, keepdims=True)
-    span = x.max(axis=1, where=trained, initial=-np.inf, keepdims=True) - least
-    factor = (high - low) / xp.where(span < 10 * _EPS, 1.0, span)
-    result = x * factor
-    result += low - least * factor
-    return result
 
 
 def _select(k: int, kernels: Backend, batch: Batch) -> Array | Chosen | None:
