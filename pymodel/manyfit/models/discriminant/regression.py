@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit.base.arrays import compiled_on_device, namespace
-from manyfit.base.batch import Batch, Effort, Floats, Table, ratio_or_zero
+from manyfit.base.arrays import compiled_on_device, namespace, scoring_kernels
+from manyfit.base.batch import Batch, Effort, Floats, Outcome, Table, ratio_or_zero
 from manyfit.base.decisions import Costs, Priors
 from manyfit.base.estimators import BatchedClassifier
 from manyfit.base.validation import check_number
@@ -19,7 +19,7 @@ from manyfit.models.discriminant.scatter import (
     between_scatter,
 )
 from manyfit.models.discriminant.span import Span, reduce_to_span, refit_by_width
-from manyfit_kernels import Backend
+from manyfit_kernels import Backend, Status
 from manyfit_kernels.gaussian import CovarianceRule, Gaussians, Moments, times_rows
 from manyfit_kernels.shapes import Array
 
@@ -79,6 +79,15 @@ def _log_density(fits: RegressionFits, x: Array) -> Array:
     xp = namespace(fits)
     share = xp.where(fits.share > 0, fits.share, 1)[:, None]
     return xp.log(xp.maximum(fits.outputs(x), _LEAST_OUTPUT) / share)
+
+
+@compiled_on_device()
+def _largest_output(fits: RegressionFits, x: Array) -> Outcome:
+    """The most probable class, which needs no logarithm of the fitted values."""
+    failed = (fits.status & int(Status.FAILED)) != 0
+    intercept = namespace(fits).where(failed[:, None], np.nan, fits.intercept)
+    found = scoring_kernels(fits).classify(times_rows(fits.coef, x).mT, intercept)
+    return Outcome(found.predicted, fits.status)
 
 
 @dataclass(eq=False, repr=False)
@@ -151,6 +160,11 @@ class LinearRegressionClassifier(BatchedClassifier):
 
     def log_density(self, kernels: Backend, fits: RegressionFits, x: Array) -> Array:
         return _log_density(fits, x)
+
+    def refit(self, kernels: Backend, batch: Batch, posteriors: bool = False) -> Outcome:
+        if posteriors or any(part is not None for part in self.decision(batch.table)):
+            return super().refit(kernels, batch, posteriors)
+        return _largest_output(self.fit_batch(kernels, batch), batch.table.x)
 
     @property
     def coef_(self) -> Floats:
