@@ -41,6 +41,8 @@ class Moments(NamedTuple):
     def overall_mean(self) -> Array:
         """(B, p), summed as differences from a class mean so that a constant column's is exact."""
         xp, count = self.mean.__array_namespace__(), self.count[..., None]
+        if count.shape[1] == 1:
+            return self.mean[:, 0]
         origin = self.mean[xp.arange(len(count)), self.count.argmax(axis=1)]
         moved = (count * (self.mean - origin[:, None])).sum(axis=1)
         return origin + ratio_or_zero(moved, count.sum(axis=1))
@@ -53,8 +55,11 @@ class Moments(NamedTuple):
     def total(self, ddof: float) -> tuple[Array, Array]:
         """Mean and variance over all classes, each (B, p). A constant column's variance is 0."""
         xp, centre = self.mean.__array_namespace__(), self.overall_mean
-        between = (self.count[..., None] * (self.mean - centre[:, None]) ** 2).sum(axis=1)
-        variance = ratio_or_zero(self.squares.sum(axis=1) + between, self.total_divisor(ddof))
+        scatter = self.squares[:, 0]
+        if self.count.shape[1] > 1:
+            between = (self.count[..., None] * (self.mean - centre[:, None]) ** 2).sum(axis=1)
+            scatter = self.squares.sum(axis=1) + between
+        variance = ratio_or_zero(scatter, self.total_divisor(ddof))
         noise = ROUNDING_ULPS * float(xp.finfo(variance.dtype).eps) * centre
         return centre, xp.where(variance > noise**2, variance, 0)
 

@@ -10,7 +10,6 @@ from jax import Array, lax
 
 T = TypeVar("T")
 
-_FEW = 9  # rows whose median stands for the centre of a column
 
 # A GPU would otherwise multiply float32 with a 10-bit mantissa.
 einsum: Callable[..., Array] = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
@@ -44,13 +43,23 @@ def rsqrt_where(where: Array, value: Array) -> Array:
 def median_of_few(values: Array, eligible: Array) -> Array:
     """For each of m sets of rows, a point (m, p) near any likely mean of them, despite outliers.
 
-    `values` is (m, n, p) or (1, n, p), and `eligible` (m, n) marks the rows of each set.
+    It is the median of nine rows, spread evenly over those that are `eligible` (m, n). `values` is
+    (m, n, p) or (1, n, p).
     """
     seen = jnp.cumsum(eligible, axis=1)
-    wanted = jnp.arange(_FEW) * seen[:, -1:] // _FEW
+    wanted = jnp.arange(9) * seen[:, -1:] // 9
     rows = jnp.argmax(seen[:, None] > wanted[..., None], axis=2)
     sample = jnp.take_along_axis(values, rows[..., None], axis=1)
-    return lax.stop_gradient(jnp.sort(sample, axis=1)[:, _FEW // 2])
+    # XLA sorts slowly. Among three sorted triples, only these three values can be the median.
+    low, middle, high = _sorted_three(*jnp.split(lax.stop_gradient(sample), 3, axis=1))
+    return _sorted_three(
+        low.max(axis=1), _sorted_three(*middle.swapaxes(0, 1))[1], high.min(axis=1)
+    )[1]
+
+
+def _sorted_three(a: Array, b: Array, c: Array) -> tuple[Array, Array, Array]:
+    a, b = jnp.minimum(a, b), jnp.maximum(a, b)
+    return jnp.minimum(a, c), jnp.clip(c, a, b), jnp.maximum(b, c)
 
 
 def computed_once(arrays: T) -> T:

@@ -8,6 +8,7 @@ from jax import Array
 
 from manyfit_kernels.codes import Status
 from manyfit_kernels.jax.arrays import as_real, dot, epsilon, ratio_or_zero, rsqrt_where
+from manyfit_kernels.jax.slices import by_device, map_in_slices
 from manyfit_kernels.linear import LEAST_VARIANCE, PLSComponents, check_matrices, pls_shape
 from manyfit_kernels.shapes import check_shape, table_shape
 
@@ -22,8 +23,19 @@ def row_products(x: Array, weights: Array, gain: Array) -> Array:
     """
     shape = table_shape(x, None, weights, 0)
     check_shape("gain", gain, (shape.batch, shape.columns))
-    scaled, is_used = as_real(x) * gain[:, None], weights != 0
-    return jnp.where(is_used[:, None] & is_used[..., None], dot(scaled, scaled.mT), 0)
+
+    def products(gain: Array, x: Array) -> Array:
+        scaled = x * gain[:, None]
+        return dot(scaled, scaled.mT)
+
+    def in_slices(gain: Array, x: Array) -> Array:
+        cells = shape.rows * shape.columns
+        if x.ndim == 3:
+            return map_in_slices(lambda some: products(*some), (gain, x), cells)
+        return map_in_slices(lambda some: products(some, x), gain, cells)
+
+    found, is_used = by_device(in_slices, (gain, as_real(x)), (True, x.ndim == 3)), weights != 0
+    return jnp.where(is_used[:, None] & is_used[..., None], found, 0)
 
 
 @partial(jax.jit, static_argnames="count")

@@ -127,6 +127,26 @@ def test_the_span_gives_what_the_full_matrices_give(model):
         assert_allclose(in_span.transform(new), in_full.transform(new), atol=1e-8)
 
 
+@pytest.mark.parametrize("kind", ["copied rows", "nearly dependent rows", "a distant centre"])
+def test_lda_on_the_training_rows_products_equals_its_fits(kind, backend):
+    rows, labels = wide_table()
+    counts = np.random.default_rng(3).poisson(1.2, (9, len(rows))).astype(np.uint8)
+    counts[8, labels == 0] = 0
+    if kind == "copied rows":
+        rows[:6] = rows[6:12]
+    elif kind == "nearly dependent rows":
+        rows = rows[:, :4] @ rows[:4] + 3e-3 * rows
+    else:
+        counts[0, ::3] = 0  # The table's origin comes from these rows.
+        rows[counts[0] > 0, 0] += 1e7
+    batch = Batch(check_table(rows, labels), counts, 0, np.zeros(9, np.uint32))
+    with (kernels := get_backend(backend)).float64():
+        found = np.exp(np.asarray(LDA().refit(kernels, batch, posteriors=True).log_posterior))
+    for b in (0, 8):
+        single = LDA().fit(rows, labels, sample_weight=counts[b])
+        assert_allclose(found[b], single.predict_proba(rows), atol=1e-8)
+
+
 def test_a_wide_table_of_low_rank_gets_the_textbook_rule():
     copies = X @ np.random.default_rng(0).normal(size=(3, 70))
     assert_allclose(posteriors(QDA(), copies), posteriors(QDA()), atol=1e-9)

@@ -20,6 +20,11 @@ from manyfit.models.discriminant.marginal import refit_margins
 from manyfit.models.discriminant.scatter import batch_moments, column_moments
 from manyfit.models.discriminant.span import Reduced, is_wide, reduce_to_span, refit_by_width
 from manyfit.models.discriminant.summary import Summary, summarise
+from manyfit.models.discriminant.training_span import (
+    linear_scores,
+    training_span,
+    training_span_effort,
+)
 from manyfit_kernels import Backend
 from manyfit_kernels.gaussian import ESTIMATORS, CovarianceRule, Gaussians
 from manyfit_kernels.shapes import Array
@@ -63,6 +68,9 @@ class GaussianClassifier(CovarianceClassifier):
     def _is_textbook(self) -> bool:
         return self.covariance == "full" and self.shrinkage in ("if_singular", 0)
 
+    def _is_linear(self) -> bool:
+        return self._pooled and self.method == "plug_in"
+
     def _is_fused(self, table: Table) -> bool:
         """Whether one kernel call goes from weights to scores."""
         most = _FUSED_DIAGONAL if self.covariance == "diagonal" else table.rows
@@ -78,6 +86,8 @@ class GaussianClassifier(CovarianceClassifier):
             effort = Effort(
                 (4.0 * n + 100) * p * classes, 8.0 * p * (10 * classes) + 8 * n * classes
             )
+        elif self._is_linear() and p > n:
+            effort = training_span_effort(table)
         else:
             effort = matrix_effort(table, 1 if self._pooled else classes)
         effort += Effort(0, 8.0 * n * min(n, p) * (self.shrinkage == "ledoit_wolf"))
@@ -106,12 +116,14 @@ class GaussianClassifier(CovarianceClassifier):
         gaussians: Gaussians = kernels.fit_gaussians(moments, rule)
         return gaussians
 
+    def _span_units(self) -> tuple[int, bool]:
+        """The `ddof` and `standardize` under which a wide table's columns are scaled."""
+        return self.ddof, self.standardize or self._is_textbook()
+
     def _fit_in_span(
         self, kernels: Backend, batch: Batch, keep_basis: bool
     ) -> tuple[GaussianFits, Reduced]:
-        reduced = reduce_to_span(
-            kernels, batch, self.ddof, self.standardize or self._is_textbook(), keep_basis
-        )
+        reduced = reduce_to_span(kernels, batch, *self._span_units(), keep_basis)
         span = reduced.span
         gaussians = self._fit_gaussians(kernels, reduced.batch, span.dimensions)
         mean = span.locate(gaussians.mean) if keep_basis else None
@@ -147,6 +159,11 @@ class GaussianClassifier(CovarianceClassifier):
         table = batch.table
         if wide:
             batch = batch.edited()
+            if self._is_linear() and (found := training_span(kernels, batch, *self._span_units())):
+                span, training = found
+                gaussians = self._fit_gaussians(kernels, training, span.dimensions)
+                density = linear_scores(span, gaussians)
+                return self.outcome(kernels, batch, density, gaussians.status, posteriors)
             fits, reduced = self._fit_in_span(kernels, batch, keep_basis=False)
             density = self._density(kernels, fits, reduced.batch.table.x, reduced.outside)
             return self.outcome(kernels, batch, density, fits.status, posteriors)

@@ -98,11 +98,7 @@ def _in_span(
     x: Array, weights: Array, columns: Moments, ddof: float, standardize: bool, keep_basis: bool
 ) -> tuple[Span, Array, Array]:
     xp, weights, (n, p) = namespace(columns), weights.astype(np.float64), x.shape[-2:]
-    (centre, variance), divisor = columns.total(ddof), columns.total_divisor(ddof)
-    varies = variance > 0
-    if not standardize:
-        variance = variance.mean(axis=1, keepdims=True)
-    scale = ratio_or_zero(varies, xp.sqrt(variance))
+    centre, scale = columns.mean[:, 0], column_scales(columns, ddof, standardize)
     scaled = x - centre[:, None]
     scaled *= scale[:, None]
 
@@ -112,15 +108,32 @@ def _in_span(
         training = xp.take_along_axis(scaled, chosen[..., None], axis=1)
         weights = xp.take_along_axis(weights, chosen, axis=1)
     gram = scaled @ training.mT
-    root = xp.sqrt(weights)[:, None]
     among = gram if training is scaled else xp.take_along_axis(gram, chosen[..., None], axis=1)
-    values, vectors = xp.linalg.eigh(root.mT * among * root)
-    kept = values > LEAST_PIVOT * divisor
-    mix = (vectors.mT * root * ratio_or_zero(kept, xp.sqrt(xp.abs(values)))[..., None])[:, ::-1]
+    mix = orthonormal_mix(among, weights, columns.total_divisor(ddof))
     inside = gram @ mix.mT
     basis = mix @ training if keep_basis else xp.empty((len(weights), 0, p))
     lengths = xp.einsum("bnn->bn", gram) if training is scaled else xp.vecdot(scaled, scaled)
     return Span(centre, scale, basis), inside, _outside(lengths, inside)
+
+
+def column_scales(columns: Moments, ddof: float, standardize: bool) -> Array:
+    """(B, p): 1 / sd, or one such factor for all the columns; 0 for a constant column."""
+    variance = columns.total(ddof)[1]
+    common = variance if standardize else variance.mean(axis=1, keepdims=True)
+    return ratio_or_zero(variance > 0, namespace(columns).sqrt(common))
+
+
+def orthonormal_mix(gram: Array, weights: Array, divisor: Array) -> Array:
+    """Combinations (B, m, m) of centred rows, with these inner products, that form a basis.
+
+    A direction in which the weighted rows hardly vary gets zeros.
+    """
+    xp = namespace(gram)
+    root = xp.sqrt(weights)[:, None]
+    # A held-out row whose square overflows must not reach the others.
+    values, vectors = xp.linalg.eigh(root.mT * xp.where(root.mT * root > 0, gram, 0) * root)
+    kept = values > LEAST_PIVOT * divisor
+    return (vectors.mT * root * ratio_or_zero(kept, xp.sqrt(xp.abs(values)))[..., None])[:, ::-1]
 
 
 def _outside(squared_length: Array, inside: Array) -> Array:
