@@ -36,10 +36,10 @@ include_directories(. include)
 # A file's place and name decide how often it is compiled:
 #   core/*.c, */*entry.c   once, with baseline flags: argument checks and dispatch
 #   any other              once for each instruction set, in float64
-#   dense/, network/       in float32 as well
+#   those in sources_f32   in float32 as well
 file(GLOB once CONFIGURE_DEPENDS core/*.c */*entry.c)
 file(GLOB sources_f64 CONFIGURE_DEPENDS */*.c)
-file(GLOB sources_f32 CONFIGURE_DEPENDS dense/*.c network/*.c)
+file(GLOB sources_f32 CONFIGURE_DEPENDS dense/*.c network/*.c scoring/order.c scoring/sort.c)
 list(FILTER sources_f64 EXCLUDE REGEX "/(core|tests)/[^/]*$|entry\\.c$")
 list(FILTER sources_f32 EXCLUDE REGEX "entry\\.c$")
 

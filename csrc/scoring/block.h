@@ -23,6 +23,31 @@ INLINE void copy_bytes(char *restrict to, const char *restrict from, int64_t byt
 #define COPY_ROWS(to, from, rows) \
     copy_bytes((char *)(to), (const char *)(from), (rows) * (int64_t)sizeof *(to))
 
+/* Compilers widen integers a piece at a time, where AVX-512 has one instruction. */
+INLINE mask load_labels(const int32_t *from) {
+#if defined(X86) && MF_VEC_BYTES == 64
+    return (mask)_mm512_cvtepi32_epi64(_mm256_loadu_si256((const void *)from));
+#else
+    mask labels;
+    UNROLLED for (int i = 0; i < LANES; i++) labels[i] = from[i];
+    return labels;
+#endif
+}
+
+INLINE vec load_counts(const uint8_t *from) {
+#if defined(X86) && MF_VEC_BYTES == 64
+    return _mm512_cvtepi64_pd(_mm512_cvtepu8_epi64(_mm_loadl_epi64((const void *)from)));
+#elif defined(X86) && MF_VEC_BYTES == 32
+    int32_t four;
+    memcpy(&four, from, sizeof four);
+    return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_cvtsi32_si128(four)));
+#else
+    vec counts;
+    UNROLLED for (int i = 0; i < LANES; i++) counts[i] = from[i];
+    return counts;
+#endif
+}
+
 /* A batch's scores outgrow the cache, and are visited in pieces too short for a processor to
  * foresee. This asks for those that lie `ahead` values further on, which need not exist. */
 INLINE void prefetch_rows(const double *from, int64_t ahead, int64_t rows) {

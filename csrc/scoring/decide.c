@@ -6,6 +6,7 @@
 enum { STEP = BLOCK / LANES }; /* vectors from one class to the next */
 
 typedef int16_t classes16 __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+typedef int32_t classes32 __attribute__((vector_size(4 * LANES)));
 
 /* A class whose prior is 0 stays impossible, whatever its density. A row that no class explains
  * gets the priors. A row with a NaN or an infinite density gets NaN throughout. */
@@ -77,10 +78,12 @@ INLINE void decide_for(int64_t classes, const mf_decision *decision, const doubl
     for (int64_t v = 0; v < vectors; v++) {
         vec answer = costs ? cheapest(classes, costs, odds + v) : choice[v];
         if (least_share > 0) answer = choose(least_share * total[v] <= 1, answer, splat(-1));
-        ((classes16 *)answers)[v] = __builtin_convertvector(answer, classes16);
+        /* GCC would narrow a lane at a time, if it had to do so in one step. */
+        const classes32 whole = __builtin_convertvector(answer, classes32);
+        ((classes16 *)answers)[v] = __builtin_convertvector(whole, classes16);
     }
     for (int64_t v = 0; v < vectors && posteriors; v++) {
-        const vec log_total = vec_log(total[v]);
+        const vec log_total = log_of_normal(total[v]); /* An undefined row is NaN already. */
         for (int64_t k = 0; k < classes; k++) joint[k * STEP + v] -= log_total;
     }
 }

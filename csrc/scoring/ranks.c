@@ -1,16 +1,17 @@
-/* The share of other classes' rows that outscore each row, from which AUC follows.
- *
- * A ranking is one replicate's rows in order of their scores for one class, and each lane of the
- * sort takes a ranking. The low bits of a key are replaced by a slot: twice the row's number, plus
- * 1 if the row is of that class. Keys that agree in all other bits are put in order afterwards. */
+/* The share of other classes' rows that outscore each row, from which AUC follows. */
 #include <float.h>
 
 #include "core/elementary.h"
 #include "scoring/block.h"
+#include "scoring/order.h"
 #include "scoring/sort.h"
 
-/* Whole weights with a small total share one double, so that a single pass sums several. */
-enum { FIELDS = 3, FIELD_BITS = 17 };
+enum {
+    /* Whole weights with a small total share one double, so that a single pass sums several. */
+    FIELDS = 3,
+    FIELD_BITS = 17,
+    MOST_FOR_SHORT_KEYS = 2048, /* rows, beyond which too many keys of 32 bits are equal */
+};
 
 /* Above this log posterior, one minus the posterior loses digits. */
 static const double NEARLY_CERTAIN = -1e-3;
@@ -18,21 +19,24 @@ static const double NEARLY_CERTAIN = -1e-3;
 typedef struct {
     const mf_scores *scores;
     const mf_table *table;
-    int64_t n, length, weightings, fields, slots; /* `length` is n in whole runs; `slots` a mask */
-    double *block, *exact, *keys;   /* [K][BLOCK]; [lanes][length] scores, and keys to be sorted */
-    double *sorted;                 /* [length][LANES] */
-    double *rest, *truth, *widened; /* [length] for one replicate; `rest` also serves as a spare */
-    uint8_t *wanted;                /* [length] the rows that have any weight */
-    double *weight, *below;         /* [passes][2 * length] by slot; odd slots have no weight */
-    double *total;                  /* [passes][length] the weight of each row's rivals */
-    int64_t *run;                   /* [length] */
+    int64_t n, length, weightings, fields; /* `length` is n in whole runs of the sort */
+    ordering steps;
+    rankings order;
+    double *block, *exact; /* [K][BLOCK], and each lane's scores [length] */
+    double *rest;          /* [length] */
+    int64_t rest_of;       /* the replicate that `rest` belongs to */
+    int32_t *truth;        /* [length] */
+    uint8_t *wanted;       /* [length] the rows that have any weight; also a spare */
+    /* [passes][2 * length], with `length` more before and after. The first half of a pass is by row
+     * and the second is 0 or waste, so that a class's own slots can be sent to either. */
+    double *weight, *below;
+    double *total; /* [passes][length] the weight of each row's rivals */
 } ranker;
 
 static int64_t passes(const ranker *r) { return (r->weightings + r->fields - 1) / r->fields; }
 
 static void load_truth(const ranker *r, int64_t b) {
-    const int32_t *y = table_y(r->table, b);
-    for (int64_t i = 0; i < r->n; i++) r->truth[i] = y[i];
+    memcpy(r->truth, table_y(r->table, b), (size_t)r->n * sizeof *r->truth);
 }
 
 /* The log of the posterior that is left beside a class that is nearly certain. */
@@ -57,31 +61,38 @@ static void find_rest(const ranker *r, int64_t b) {
     }
 }
 
-static void copy_scores(const ranker *r, int64_t b, int64_t k, double *to) {
+/* Returns the largest score in each lane. */
+static vec copy_scores(const ranker *r, int64_t b, int64_t k, double *to) {
     const mf_scores *scores = r->scores;
+    const int64_t n = r->n, step = scores->row_step, ahead = look_ahead(n, scores->batch_step);
     const double *from = scores->values + b * scores->batch_step + k * scores->class_step;
-    if (scores->row_step == 1) memcpy(to, from, (size_t)r->n * sizeof *to);
-    if (scores->row_step == 1 && r->n < 32 * BLOCK) prefetch_rows(from, scores->batch_step, r->n);
-    for (int64_t i = 0; scores->row_step != 1 && i < r->n; i++) to[i] = from[i * scores->row_step];
+    vec most = splat(-INFINITY);
+    for (int64_t i = r->length - SORT_RUN; i < r->length; i += LANES) *(vec *)(to + i) = splat(-1);
+    if (step != 1 || n < LANES) {
+        for (int64_t i = 0; i < n; i++) to[i] = from[i * step];
+        for (int64_t i = 0; i < n; i += LANES) most = vec_max(*(vec *)(to + i), most);
+        return most;
+    }
+    for (int64_t next = 0; next < n; next += LANES) {
+        const int64_t i = smaller(next, n - LANES);
+        most = vec_max(*(vec *)(to + i) = *(const vec *)(from + i), most);
+        prefetch_rows(from, i + ahead, 1);
+    }
+    return most;
 }
 
-/* Writes a ranking's scores and keys. A NaN counts as the lowest score. */
-static void form_keys(const ranker *shared, int64_t b, int64_t k, double *exact, double *keys) {
-    const ranker copy = *shared, *r = &copy; /* which no store below can be taken to change */
+/* The log odds for two classes. For more, log posteriors serve unless they are nearly certain. */
+static void load_ranking(ranker *r, int64_t b, int64_t k, double *exact) {
+    const int64_t n = r->n;
     const bool two = r->scores->classes == 2;
-    copy_scores(r, b, k, exact);
+    const vec most = copy_scores(r, b, k, exact);
     if (two) copy_scores(r, b, 1, r->rest);
-    mask slot;
-    for (int lane = 0; lane < LANES; lane++) slot[lane] = 2 * lane;
-    for (int64_t i = 0; i < r->n; i += LANES, slot += 2 * LANES) {
-        const vec own = *(vec *)(exact + i), odds = own - *(const vec *)(r->rest + i);
-        const vec score = two ? odds : choose(own > NEARLY_CERTAIN, odds, own);
-        /* A key must stay finite and normal, whatever its low bits become. */
-        vec key = vec_min(vec_max(score, splat(-1e300)), splat(1e300));
-        key = choose(vec_abs(key) < 1e-300, splat(1e-300), key);
-        const mask is_own = *(const vec *)(r->truth + i) == (double)k;
-        *(vec *)(exact + i) = vec_max(score, splat(-INFINITY));
-        *(mask *)(keys + i) = ((mask)key & ~r->slots) | (slot - is_own);
+    else if (!any(most > NEARLY_CERTAIN)) return;
+    else if (r->rest_of != b) find_rest(r, r->rest_of = b);
+    const double *rest = r->rest;
+    for (int64_t i = 0; i < n; i += LANES) {
+        const vec own = *(vec *)(exact + i), odds = own - *(const vec *)(rest + i);
+        *(vec *)(exact + i) = two ? odds : choose(own > NEARLY_CERTAIN, odds, own);
     }
 }
 
@@ -100,114 +111,40 @@ static bool find_wanted(const ranker *r, int64_t b) {
     return true;
 }
 
-static int64_t keep_wanted(const ranker *r, double *keys) {
-    int64_t count = 0;
-    for (int64_t i = 0; i < r->n; i++) {
-        keys[count] = keys[i];
-        count += r->wanted[i] != 0;
-    }
-    return count;
-}
-
-/* Weights are doubled, so that half of a whole weight is whole. */
+/* Whole weights are doubled, so that half of one is whole. */
 static void load_weights(const ranker *r, int64_t b) {
     const int64_t n = r->n;
     for (int64_t s = 0; s < r->weightings; s++) {
-        const double *own = table_weights(r->table, s * r->scores->batch + b, r->widened);
-        const double unit = (double)((int64_t)2 << s % r->fields * FIELD_BITS);
-        double *restrict packed = r->rest;
-        double *restrict weight = r->weight + s / r->fields * 2 * r->length;
-        if (s % r->fields == 0) memset(packed, 0, (size_t)n * sizeof *packed);
-        for (int64_t i = 0; i < n; i++) packed[i] += unit * own[i];
-        if ((s + 1) % r->fields && s + 1 < r->weightings) continue;
-        for (int64_t i = 0; i < n; i++) weight[2 * i] = packed[i], weight[2 * i + 1] = 0;
-    }
-    memset(r->below, 0, (size_t)(passes(r) * 2 * r->length) * sizeof(double));
-}
-
-/* Shell's sort of slots by their exact scores. Nearly always those are all equal. */
-static void order_run(int64_t *run, int64_t size, const double *exact) {
-    for (int64_t gap = size; gap > 1;) {
-        gap = gap < 5 ? 1 : gap * 5 / 11;
-        for (int64_t i = gap; i < size; i++) {
-            const int64_t slot = run[i];
-            int64_t at = i;
-            for (; at >= gap && exact[run[at - gap] / 2] > exact[slot / 2]; at -= gap)
-                run[at] = run[at - gap];
-            run[at] = slot;
-        }
-    }
-}
-
-typedef struct {
-    const sint *keys; /* one in every LANES */
-    int64_t count;
-    const double *exact;
-    bool has_runs; /* of keys that differ only in their slots */
-} ranking;
-
-INLINE int64_t key_at(ranking order, int64_t place) {
-    int64_t bits;
-    memcpy(&bits, order.keys + place * LANES, sizeof bits);
-    return bits;
-}
-
-/* `sweep` for the keys from `*place` on that differ only in their slots. */
-static double sweep_run(const ranker *r, ranking order, int64_t *place, int64_t flip, double sum,
-                        const double *weight, double *below) {
-    const int64_t first = key_at(order, *place);
-    int64_t *run = r->run, size = 0;
-    bool equal = true;
-    for (; *place < order.count && !((key_at(order, *place) ^ first) & ~r->slots); ++*place) {
-        run[size] = (key_at(order, *place) & r->slots) ^ flip;
-        equal &= order.exact[run[size++] / 2] == order.exact[(first & r->slots) / 2];
-    }
-    if (!equal) order_run(run, size, order.exact);
-    for (int64_t start = 0, end = 0; start < size; start = end) {
-        const double before = sum, score = order.exact[run[start] / 2];
-        for (; end < size && order.exact[run[end] / 2] == score; end++) sum += weight[run[end]];
-        for (int64_t i = start; i < end; i++) below[run[i]] = (before + sum) / 2;
-    }
-    return sum;
-}
-
-/* Gives each slot the weight of the rivals below it, plus half that of those that tie with it.
- * Returns the weight of all the rivals. With `flip` the class and its rivals change places. */
-static double sweep(const ranker *r, ranking order, int64_t flip, const double *restrict weight,
-                    double *restrict below) {
-    const int64_t slots = r->slots;
-    double sum = 0;
-    int64_t place = 0;
-    for (; !order.has_runs && place + 2 <= order.count; place += 2) {
-        const int64_t first = (key_at(order, place) & slots) ^ flip;
-        const int64_t second = (key_at(order, place + 1) & slots) ^ flip;
-        below[first] = sum;
-        below[second] = sum + weight[first];
-        sum += weight[first] + weight[second];
-    }
-    while (place < order.count) {
-        const int64_t key = key_at(order, place), slot = (key & slots) ^ flip;
-        if (__builtin_expect(!((key ^ key_at(order, place + 1)) & ~slots), 0)) {
-            int64_t next = place;
-            sum = sweep_run(r, order, &next, flip, sum, weight, below);
-            place = next;
+        const int64_t at = s / r->fields * 2 * r->length, replicate = s * r->scores->batch + b;
+        double *weight = r->weight + at;
+        if (s % r->fields == 0) memset(r->below + at, 0, (size_t)n * sizeof *r->below);
+        if (r->table->weights || !r->table->counts) {
+            const double *own = table_weights(r->table, replicate, weight);
+            if (own != weight) memcpy(weight, own, (size_t)n * sizeof *weight);
             continue;
         }
-        below[slot] = sum;
-        sum += weight[slot];
-        place++;
+        const uint8_t *counts = r->wanted;
+        const double unit = (double)((int64_t)2 << s % r->fields * FIELD_BITS);
+        const bool is_first = s % r->fields == 0;
+        COPY_ROWS(r->wanted, r->table->counts + replicate * n, n);
+        for (int64_t i = 0; i < n; i += LANES) {
+            vec *packed = (vec *)(weight + i);
+            *packed = unit * load_counts(counts + i) + (is_first ? splat(0) : *packed);
+        }
     }
-    return sum;
 }
 
-static void rank_class(const ranker *r, ranking order, int64_t k, int64_t flip) {
+/* With `reversed`, the class of the ranking and its rivals change places. */
+static void rank_class(const ranker *r, int64_t lane, int32_t k, bool reversed) {
+    const int64_t n = r->n, length = r->length;
+    const int32_t *truth = r->truth;
     for (int64_t pass = 0; pass < passes(r); pass++) {
-        const int64_t at = pass * r->length;
-        const vec rivals = splat(sweep(r, order, flip, r->weight + 2 * at, r->below + 2 * at));
-        for (int64_t i = 0; i < r->n; i += LANES) {
-            vec *total = (vec *)(r->total + at + i);
-            *total = choose(*(const vec *)(r->truth + i) == (double)k, rivals, *total);
-        }
+        const double *weight = r->weight + (2 * pass - reversed) * length;
+        double *below = r->below + (2 * pass - !reversed) * length;
+        double *total = r->total + pass * length;
+        const vec rivals = splat(r->steps.sweep(&r->order, lane, weight, below));
+        for (int64_t i = 0; i < n; i += LANES)
+            *(vec *)(total + i) = choose(load_labels(truth + i) == k, rivals, *(vec *)(total + i));
     }
 }
 
@@ -216,22 +153,21 @@ INLINE vec field_of(vec packed, int64_t field) {
     return (vec)(whole | (mask)splat(0x1p52)) - 0x1p52;
 }
 
-static void store_shares(const ranker *shared, double *shares) {
-    const ranker copy = *shared, *r = &copy;
-    const bool two = r->scores->classes == 2;
+static void store_shares(const ranker *r, double *shares) {
+    const int64_t n = r->n, fields = r->fields;
+    /* Two classes share a ranking, which the second reads from the other end. */
+    const int32_t *truth = r->truth, reversed = r->scores->classes == 2 ? 1 : -1;
     for (int64_t s = 0; s < r->weightings; s++) {
-        const int64_t at = s / r->fields * r->length;
-        double *out = shares + s * r->scores->batch * r->n;
-        for (int64_t i = 0; s % r->fields == 0 && i < r->n; i++)
-            r->rest[i] = r->below[2 * (at + i) + 1];
-        for (int64_t i = 0; i < r->n; i += LANES) {
-            vec below = *(const vec *)(r->rest + i), all = *(const vec *)(r->total + at + i);
-            if (r->fields > 1) below = field_of(below, s % FIELDS), all = field_of(all, s % FIELDS);
-            /* Two classes share a ranking, which the second reads from the other end. */
-            const mask reversed = *(const vec *)(r->truth + i) == (two ? 1.0 : -1.0);
-            const vec share = choose(reversed, below, all - below) / all;
-            if (i + LANES <= r->n) *(vec *)(out + i) = share;
-            else memcpy(out + i, &share, (size_t)(r->n - i) * sizeof *out);
+        const double *belows = r->below + s / fields * 2 * r->length;
+        const double *totals = r->total + s / fields * r->length;
+        double *out = shares + s * r->scores->batch * n;
+        for (int64_t next = 0; next < n; next += LANES) {
+            const int64_t i = larger(smaller(next, n - LANES), 0);
+            vec below = *(const vec *)(belows + i), all = *(const vec *)(totals + i);
+            if (fields > 1) below = field_of(below, s % FIELDS), all = field_of(all, s % FIELDS);
+            const vec share = choose(load_labels(truth + i) == reversed, below, all - below) / all;
+            if (n >= LANES) *(vec *)(out + i) = share;
+            else for (int row = 0; row < n; row++) out[row] = share[row];
         }
     }
 }
@@ -247,78 +183,83 @@ static int64_t fields_for(const mf_table *table) {
     return FIELDS;
 }
 
-/* Sorts the rankings from `first` on, one in each lane. */
-static void sort_rankings(const ranker *r, int64_t first, int64_t size, int64_t each,
-                          ranking *orders) {
-    int64_t longest = 0;
+/* Rankings are numbered by replicate, and then by class. */
+static int64_t rankings_each(const ranker *r) {
+    return r->scores->classes == 2 ? 1 : r->scores->classes;
+}
+
+static void sort_rankings(ranker *r, int64_t first, int64_t lanes) {
     bool partial = false;
-    for (int64_t lane = 0; lane < size; lane++) {
-        const int64_t b = (first + lane) / each, k = (first + lane) % each;
-        double *exact = r->exact + lane * r->length, *keys = r->keys + lane * r->length;
-        if (k == 0 || lane == 0) {
-            if (r->table->y_batched) load_truth(r, b);
-            if (r->scores->classes != 2) find_rest(r, b);
-            partial = find_wanted(r, b);
-        }
-        form_keys(r, b, k, exact, keys);
-        const int64_t count = partial ? keep_wanted(r, keys) : r->n;
-        orders[lane] = (ranking){(const sint *)r->sorted + lane, count, exact, false};
-        longest = larger(longest, round_up(count, SORT_RUN));
+    for (int64_t lane = 0; lane < lanes; lane++) {
+        const int64_t b = (first + lane) / rankings_each(r), k = (first + lane) % rankings_each(r);
+        double *exact = r->exact + lane * r->length;
+        if (r->table->y_batched) load_truth(r, b);
+        if (k == 0 || lane == 0) partial = find_wanted(r, b);
+        load_ranking(r, b, k, exact);
+        r->steps.enter(&r->order, lane, exact, r->truth, (int32_t)k, partial ? r->wanted : NULL);
     }
-    for (int64_t lane = 0; lane < size; lane++)
-        for (int64_t i = orders[lane].count; i < longest; i++)
-            r->keys[lane * r->length + i] = INFINITY;
-    for (int64_t i = 0; i < longest; i += LANES) {
-        vec square[LANES];
-        UNROLLED for (int lane = 0; lane < LANES; lane++)
-            square[lane] = *(const vec *)(r->keys + smaller(lane, size - 1) * r->length + i);
-        store_transposed(square, r->sorted + i * LANES, LANES);
-    }
-    sort_lanes((vec *)r->sorted, longest);
-    ((vec *)r->sorted)[longest] = splat(INFINITY);
-    mask runs = {0};
-    for (const vec *key = (vec *)r->sorted; key < (vec *)r->sorted + longest; key++)
-        runs |= (key[0] < INFINITY) & ((((mask)key[0] ^ (mask)key[1]) & ~r->slots) == 0);
-    for (int64_t lane = 0; lane < size; lane++) orders[lane].has_runs = runs[lane];
+    r->steps.sort(&r->order, lanes);
+}
+
+static void read_ranking(ranker *r, int64_t ranking, int64_t lane, double *shares) {
+    const int64_t n = r->n, each = rankings_each(r), b = ranking / each, k = ranking % each;
+    if (r->table->y_batched) load_truth(r, b);
+    if (k == 0) load_weights(r, b);
+    for (int64_t s = k; s < r->weightings && n < 32 * BLOCK; s += each)
+        prefetch_rows(shares, (s * r->scores->batch + b) * n, n);
+    r->steps.settle(&r->order, lane, r->exact + lane * r->length);
+    rank_class(r, lane, (int32_t)k, false);
+    if (r->scores->classes == 2) rank_class(r, lane, 1, true);
+    if (k == each - 1) store_shares(r, shares + b * n);
+}
+
+static mf_error take_scratch(mf_context *context, ranker *r, int64_t count) {
+    const int64_t length = r->length;
+    arena scratch = arena_open(context);
+    r->order = (rankings){.rows = r->n, .length = length, .slots = 1};
+    while (r->order.slots < 2 * length - 1) r->order.slots = 2 * r->order.slots + 1;
+    r->order.keys = TAKE(&scratch, double, 1, length);
+    r->order.sorted = TAKE(&scratch, double, length, LANES);
+    r->order.doubtful = TAKE(&scratch, int64_t, 1, length);
+    r->order.run = TAKE(&scratch, int64_t, 1, length);
+    r->order.ties = TAKE(&scratch, int64_t, 1, length);
+    r->block = TAKE(&scratch, double, r->scores->classes, BLOCK);
+    r->exact = TAKE(&scratch, double, smaller(count, r->steps.lanes), length);
+    r->rest = TAKE(&scratch, double, 1, length);
+    r->truth = TAKE(&scratch, int32_t, 1, length);
+    r->wanted = TAKE(&scratch, uint8_t, 1, length);
+    r->weight = TAKE(&scratch, double, 2 * passes(r) + 1, length);
+    r->below = TAKE(&scratch, double, 2 * passes(r) + 1, length);
+    r->total = TAKE(&scratch, double, passes(r), length);
+    MF_TRY(arena_close(&scratch));
+
+    memset(r->weight, 0, (size_t)((2 * passes(r) + 1) * length) * sizeof(double));
+    r->weight += length, r->below += length;
+    return MF_OK;
 }
 
 mf_error MF_SYMBOL(misranked)(mf_context *context, const mf_scores *scores, const mf_table *table,
                               int64_t weightings, double *shares) {
-    const int64_t n = scores->rows, length = round_up(n, SORT_RUN), classes = scores->classes;
-    const int64_t each = classes == 2 ? 1 : classes, rankings = scores->batch * each;
-    ranker r = {.scores = scores, .table = table, .n = n, .length = length, .slots = 1,
-                .weightings = weightings, .fields = weightings > 1 ? fields_for(table) : 1};
-    while (r.slots < 2 * length) r.slots = 2 * r.slots + 1;
-    arena scratch = arena_open(context);
-    r.block = TAKE(&scratch, double, classes, BLOCK);
-    r.exact = TAKE(&scratch, double, smaller(rankings, LANES), length);
-    r.keys = TAKE(&scratch, double, smaller(rankings, LANES), length);
-    r.sorted = TAKE(&scratch, double, length + 1, LANES);
-    r.rest = TAKE(&scratch, double, 1, length);
-    r.truth = TAKE(&scratch, double, 1, length);
-    r.widened = TAKE(&scratch, double, 1, length);
-    r.wanted = TAKE(&scratch, uint8_t, 1, length);
-    r.weight = TAKE(&scratch, double, 2 * passes(&r), length);
-    r.below = TAKE(&scratch, double, 2 * passes(&r), length);
-    r.total = TAKE(&scratch, double, passes(&r), length);
-    r.run = TAKE(&scratch, int64_t, 1, length);
-    MF_TRY(arena_close(&scratch));
+    const int64_t n = scores->rows;
+    const ordering fine = MF_SYMBOL_AT(ordering, 64)(), quick = MF_SYMBOL_AT(ordering, 32)();
+    ranker r = {.scores = scores, .table = table, .n = n, .length = round_up(n, SORT_RUN),
+                .weightings = weightings, .fields = weightings > 1 ? fields_for(table) : 1,
+                .steps = n > MOST_FOR_SHORT_KEYS ? fine : quick, .rest_of = -1};
+    const int64_t count = scores->batch * rankings_each(&r);
+    MF_TRY(take_scratch(context, &r, count));
 
-    if (rankings) load_truth(&r, 0);
-    for (int64_t first = 0; first < rankings && n > 0; first += LANES) {
+    if (count) load_truth(&r, 0);
+    for (int64_t next = 0; next < count && n > 0;) {
         if (cancelled(context)) return MF_CANCELLED;
-        const int64_t size = smaller(rankings - first, LANES);
-        ranking orders[LANES];
-        sort_rankings(&r, first, size, each, orders);
-        for (int64_t lane = 0; lane < size; lane++) {
-            const int64_t b = (first + lane) / each, k = (first + lane) % each;
-            if (table->y_batched) load_truth(&r, b);
-            if (k == 0) load_weights(&r, b);
-            for (int64_t s = k; s < weightings && n < 32 * BLOCK; s += each)
-                prefetch_rows(shares, (s * scores->batch + b) * n, n);
-            rank_class(&r, orders[lane], k, 0);
-            if (classes == 2) rank_class(&r, orders[lane], 1, 1);
-            if (k == each - 1) store_shares(&r, shares + b * n);
+        const int64_t lanes = smaller(count - next, r.steps.lanes);
+        sort_rankings(&r, next, lanes);
+        for (int64_t lane = 0; lane < lanes; lane++) {
+            read_ranking(&r, next++, lane, shares);
+            /* Scores that hardly vary, as under a heavy penalty, need the longer keys. */
+            if (r.order.reordered > SORT_RUN + n / 4 && r.steps.lanes > fine.lanes) {
+                r.steps = fine;
+                break;
+            }
         }
     }
     return MF_OK;

@@ -4,7 +4,11 @@
 INLINE void order(vec *low, vec *high) {
     const vec a = *low, b = *high;
     *low = vec_min(a, b);
+#ifdef __AVX512F__ /* This is one instruction, for units that minima and maxima leave idle. */
+    *high = (vec)((mask)a ^ (mask)b ^ (mask)*low);
+#else
     *high = vec_max(a, b);
+#endif
 }
 
 /* The last steps of a merge, between neighbours from `distance` apart down to 1. */

@@ -80,6 +80,20 @@ def test_misranked_counts_the_pairs(kernels, rows, classes, kind):
         assert_allclose(found[b][:, has_weight], expected[:, has_weight], rtol=0, atol=1e-14)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_misranked_orders_a_few_scores_that_float32_cannot_tell_apart(kernels, classes):
+    scores, y, rng = problem(150, classes)
+    log_posterior = -1 - np.abs(scores)
+    log_posterior[:, :12] = (
+        log_posterior[:, 12:24] + rng.integers(-1, 2, (BATCH, 12, classes)) * 1e-12
+    )
+    among = rng.poisson(0.7, (BATCH, 4, 150)).astype(np.uint8) + 1
+    found = kernels.misranked(log_posterior, np.tile(y, (BATCH, 1)), among)
+    score = log_posterior - (log_posterior[..., ::-1] if classes == 2 else 0)
+    expected = [[by_pairs(score[b], y, each) for each in among[b]] for b in range(BATCH)]
+    assert_allclose(found, expected, rtol=0, atol=1e-14)
+
+
 def test_misranked_with_an_absent_class_and_a_class_of_tiny_weights(kernels):
     scores, y, rng = problem(40, 4)
     log_posterior, y = -1 - np.abs(scores).round(), np.where(y == 1, 3, y)
