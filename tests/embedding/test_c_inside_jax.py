@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 from manyfit_kernels.gaussian import CovarianceRule
 from manyfit_kernels.network import Training
+from manyfit_kernels.relabel import LinearRule
 
 jax = pytest.importorskip("jax")
 c = pytest.importorskip("manyfit_kernels.c", exc_type=ImportError)
@@ -31,6 +32,25 @@ def test_under_jit_scan_and_vmap(family):
         return jax.lax.scan(lambda _, part: (None, batched(part)), None, stacked)[1]
 
     assert_close(jax.jit(program)(SHARED, EACH), family(c, SHARED, EACH), 1e-10)
+
+
+def totals(weights):
+    return (c.row_totals(weights - 1, weights), c.row_totals(WEIGHTS[:4], weights))
+
+
+def relabelled(weights):
+    tables, labellings = X * weights[:2, :, None], np.stack([Y, Y[::-1], np.roll(Y, 7)])
+    rule = LinearRule("oas", costs=SHARED["costs"])
+    return c.relabel_discriminants(tables, labellings, X[None], labellings, 3, rule, True, 1)
+
+
+@pytest.mark.parametrize("call", [totals, relabelled])
+def test_kernels_without_one_axis_of_replicates(call):
+    weights = WEIGHTS.reshape(3, 4, 60)
+    expected = jax.tree.map(lambda *parts: np.stack(parts), *map(call, weights))
+    assert_close(jax.jit(call)(weights[0]), call(weights[0]), 0)
+    assert_close(jax.jit(jax.vmap(call))(weights), expected, 0)
+    assert_close(jax.vmap(call)(weights[:1]), call(weights[0]), 0)
 
 
 def test_float64_survives_on_xla_s_own_threads():

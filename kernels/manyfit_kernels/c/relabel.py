@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from manyfit_kernels.c.library import Struct, call, dense, lib
+from manyfit_kernels.c.tracing import traceable
 from manyfit_kernels.relabel import (
     DEFAULT_LINEAR_RULE,
     SHRINKAGE_CODES,
@@ -13,6 +14,7 @@ from manyfit_kernels.relabel import (
 )
 
 
+@traceable
 def relabel_discriminants(
     x: ArrayLike,
     labellings: ArrayLike,

@@ -45,6 +45,7 @@ def misranked(log_posterior: ArrayLike, y: ArrayLike, among: ArrayLike) -> NDArr
     return shares.swapaxes(0, 1)
 
 
+@traceable
 def row_totals(values: ArrayLike, weights: ArrayLike) -> NDArray[np.float64]:
     values, weights = dense(values, np.float64), np.asarray(weights)
     check_totals(values, weights)

@@ -15,6 +15,8 @@ from manyfit_kernels.shapes import Array
 # By the names of the kernels' arguments and their fields. These cannot differ between replicates.
 _ONE_FOR_ALL = {"seed", "purpose", "strata", "priors", "units", "ddof", "regularise", "standardize"}
 _ONE_FOR_ALL |= {"costs", "reject", "columns", "order"}
+# The results of these kernels do not lead with one axis of independent replicates.
+_NEVER_JOINED = {"row_totals", "relabel_discriminants"}
 # `damped_update` takes one problem with these ranks, but a batch cannot share them.
 _NEVER_SHARED = {"jacobian": 2, "residuals": 1, "weights": 1}
 
@@ -25,12 +27,14 @@ class Input(NamedTuple):
     name: str
     shape: tuple[int, ...]  # without the axes that `vmap` adds
     has_replicates: bool  # as its leading axis
+    may_differ: bool  # between the replicates of one call
 
 
 def describe(kernel: str, name: str, array: Array) -> Input:
     ranks_of_one = {"x": 2, "targets": 2, "y": 1 if has_labels(array) else 2, **_NEVER_SHARED}
     rank_of_one = 1 if (kernel, name) == ("damped_update", "scale") else ranks_of_one.get(name, 0)
-    return Input(name, array.shape, name not in _ONE_FOR_ALL and array.ndim > rank_of_one)
+    may_differ = name not in _ONE_FOR_ALL and kernel not in _NEVER_JOINED
+    return Input(name, array.shape, may_differ and array.ndim > rank_of_one, may_differ)
 
 
 def over_mapped_axes(
@@ -68,7 +72,7 @@ def _stays_shared(one: Input, array: Array) -> bool:
 def _can_join(one: Input, array: Array, replicates: int) -> bool:
     """False if the replicates cannot differ in this input, or would each need a copy of a table."""
     copies_table = one.name == "x" and math.prod(array.shape[:-2]) < replicates
-    return _stays_shared(one, array) or not (one.name in _ONE_FOR_ALL or copies_table)
+    return _stays_shared(one, array) or (one.may_differ and not copies_table)
 
 
 def _joined(one: Input, array: Array, grid: tuple[int, ...], batch: int) -> Array:
