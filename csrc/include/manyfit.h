@@ -155,6 +155,12 @@ mf_error mf_misranked(mf_context *context, const mf_scores *log_posterior, int64
 mf_error mf_row_totals(mf_context *context, int64_t batch, int64_t rows, const double *values,
                        const double *weights, const uint8_t *counts, double *totals);
 
+/* How often each row is given each class over the replicates, and in the last place no class (-1).
+ *   predicted, counts  in   [batch][rows]  each answer, and the number of votes that it casts
+ *   votes              out  [classes + 1][rows] */
+mf_error mf_count_answers(mf_context *context, int64_t batch, int64_t rows, int32_t classes,
+                          const int16_t *predicted, const uint8_t *counts, uint32_t *votes);
+
 /* ---- Moments and Gaussian discriminants ----
  * With p columns and K classes, `matrices` is K for a matrix a class (QDA), or 1 for a single
  * matrix pooled over the classes (LDA). A table without labels is one class. */

@@ -69,3 +69,14 @@ mf_error mf_row_totals(mf_context *context, int64_t batch, int64_t rows, const d
     if (!values || !totals) return MF_BAD_ARGUMENT;
     return MF_SELECT(isa, row_totals, f64)(context, &table, values, totals);
 }
+
+mf_error mf_count_answers(mf_context *context, int64_t batch, int64_t rows, int32_t classes,
+                          const int16_t *predicted, const uint8_t *counts, uint32_t *votes) {
+    mf_isa isa;
+    const mf_table table = {.batch = batch, .rows = rows, .classes = classes, .counts = counts};
+    MF_TRY(mf_check_context(context, &isa));
+    if (!predicted || !counts || !votes || classes < 1 || classes > INT16_MAX)
+        return MF_BAD_ARGUMENT;
+    MF_TRY(mf_check_extents(batch, rows, classes, 1));
+    return MF_SELECT(isa, count_answers, f64)(context, &table, predicted, votes);
+}

@@ -36,6 +36,8 @@ void test_scoring(trial *t) {
     CALL(mf_posterior_losses, NEEDED(&found), 0, NEEDED(losses));
     CALL(mf_misranked, NEEDED(&found), WEIGHTINGS, NULL, counts, NEEDED(shares));
     CALL(mf_row_totals, B, n, NEEDED(losses), NULL, counts, NEEDED(totals));
+    uint32_t *votes = NEW(EXACT, uint32_t, (K + 1) * n);
+    CALL(mf_count_answers, B, n, K, predicted, NEEDED(counts), NEEDED(votes));
 
     for (int64_t i = 0; i < n; i++) {
         double total = 0;
@@ -54,6 +56,9 @@ void test_scoring(trial *t) {
                 CHECK(near(shares[at + i], share_by_pairs(&found, b, i, counts + at), 1e-14));
         }
         CHECK(near(totals[i], total, 1e-12));
+        uint32_t cast[K + 1] = {0};
+        for (int64_t at = i; at < B * n; at += n) cast[(predicted[at] + K + 1) % (K + 1)] += counts[at];
+        for (int k = 0; k <= K; k++) CHECK(votes[k * n + i] == cast[k]);
     }
 }
 

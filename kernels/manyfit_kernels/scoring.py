@@ -17,6 +17,7 @@ NEARLY_CERTAIN = -1e-3  # Above this log posterior, one minus the posterior lose
 LEAST_LOG = math.log(np.finfo(np.float64).eps)  # A posterior of 0 would make a mean infinite.
 _SLACK = 1e-9  # Three votes of five must reach a threshold of 0.6, however they are rounded.
 _FEW_CLASSES = 12
+_FEW_ANSWERS = 8  # Up to this many classes, a pass for each beats scattered additions.
 
 
 class Classified(NamedTuple):
@@ -230,3 +231,30 @@ def row_totals(values: Array, weights: Array) -> Array:
     """Each row's weighted sum over the replicates: (B, m) gives (m,). A weight of 0 hides a NaN."""
     check_totals(values, weights)
     return (values.__array_namespace__().where(weights == 0, 0.0, values) * weights).sum(axis=0)
+
+
+def count_answers(predicted: Array, counts: Array, classes: int) -> Array:
+    """How often each row is given each class, and in the last place no class: uint32 (K + 1, m).
+
+    Each answer in `predicted` (B, m) casts as many votes as its byte or flag in `counts` (B, m).
+    """
+    check_answers(predicted, counts, classes)
+    xp, rows = predicted.__array_namespace__(), predicted.shape[1]
+    if classes <= _FEW_ANSWERS:
+        answers = (*range(classes), NO_CLASS)
+        return xp.stack([((predicted == k) * counts).sum(axis=0, dtype=np.uint32) for k in answers])
+    votes, cells = xp.zeros((classes + 1, rows), np.uint32), (predicted, xp.arange(rows))
+    if xp is not np:  # Whole numbers add up alike in any order.
+        return votes.at[cells].add(counts.astype(np.uint32))
+    np.add.at(votes, cells, counts)
+    return votes
+
+
+def check_answers(predicted: Array, counts: Array, classes: int) -> None:
+    if predicted.ndim != 2 or not 1 <= classes <= MAX_CLASSES:
+        raise ValueError(
+            f"predicted has shape {tuple(predicted.shape)}, for {classes} classes; expected "
+            f"(replicates, rows), for 1 to {MAX_CLASSES}"
+        )
+    check_integer("predicted", predicted)
+    check_shape("counts", counts, tuple(predicted.shape))

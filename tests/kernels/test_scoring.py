@@ -115,6 +115,17 @@ def test_misranked_gives_auc_on_a_tall_table_of_certain_rows(kernels, classes):
     )
 
 
+@pytest.mark.parametrize(("rows", "classes"), [(5, 2), (64, 3), (77, 4), (70, 11), (40, 33)])
+def test_answers_are_counted(kernels, rows, classes):
+    rng = np.random.default_rng(rows)
+    predicted = rng.integers(-1, classes, (37, rows), np.int16)
+    counts = rng.integers(256, size=predicted.shape, dtype=np.uint8)
+    for weights in (counts, counts > 99):
+        by_row = zip(predicted.T % (classes + 1), weights.T, strict=True)
+        expected = [np.bincount(*row, classes + 1) for row in by_row]
+        assert_array_equal(kernels.count_answers(predicted, weights, classes).T, expected)
+
+
 def test_row_totals_pass_over_what_has_no_weight(kernels):
     rng = np.random.default_rng(0)
     values, counts = rng.normal(size=(BATCH, 21)), rng.poisson(1, (BATCH, 21)).astype(np.uint8)
@@ -141,3 +152,5 @@ def test_the_numpy_forms_that_stand_in_for_the_c_twins():
     test_posterior_losses_are_scikit_learns(scoring)
     test_misranked_counts_the_pairs(scoring, 150, 3, "counts")
     test_row_totals_pass_over_what_has_no_weight(scoring)
+    test_answers_are_counted(scoring, 9, 3)
+    test_answers_are_counted(scoring, 9, 12)

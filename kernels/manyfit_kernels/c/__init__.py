@@ -31,7 +31,13 @@ from manyfit_kernels.c.network import (
 )
 from manyfit_kernels.c.nonlinear import damped_update, least_squares
 from manyfit_kernels.c.relabel import relabel_discriminants
-from manyfit_kernels.c.scoring import classify, misranked, posterior_losses, row_totals
+from manyfit_kernels.c.scoring import (
+    classify,
+    count_answers,
+    misranked,
+    posterior_losses,
+    row_totals,
+)
 
 __all__ = [
     "best_columns",
@@ -39,6 +45,7 @@ __all__ = [
     "classify",
     "column_moments",
     "column_scaling",
+    "count_answers",
     "damped_update",
     "discriminant_scores",
     "elimination_penalty",

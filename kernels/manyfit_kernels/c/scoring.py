@@ -5,7 +5,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from manyfit_kernels.c.library import Struct, call, class_numbers, dense, lib, weights_or_counts
 from manyfit_kernels.c.tracing import traceable
-from manyfit_kernels.scoring import Classified, check_totals, check_weightings, scores_shape
+from manyfit_kernels.scoring import (
+    Classified,
+    check_answers,
+    check_totals,
+    check_weightings,
+    scores_shape,
+)
 from manyfit_kernels.shapes import check_shape
 
 
@@ -52,6 +58,16 @@ def row_totals(values: ArrayLike, weights: ArrayLike) -> NDArray[np.float64]:
     totals = np.empty(values.shape[1])
     call(lib.mf_row_totals, *values.shape, values, *weights_or_counts(weights), totals)
     return totals
+
+
+@traceable
+def count_answers(predicted: ArrayLike, counts: ArrayLike, classes: int) -> NDArray[np.uint32]:
+    predicted, counts = dense(predicted, np.int16), np.asarray(counts)
+    counts = dense(counts.view(np.uint8) if counts.dtype == bool else counts, np.uint8)
+    check_answers(predicted, counts, classes)
+    votes = np.empty((classes + 1, predicted.shape[1]), np.uint32)
+    call(lib.mf_count_answers, *predicted.shape, classes, predicted, counts, votes)
+    return votes
 
 
 def decision(costs: ArrayLike | None, reject: float | None, classes: int) -> Struct:

@@ -23,7 +23,13 @@ from manyfit_kernels.jax.nonlinear import least_squares
 from manyfit_kernels.jax.normal_equations import damped_update
 from manyfit_kernels.jax.relabel import relabel_discriminants
 from manyfit_kernels.jax.scatter import column_moments, moments
-from manyfit_kernels.jax.scoring import classify, misranked, posterior_losses, row_totals
+from manyfit_kernels.jax.scoring import (
+    classify,
+    count_answers,
+    misranked,
+    posterior_losses,
+    row_totals,
+)
 from manyfit_kernels.jax.selection import best_columns
 
 __all__ = [
@@ -32,6 +38,7 @@ __all__ = [
     "classify",
     "column_moments",
     "column_scaling",
+    "count_answers",
     "damped_update",
     "discriminant_scores",
     "elimination_penalty",

@@ -11,6 +11,7 @@ from manyfit_kernels.jax.slices import by_device
 
 classify = jax.jit(scoring.classify, static_argnames="posteriors")
 posterior_losses = jax.jit(scoring.posterior_losses, static_argnames="brier")
+count_answers = jax.jit(scoring.count_answers, static_argnames="classes")
 row_totals = jax.jit(scoring.row_totals)
 
 

@@ -21,8 +21,7 @@ from manyfit_kernels.shapes import Array
 # The first rounds are kept cell by cell, for pairing models, for curves and for pictures.
 _SAMPLED_ROUNDS, _LEAST_SAMPLED_ROUNDS, _SAMPLED_CELLS = 1000, 10, 2_000_000
 _BLOCK = 16  # rows of bytes that are added as bytes
-# Up to this many classes, a pass for each class beats scattered additions.
-_FEW_CLASSES, _FEW_ON_DEVICE = 30, 8
+_FEW_CLASSES = 30  # With more, a chunk's votes would be mostly zeros, so its answers are listed.
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,8 +186,10 @@ def _tally(outcome: Outcome, rows: _Rows, draw: Draw, matrix: Array, recipe: _Re
     if measure.ranks_rows:
         scored = tested & ~xp.isnan(loss)
     votes = row_loss = times = in_sample = totals = None
-    if recipe.keeps != "totals" and recipe.n_classes:
-        votes = _votes(outcome.predicted, tested, recipe.n_classes)
+    is_listed = xp is np and recipe.n_classes > _FEW_CLASSES
+    if recipe.keeps != "totals" and recipe.n_classes and not is_listed:
+        count_answers = scoring_kernels(outcome.predicted).count_answers
+        votes = count_answers(outcome.predicted, tested, recipe.n_classes)
     if recipe.keeps != "totals" and not measure.counts_answers:
         row_loss, times = _row_totals(loss, scored), _column_sums(scored.view(np.uint8))
     if recipe.keeps == "bootstrap":
@@ -243,21 +244,6 @@ def _column_sums(values: Array, most: int = 1) -> Array:
         blocks = np.add.reduce(values[:whole].reshape(_BLOCK, -1), 0, np.uint8).reshape(-1, rows)
         values = blocks if whole == batch else np.concatenate([blocks, values[whole:]])
     return values.sum(axis=0, dtype=np.uint32)
-
-
-def _votes(predicted: Array, tested: Array, n_classes: int) -> Array:
-    """How often each row is given each class, and in the last place no class: (K + 1, n)."""
-    xp, rows = predicted.__array_namespace__(), predicted.shape[1]
-    if xp is np and n_classes > _FEW_CLASSES:
-        return None
-    if xp is not np and n_classes > _FEW_ON_DEVICE:  # Whole numbers add up alike in any order.
-        votes = xp.zeros((n_classes + 1, rows), np.uint32)
-        return votes.at[predicted, xp.arange(rows)].add(tested.astype(np.uint32))
-    answer = predicted.astype(np.uint8)
-    answer += 1  # This leaves 0 for no class, and for a row that is not tested.
-    answer *= tested.view(np.uint8)
-    votes = [_column_sums((answer == k + 1).view(np.uint8)) for k in range(n_classes)]
-    return xp.array([*votes, _column_sums(tested.view(np.uint8)) - sum(votes)])
 
 
 def _in_sample(
