@@ -10,6 +10,7 @@ from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from manyfit_kernels.codes import Purpose
+from manyfit_kernels.jax.ordering import sort
 from manyfit_kernels.shapes import check_draw
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -111,7 +112,12 @@ def _counts(seed: Array, replicates: Array, rows: int, strata: Array | None, use
 def _ranks(seed: Array, replicates: Array, rows: int, strata: Array | None, use: Array) -> Array:
     check_draw(replicates, rows, strata)
     bits = _bits(seed, replicates, rows, use)
-    keys = (bits,) if strata is None else (jnp.broadcast_to(strata, bits.shape), bits)
     places = jnp.arange(rows, dtype=jnp.int32)
-    order = lax.sort((*keys, jnp.broadcast_to(places, bits.shape)), num_keys=len(keys))[-1]
+    if jnp.result_type(int) == jnp.int64 and bits.size:
+        # One integer that holds both a word and its row sorts far faster than the pair does.
+        joined = bits.astype(jnp.int64) << 31 | places
+        order = sort(joined, None if strata is None else strata[None]) & (1 << 31) - 1
+    else:
+        keys = (bits,) if strata is None else (jnp.broadcast_to(strata, bits.shape), bits)
+        order = lax.sort((*keys, jnp.broadcast_to(places, bits.shape)), num_keys=len(keys))[-1]
     return jax.vmap(lambda row_at: places.at[row_at].set(places, unique_indices=True))(order)
