@@ -4,6 +4,7 @@ The peers are handed manyfit's own splits, ready made, so that the answers can a
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -48,12 +49,27 @@ def _job(name, plan, x, y, ours=LDA, theirs=None, rule=EXPERT_LDA, measure="erro
 
 
 def plans(seed: int) -> Iterator[Job]:
+    """On the small table, a call's fixed costs are most of its time."""
     _, x, y = simulated(240, 8, 3, seed)
+    yield from _each_plan(x, y, seed)
+    yield _job("another library's SVM", mf.KFold(), x, y, SVC(), SVC(), None)
+    title, *larger = simulated(3000, 30, 3, seed)
+    for job in _each_plan(*larger, seed):
+        yield replace(job, name=f"{job.name}, {title}")
+    _, tall, labels = simulated(100_000, 20, 3, seed)
+    qda = mf.QuadraticDiscriminant(ddof=0), TheirQDA(), partial(gaussian.textbook, pooled=False)
+    yield _job("QDA, 10 folds of 100,000 rows", mf.KFold(10, 1), tall, labels, *qda)
+    yield from (_simulation(seed), _correlations(x))
+
+
+def _each_plan(x, y, seed: int) -> Iterator[Job]:
     folds = selection.StratifiedKFold(5)
     yield _job("10 x 10 folds", mf.KFold(), x, y)
     yield _job("a splitter", folds, x, y)
     job = _job("leave-one-out", mf.LeaveOneOut(), x, y)
     job.peers[NUMPY] = partial(once, partial(gaussian.left_out_error, x, y))
+    if len(y) > 1000:  # A loop over so many fits would take most of this group's time.
+        del job.peers[LIBRARY]
     yield job
     yield _job("100 holdouts", mf.Holdout(), x, y)
     yield _job("grouped folds", mf.KFold(10, 1), x, y, groups=np.arange(len(y)) // 4)
@@ -73,11 +89,6 @@ def plans(seed: int) -> Iterator[Job]:
     holed = np.where(np.random.default_rng(seed).random(x.shape) < 0.03, np.nan, x)
     both = (make_pipeline(SimpleImputer(), StandardScaler(), each) for each in (LDA, TheirLDA()))
     yield _job("impute, scale, LDA", mf.KFold(), holed, y, *both, gaussian.imputed)
-    yield _job("another library's SVM", mf.KFold(), x, y, SVC(), SVC(), None)
-    _, tall, labels = simulated(100_000, 20, 3, seed)
-    qda = mf.QuadraticDiscriminant(ddof=0), TheirQDA(), partial(gaussian.textbook, pooled=False)
-    yield _job("QDA, 10 folds of 100,000 rows", mf.KFold(10, 1), tall, labels, *qda)
-    yield from (_simulation(seed), _correlations(x))
 
 
 def _expert_measure(measure: str, x, y) -> float:
@@ -109,7 +120,8 @@ def _permutations(x, y) -> Job:
 
 
 def _learning_curve(x, y) -> Job:
-    plan, streams = mf.LearningCurve((48, 120, 204)), ("size 48", "size 120", "main")
+    sizes = [len(y) * share // 20 for share in (4, 10, 17)]
+    plan, streams = mf.LearningCurve(sizes), (f"size {sizes[0]}", f"size {sizes[1]}", "main")
     cvs = [splits_of(plan, x, y, stream=name).cv() for name in streams]
     return whole_call(
         "learning curve",

@@ -55,6 +55,8 @@ class Units:
 
     @property
     def first_rows(self) -> NDArray[np.intp]:
+        if self.joined is None:
+            return np.arange(self.size)
         return np.unique(self.of_row, return_index=True)[1]
 
     @property

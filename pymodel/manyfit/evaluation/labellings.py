@@ -8,6 +8,7 @@ Otherwise they are shuffled within each fold, or they take their place in the sp
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +71,8 @@ class Exchange(NamedTuple):
     def of_labels(cls, table: Table) -> "Exchange":
         """Units of one class trade labels with each other, and any other unit shuffles its own."""
         units = units_of(table)
+        if units.joined is None:
+            return cls(Units.alone(table.rows), np.zeros(table.rows, np.int32))
         differs = table.y != table.y[units.first_rows][units.of_row]
         mixed = (np.bincount(units.of_row, differs) > 0)[units.of_row]
         items = Units.of(np.where(mixed, units.size + np.arange(table.rows), units.of_row))
@@ -83,17 +86,17 @@ class Exchange(NamedTuple):
 
     def entropy(self, y: Values) -> float:
         """The log of the number of distinct labellings."""
-        labels = numbered(y[self.items.first_rows])
-        alike = numbered(self.blocks.astype(np.int64) * len(labels) + labels)
-        orders, idle = (gammaln(np.bincount(keys) + 1).sum() for keys in (self.blocks, alike))
+        alike = np.unique(self.blocks + 1j * y[self.items.first_rows], return_counts=True)[1]
+        orders, idle = (gammaln(sizes + 1).sum() for sizes in (np.bincount(self.blocks), alike))
         return float(orders - idle)
 
     def within(self, splits: "SharedSplits") -> "Exchange":
         """Items trade places only with those that every split treats as it does them."""
         roles = np.where(splits.tested, -1, splits.weights.astype(np.int16))
-        of_row = np.unique(roles, axis=1, return_inverse=True)[1].ravel()
+        draw = partial(np.random.default_rng(0).integers, 2**64, dtype=np.uint64)
+        of_row = numbered(np.einsum("f,fn->n", draw(size=len(roles)), roles.view(np.uint16)))
         # Splits that the caller gave may divide an item, so the roles of all its rows count.
-        tokens = np.random.default_rng(0).integers(2**63, size=len(of_row), dtype=np.uint64)
+        tokens = np.asarray(draw(size=len(of_row)))
         keys = np.zeros(self.items.size, np.uint64)
         np.add.at(keys, self.items.of_row, tokens[of_row])
         cells = self.blocks.astype(np.int64) * len(keys) + numbered(keys)

@@ -38,6 +38,8 @@ from manyfit.models.real_fits import (
 )
 from manyfit_kernels import Backend, Status, get_backend
 
+_SHARE_AS_EDITS = 0.25  # of the steps' price, since they then write no table for each replicate
+
 
 @dataclass(frozen=True, eq=False)
 class Refitter:
@@ -182,7 +184,7 @@ def make_refitter(candidate: Candidate, data: Data, execution: Execution) -> Ref
         last.check_rows(max(table.rows, table.row_weights.sum()))
         output = Output.ANSWERS if table.classes is None else Output.POSTERIORS
         if as_edits := forms.can_be_edits(last, table):
-            effort = Effort(effort.flops / 4, effort.bytes / 4)
+            effort = Effort(effort.flops * _SHARE_AS_EDITS, effort.bytes * _SHARE_AS_EDITS)
         effort += last.effort(prepared)
         if not is_ours(type(last)):  # A user's own model may work in NumPy on any backend.
             effort = effort._replace(host_bytes=effort.bytes)
