@@ -13,7 +13,8 @@ METHODS = ("plug_in", "predictive", "debiased")
 @compiled_on_device("method")
 def log_density(method: str, fits: GaussianFits, squared: Array, outside: Array | None) -> Array:
     """(B, m, K), from the squared distances inside the span of the rows, and from it."""
-    if isinstance(squared, np.ndarray):  # With the classes last, NumPy's inner loops are short.
+    # With the classes last, NumPy's inner loops are short.
+    if isinstance(squared, np.ndarray) and (method != "predictive" or outside is not None):
         squared = np.ascontiguousarray(squared.mT).mT
     found = fits.distances(squared, outside)
     if method == "plug_in":
@@ -42,7 +43,11 @@ def _predictive(count: Array, v: Array, found: Distances) -> Array:
     spread = v * (count + 1) / count
     constant = gammaln((v + 1) / 2) - gammaln((v + 1 - p) / 2)
     constant = constant - (p * xp.log(np.pi * spread) + found.log_det) / 2
-    density = xp.log1p(found.squared / spread[:, None])
+    if xp is np:  # One new array, with the classes off the last axis, where loops would be short.
+        density = np.multiply(found.squared.mT, 1 / spread[..., None], order="C").mT
+        np.log1p(density, out=density)
+    else:
+        density = xp.log1p(found.squared / spread[:, None])
     density *= -(v[:, None] + 1) / 2
     density += constant[:, None]
     return density
