@@ -49,17 +49,10 @@ def median_of_few(values: Array, eligible: Array) -> Array:
     seen = jnp.cumsum(eligible, axis=1)
     wanted = jnp.arange(9) * seen[:, -1:] // 9
     rows = jnp.argmax(seen[:, None] > wanted[..., None], axis=2)
-    sample = jnp.take_along_axis(values, rows[..., None], axis=1)
-    # XLA sorts slowly. Among three sorted triples, only these three values can be the median.
-    low, middle, high = _sorted_three(*jnp.split(lax.stop_gradient(sample), 3, axis=1))
-    return _sorted_three(
-        low.max(axis=1), _sorted_three(*middle.swapaxes(0, 1))[1], high.min(axis=1)
-    )[1]
-
-
-def _sorted_three(a: Array, b: Array, c: Array) -> tuple[Array, Array, Array]:
-    a, b = jnp.minimum(a, b), jnp.maximum(a, b)
-    return jnp.minimum(a, c), jnp.clip(c, a, b), jnp.maximum(b, c)
+    sample = lax.stop_gradient(jnp.take_along_axis(values, rows[..., None], axis=1))
+    # XLA sorts slowly, so this takes the largest value that has at most four below it.
+    below = (sample[:, None] < sample[:, :, None]).sum(axis=2, dtype=jnp.int32)
+    return jnp.where(below <= 4, sample, -jnp.inf).max(axis=1)
 
 
 def computed_once(arrays: T) -> T:

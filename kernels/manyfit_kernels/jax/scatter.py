@@ -195,11 +195,16 @@ def _by_products(form: _Form, x: Array, y: Array, weights: Array) -> _Sums:
         quadratic = centred[row] * centred[column] * (1 if pooled else member)
         return [einsum("bn,tn->bt", own.T, t.reshape(-1, len(rows))) for t in (linear, quadratic)]
 
-    terms = n_classes * (p + 1) + len(row) * (1 if pooled else n_classes)
-    first, raw = sum_over_blocks(of_block, (x, y, weights.T), terms)
-    first, raw = first.reshape(batch, n_classes, -1), raw.reshape(batch, -1, len(row))
+    if square or p <= batch:
+        terms = n_classes * (p + 1) + len(row) * (1 if pooled else n_classes)
+        first, raw = sum_over_blocks(of_block, (x, y, weights.T), terms)
+        first, raw = first.reshape(batch, n_classes, -1), raw.reshape(batch, -1, len(row))
+        count, sums = first[..., 0], first[..., 1:]
+    else:  # The weights are smaller than the table, so they are the ones to split by class.
+        centred, own = x - centre[y], weights[:, None] * (y == jnp.arange(n_classes)[:, None])
+        count, sums = own.sum(axis=2), einsum("bkn,np->bkp", own, centred)
+        raw = einsum("bkn,np->bkp", weights[:, None] if pooled else own, centred**2)
 
-    count, sums = first[..., 0], first[..., 1:]
     offset = ratio_or_zero(sums, count[..., None])
     correction = offset[..., :, None] * sums[..., None, :] if square else offset * sums
     if square:

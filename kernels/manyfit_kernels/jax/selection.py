@@ -1,5 +1,6 @@
 """The columns that best separate the classes, each judged on its own."""
 
+import math
 from functools import partial
 
 import jax
@@ -10,6 +11,7 @@ from manyfit_kernels.gaussian import Moments, check_count
 from manyfit_kernels.jax.scatter import column_moments
 
 _FEW_PASSES = 12  # Up to this count, taking the best column each time is quicker than sorting.
+_LEAST_BLOCK = 4  # columns
 # Shares that differ only by rounding must tie, so they are kept from 0 and lose their last bits.
 _LEAST_EXPLAINED, _KEPT_BITS = 2.0**-30, 36
 
@@ -21,10 +23,11 @@ def best_columns(x: Array, y: Array, weights: Array, n_classes: int, count: int)
     """
     found = column_moments(x, y, weights, n_classes, pooled=True)
     check_count(count, x.shape[-1])
-    chosen: Array = _best(found, count)
+    chosen: Array = _best(_explained_share(found), count)
     return chosen
 
 
+@jax.jit
 def _explained_share(found: Moments) -> Array:
     """Between-class over total scatter, (B, p), which orders the columns as F does."""
     centre, variance = found.total(ddof=0)
@@ -35,8 +38,20 @@ def _explained_share(found: Moments) -> Array:
 
 
 @partial(jax.jit, static_argnames="count")
-def _best(found: Moments, count: int) -> Array:
-    share = _explained_share(found)
+def _best(share: Array, count: int) -> Array:
+    """The best columns of a wide table lie in the blocks of columns whose own best are largest."""
+    (batch, p), size = share.shape, math.isqrt(share.shape[1] // count)
+    if size < _LEAST_BLOCK:
+        return _largest(share, count)
+    share = jnp.pad(share, ((0, 0), (0, -p % size)), constant_values=-2)
+    blocks = share.reshape(batch, -1, size)
+    kept = _largest(blocks.max(axis=2), count)
+    among = _largest(jnp.take_along_axis(blocks, kept[..., None], axis=1).reshape(batch, -1), count)
+    return jnp.take_along_axis(kept, among // size, axis=1) * size + among % size
+
+
+def _largest(share: Array, count: int) -> Array:
+    """Their places (B, count), ascending. A tie goes to the later place."""
     if count > _FEW_PASSES:
         order = jnp.argsort(share, axis=1, stable=True)
         return jnp.sort(order[:, -count:], axis=1).astype(jnp.int32)
