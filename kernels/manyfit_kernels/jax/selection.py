@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from manyfit_kernels.gaussian import Moments, check_count
+from manyfit_kernels.gaussian import ROUNDING_ULPS, Moments, check_count
+from manyfit_kernels.jax.arrays import epsilon, ratio_or_zero
 from manyfit_kernels.jax.scatter import column_moments
 
 _FEW_PASSES = 12  # Up to this count, taking the best column each time is quicker than sorting.
@@ -30,11 +31,21 @@ def best_columns(x: Array, y: Array, weights: Array, n_classes: int, count: int)
 @jax.jit
 def _explained_share(found: Moments) -> Array:
     """Between-class over total scatter, (B, p), which orders the columns as F does."""
-    centre, variance = found.total(ddof=0)
-    between = (found.count[..., None] * (found.mean - centre[:, None]) ** 2).sum(axis=1)
-    share = between / (between + found.scatter[:, 0]) + _LEAST_EXPLAINED
+    count, zero = found.count[..., None], jnp.zeros_like(found.scatter[:, 0])
+    seen = jnp.cumsum(count, axis=1)
+    part = ratio_or_zero(count, seen)
+
+    # XLA fuses a few classes' updates into one pass, which it does not do for sums over them.
+    def add_class(k: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        apart = found.mean[:, k] - sums[0]
+        moved = apart * part[:, k]
+        return sums[0] + moved, sums[1] + (seen - count)[:, k] * moved * apart
+
+    centre, between = lax.fori_loop(0, count.shape[1], add_class, (zero, zero), unroll=4)
+    total, noise = between + found.scatter[:, 0], ROUNDING_ULPS * epsilon(zero) * centre
+    share = between / total + _LEAST_EXPLAINED
     rounded = lax.reduce_precision(share, exponent_bits=11, mantissa_bits=_KEPT_BITS)
-    return jnp.where((variance > 0) & (variance < jnp.inf), rounded, -1)
+    return jnp.where((total > seen[:, -1] * noise**2) & (total < jnp.inf), rounded, -1)
 
 
 @partial(jax.jit, static_argnames="count")
