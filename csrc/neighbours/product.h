@@ -14,10 +14,12 @@ typedef struct {
     const double *rate; /* [candidates] 1 / (2 radius^2) */
     bool *answered;     /* [batch]; null where sharing would not pay */
     bool is_loaded;
-    int64_t rows;          /* with the gaps between the searcher's sets */
-    double *weights;       /* [batch][rows], in the searcher's order */
-    vec *distance, *terms; /* [rows][VECTORS] */
-    vec *sums;             /* [batch][VECTORS] */
+    int64_t rows;             /* with the gaps between the searcher's sets */
+    int64_t waiting, ld;      /* the queries that have been measured and not answered, and room */
+    int32_t *query;           /* [waiting] */
+    double *weights;          /* [batch][rows], in the searcher's order */
+    double *distance, *terms; /* [rows][ld] */
+    double *excess, *sums;    /* [classes][ld], and [a few replicates][ld] */
 } shared_terms;
 
 shared_terms take_shared_terms(arena *scratch, const search_request *request, const double *radius);

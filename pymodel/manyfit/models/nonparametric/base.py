@@ -89,6 +89,10 @@ class NonparametricClassifier(BatchedClassifier):
     def _is_local(self) -> bool:
         return True
 
+    def _reaches_every_row(self) -> bool:
+        """Whether some class always has a sum above 0."""
+        return True
+
     def check_settings(self, table: Table) -> None:
         super().check_settings(table)
         check_option("metric", self.metric, METRICS)
@@ -181,12 +185,15 @@ class NonparametricClassifier(BatchedClassifier):
             left_out = LeftOut(*rows, fits.totals, fits.metric.log_det, priors)
             yield left_out, self._search(kernels, turned, search, candidates)
 
+    def _sums_at(self, kernels: Backend, fits: NeighbourFits, x: Array, wanted: Array) -> ClassSums:
+        search = Search(x, fits.metric.whitener, wanted)
+        return self._search(kernels, fits, search, fits.smoothing.reshape(-1, 1))
+
     def _densities(
         self, kernels: Backend, fits: NeighbourFits, x: Array, wanted: Array | None = None
     ) -> tuple[Array, Array]:
         """Log densities (B, m, K) at rows in the metric's coordinates, and a status."""
-        search = Search(x, fits.metric.whitener, wanted)
-        sums = self._search(kernels, fits, search, fits.smoothing.reshape(-1, 1))
+        sums = self._sums_at(kernels, fits, x, wanted)
         return _as_densities(sums, fits.totals, fits.metric.log_det, fits.status)
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> NeighbourFits:
@@ -205,10 +212,17 @@ class NonparametricClassifier(BatchedClassifier):
 
     def _refit(self, kernels: Backend, batch: Batch, posteriors: bool) -> Outcome:
         fits, parts = self._fit(kernels, batch, for_new_rows=False), []
+        # Under one metric, the classes' sums are already in proportion to their posteriors.
+        are_posteriors = self._reaches_every_row() and fits.metric.log_det.shape[1] == 1
         for rows in _blocks(fits, 1):
             wanted = batch.weights[:, rows] == 0 if batch.held_out_only else None
-            log_density, status = self._densities(kernels, fits, fits.x[..., rows, :], wanted)
-            parts.append(self.outcome(kernels, batch, log_density, status, posteriors))
+            x = fits.x[..., rows, :]
+            if are_posteriors:
+                sums = self._sums_at(kernels, fits, x, wanted)
+                scores, status = sums.log_sum[:, :, 0], sums.status | fits.status
+            else:
+                scores, status = self._densities(kernels, fits, x, wanted)
+            parts.append(self.outcome(kernels, batch, scores, status, posteriors, are_posteriors))
         if len(parts) == 1:
             return parts[0]
         predicted, status, log_posterior = zip(*parts, strict=True)

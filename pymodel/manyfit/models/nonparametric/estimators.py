@@ -247,6 +247,9 @@ class KernelDiscriminant(NonparametricClassifier):
     def _is_local(self) -> bool:
         return self.kernel != "normal"
 
+    def _reaches_every_row(self) -> bool:
+        return self.kernel == "normal"
+
     def _sums(
         self, kernels: Backend, fits: NeighbourFits, search: Search, candidates: Floats
     ) -> ClassSums:
