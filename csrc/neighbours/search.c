@@ -9,7 +9,8 @@ enum {
     SIEVE_QUERIES = 64,           /* fewer do not repay a sieve, */
     SIEVE_ROWS = 48,              /* nor do fewer rows for each that is wanted, */
     SIEVE_DIMENSIONS = 9,         /* or fewer dimensions; */
-    TREE_BEATS_SIEVE = 2048,      /* and from this many rows, a tree is the better of the two */
+    SIEVE_NEEDS_TREE = 2048,      /* and from this many rows, it serves a tree's branches */
+    SIFTED_BRANCH = 768,          /* of at most this many rows, and over a third as many */
 };
 
 /* An upper bound on the node numbers in a tree of `count` points. */
@@ -203,7 +204,6 @@ static void visit_sifted(const searcher *s, int64_t nearest, rule *r) {
 
 /* The rows that look nearest go first, since the reach that they leave excludes most others. */
 static void walk_sieve(searcher *s, int64_t count, rule *r) {
-    aim_sieve(&s->sieve, (const double *)s->packet);
     for (int64_t first = 0; first < count; first += SPAN) {
         bound_span(&s->sieve, first, smaller(count - first, SPAN));
         if (first == 0) visit_sifted(s, r->nearest + (s->request->search->units != NULL), r);
@@ -223,7 +223,11 @@ INLINE double box_gap(const searcher *s, const double *box, vec *gap) {
     return vec_sum(gap[0] + gap[1]);
 }
 
-static void walk_node(const searcher *s, const double *boxes, int64_t node, int64_t first,
+INLINE bool is_in_reach(const vec *gap, const rule *r) {
+    return any((gap[0] <= r->reach[0]) | (gap[1] <= r->reach[1]));
+}
+
+static void walk_node(searcher *s, const double *boxes, int64_t node, int64_t first,
                       int64_t count, rule *r) {
     if (count <= LEAF) {
         visit_leaf(s, first, (int)count, r);
@@ -233,9 +237,16 @@ static void walk_node(const searcher *s, const double *boxes, int64_t node, int6
     vec gap[2][VECTORS];
     const double to_first = box_gap(s, boxes + size * (2 * node + 1), gap[0]);
     const double to_second = box_gap(s, boxes + size * (2 * node + 2), gap[1]);
+    /* The sieve serves where boxes exclude nothing, once the nearest leaves have set a reach. */
+    if (s->sifts && count <= SIFTED_BRANCH && count > SIFTED_BRANCH / 3 && is_in_reach(gap[0], r) &&
+        is_in_reach(gap[1], r) && !any(vec_max(r->reach[0], r->reach[1]) >= EVERYWHERE)) {
+        bound_span(&s->sieve, first, count);
+        visit_sifted(s, 0, r);
+        return;
+    }
     for (int turn = 0; turn < 2; turn++) {
         const int side = turn ^ (to_second < to_first);
-        if (any((gap[side][0] <= r->reach[0]) | (gap[side][1] <= r->reach[1])))
+        if (is_in_reach(gap[side], r))
             walk_node(s, boxes, 2 * node + 1 + side, first + side * half,
                       side ? count - half : half, r);
     }
@@ -247,8 +258,9 @@ void walk_set(searcher *s, const row_set *set, rule *r) {
         pack_block(s, set, s->query_x, s->packet_rows, s->packet_size, (double *)s->packet,
                    s->packet_finite);
     s->packet_set = set;
-    if (s->sifts) walk_sieve(s, set->count, r);
-    else if (set->boxes) walk_node(s, set->boxes, 0, set->start, set->count, r);
+    if (s->sifts) aim_sieve(&s->sieve, (const double *)s->packet);
+    if (set->boxes) walk_node(s, set->boxes, 0, set->start, set->count, r);
+    else if (s->sifts) walk_sieve(s, set->count, r);
     else
         for (int64_t i = 0; i < set->count; i += LEAF)
             visit_leaf(s, set->start + i, (int)smaller(set->count - i, LEAF), r);
@@ -288,11 +300,11 @@ mf_error search_replicate(searcher *s, int64_t b, int32_t status, rule *r) {
     }
     const int32_t of_rows = gather_sets(s, b);
     if (of_rows) status = of_rows;
-    const bool trees = count >= TREE_ROWS && s->dimensions <= TREE_DIMENSIONS;
     s->sifts = s->may_sift && r->nearest && count >= SIEVE_QUERIES &&
-               s->sets->count >= SIEVE_ROWS * r->nearest &&
-               !(trees && s->sets->count >= TREE_BEATS_SIEVE);
-    const row_set *largest = status ? NULL : index_sets(s, b, trees && !s->sifts);
+               s->sets->count >= SIEVE_ROWS * r->nearest;
+    const bool trees = count >= TREE_ROWS && s->dimensions <= TREE_DIMENSIONS &&
+                       !(s->sifts && s->sets->count < SIEVE_NEEDS_TREE);
+    const row_set *largest = status ? NULL : index_sets(s, b, trees);
     request->status[b] = status ? status : largest ? 0 : MF_NONFINITE;
     if (!largest) {
         for (int64_t i = 0; i < size; i++) out[i] = NAN;

@@ -48,7 +48,7 @@ typedef struct {
     vec *sums; /* [class][candidate][VECTORS]: the rule leaves its log sums here */
     double *centred, *unordered;
     keyed_row *keys;
-    /* In place of a tree, for a rule that wants only the nearest rows of one set. */
+    /* For a rule that wants only the nearest rows of one set. */
     bool may_sift, sifts;
     sieve sieve;
     int32_t *listed;

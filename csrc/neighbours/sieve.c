@@ -81,12 +81,14 @@ void aim_sieve(const sieve *s, const double *packet) {
 }
 
 void bound_span(sieve *s, int64_t first, int64_t count) {
-    const int64_t height = s->dimensions + 1;
+    const int64_t height = s->dimensions + 1, before = first % BLOCK;
+    first -= before, count += before;
     s->first = first, s->count = count;
     for (int64_t at = 0; at < count; at += BLOCK)
         product(SET, s->packet, BLOCK, height, transposed(s->queries, s->packet),
                 s->rows + (first + at) * height, BLOCK, s->bounds + at * s->packet, BLOCK);
-    for (int64_t at = 0; at < round_up(count, BLOCK); at++) s->taken[at] = -(at >= count);
+    memset(s->taken, -1, (size_t)round_up(count, BLOCK) * sizeof *s->taken);
+    memset(s->taken + before, 0, (size_t)(count - before) * sizeof *s->taken);
 }
 
 /* A level that at least `nearest` of a query's bounds are under, if a block holds so many. */

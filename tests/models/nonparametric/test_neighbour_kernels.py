@@ -31,7 +31,7 @@ def distances(x, y, search, b):
     apart = [cdist(queries @ one.T, x @ one.T, "sqeuclidean") for one in maps]
     distance = apart[0] if len(maps) == 1 else np.choose(y, apart)
     if search.units is not None:
-        distance[search.units[:, None] == search.units] = np.inf
+        distance[search.units[: len(queries), None] == search.units] = np.inf
     return distance
 
 
@@ -222,6 +222,16 @@ def test_votes_among_many_wide_rows_are_those_of_float64(kernels, kind):
     rng, x, y, weights = replicates(5200, 26)
     x, queries = awkward_for_float32(kind, rng, x)
     check(kernels, x, y, weights[:1], Search(queries), KS[:1])
+
+
+@pytest.mark.parametrize("kind", ["plain", "ties", "outliers"])
+def test_the_branches_of_a_tree_are_sifted_in_float32(kernels, kind):
+    if kernels.compiles:
+        pytest.skip("only C has a tree")
+    rng, x, y, _ = replicates(2200, 10)
+    x = awkward_for_float32(kind, rng, x)[0]
+    search, weights = Search(x[:520], units=np.arange(2200) // 2), np.ones((1, 2200), np.uint8)
+    check(kernels, x, y, weights, search, KS[:1, 1:2])
 
 
 def test_rows_that_are_left_out_do_not_hide_the_nearest_of_many(kernels):
