@@ -19,9 +19,7 @@ class Shifted(NamedTuple):
 
     @classmethod
     def of(cls, values: Array) -> "Shifted":
-        some = values[..., :: 1 + values.shape[-2] // _ORIGIN_ROWS, :]
-        middle = some.shape[-2] // 2
-        origin = namespace(values).sort(some, axis=-2)[..., middle : middle + 1, :]
+        origin = rough_centre(values)
         moved = values - origin
         return cls(moved, moved**2, origin)
 
@@ -33,6 +31,13 @@ class Shifted(NamedTuple):
         mean, square = sum_rows(share, self.values), sum_rows(share, self.squares)
         xp, variance = namespace(mean), square - mean**2
         return mean, 1 / xp.sqrt(xp.where(variance > LEAST_VARIANCE * square, variance, xp.inf))
+
+
+def rough_centre(values: Array) -> Array:
+    """The median of a few of the rows, with an axis of 1 in place of theirs."""
+    some = values[..., :: 1 + values.shape[-2] // _ORIGIN_ROWS, :]
+    middle = some.shape[-2] // 2
+    return namespace(values).sort(some, axis=-2)[..., middle : middle + 1, :]
 
 
 def shifted_columns(table: Table) -> Shifted:

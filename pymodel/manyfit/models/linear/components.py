@@ -31,25 +31,30 @@ class PLSFits(NamedTuple):
 def extract(
     kernels: Backend, batch: Batch, count: int, scale: bool, directions: bool
 ) -> PLSComponents:
-    """A tall table's components may come with their directions in place of their scores."""
+    """A tall table's components may come with their directions in place of their scores.
+
+    The columns' `mean` is in the table's units, and the targets' is that of the shifted ones.
+    """
     table = batch.table
-    x, y = table.derived(shifted_columns).values, table.derived(shifted_targets).values
     # The C kernel fills its vectors with replicates of one table, whose scores fit in the cache.
-    is_wasteful = x.ndim == 3 or batch.size < _FEW_REPLICATES or table.rows * count > _CACHED_SCORES
+    is_wasteful = table.x.ndim == 3 or batch.size < _FEW_REPLICATES
+    is_wasteful |= table.rows * count > _CACHED_SCORES
     is_tall = suits_stand_ins(kernels, table, _TALL)
     if is_wasteful and is_tall and (few := stand_ins(kernels, batch)):
         found = kernels.fit_pls(few.x, few.y, few.trained, count, scale=scale)
         mean, target_mean = np.split(few.mean, [table.columns], axis=1)
         return found._replace(mean=mean, target_mean=target_mean, scores=None)
-    return kernels.fit_pls(x, y, batch.weights, count, scale=scale, directions=directions)
+    x, y = table.derived(shifted_columns), table.derived(shifted_targets).values
+    found = kernels.fit_pls(x.values, y, batch.weights, count, scale=scale, directions=directions)
+    return found._replace(mean=found.mean + x.origin[..., 0, :]) if directions else found
 
 
 def with_scores(found: PLSComponents, table: Table) -> PLSComponents:
     if found.scores is not None:
         return found
-    slopes, x = found.mix @ found.directions, table.derived(shifted_columns).values
+    slopes = found.mix @ found.directions
     level = np.vecdot(slopes, found.mean[:, None])
-    return found._replace(scores=linear_predictors(slopes, -level, x))
+    return found._replace(scores=linear_predictors(slopes, -level, table.x))
 
 
 def fits_on_scores(
@@ -71,9 +76,9 @@ def fits_on_scores(
     return PLSFits(effects, centre, in_use.sum(axis=1), sharpness, found.status)
 
 
-def fits_on_columns(fits: PLSFits, found: PLSComponents, origin: Array) -> PLSFits:
+def fits_on_columns(fits: PLSFits, found: PLSComponents) -> PLSFits:
     coef = fits.coef @ found.mix @ found.directions
-    level = namespace(coef).vecdot(coef, origin + found.mean[:, None])
+    level = namespace(coef).vecdot(coef, found.mean[:, None])
     return fits._replace(coef=coef, intercept=fits.intercept - level)
 
 

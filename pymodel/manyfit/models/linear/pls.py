@@ -25,7 +25,6 @@ from manyfit.models.linear.components import (
 )
 from manyfit.models.linear.folds import FOLDS
 from manyfit.models.linear.stand_ins import shifted_targets
-from manyfit.models.shifted import shifted_columns
 from manyfit_kernels import Backend
 from manyfit_kernels.linear import PLSComponents
 from manyfit_kernels.shapes import Array
@@ -76,16 +75,14 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
 
     def fit_batch(self, kernels: Backend, batch: Batch) -> PLSFits:
         fits, found = self._fit_on_scores(kernels, batch, directions=True)
-        origin = batch.table.derived(shifted_columns).origin
-        return kernels.compile(fits_on_columns)(fits, found, origin)
+        return kernels.compile(fits_on_columns)(fits, found)
 
     def _fit_for_own_rows(self, kernels: Backend, batch: Batch) -> tuple[PLSFits, Array]:
         """The fits, and the table's rows as those take them."""
         fits, found = self._fit_on_scores(kernels, batch)
         if found.scores is not None:
             return fits, found.scores.mT
-        x = batch.table.derived(shifted_columns)
-        return fits_on_columns(fits, found, 0 * x.origin), x.values
+        return fits_on_columns(fits, found), batch.table.x
 
     def _describe(self, kernels: Backend, batch: Batch) -> None:
         table, weights = batch.table, batch.weights[0].astype(np.float64)
@@ -101,7 +98,7 @@ class PLSModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LinearModel):
         factor = ratio_or_zero(sign, np.linalg.norm(unscaled, axis=1))
         size = sign * ratio_or_zero(np.abs(factor), found.mix[0].diagonal())
         self.x_weights_, self.x_scores_ = unscaled.T * factor, scores.T * size
-        self.x_mean_ = table.derived(shifted_columns).origin[0] + found.mean[0]
+        self.x_mean_ = found.mean[0]
         self.projection_ = (found.mix[0] @ directions).T * size
         loadings = (scores * weights / weights.sum()) @ (table.x - self.x_mean_) * gain
         self.x_loadings_ = loadings.T * ratio_or_zero(sign, np.abs(size))

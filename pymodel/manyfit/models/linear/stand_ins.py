@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manyfit.base.batch import Batch, Floats, Indices, Table, ratio_or_zero
-from manyfit.models.shifted import Shifted, shifted_columns
+from manyfit.models.shifted import Shifted, rough_centre
 from manyfit_kernels import Backend, Status
 from manyfit_kernels.linear import LEAST_VARIANCE
 
@@ -28,7 +28,7 @@ class StandIns(NamedTuple):
     y: Floats  # (B, m, M)
     trained: Floats  # (B, m) weights
     tested: Floats  # (B, m)
-    mean: Floats  # (B, p + M) of the shifted columns and targets
+    mean: Floats  # (B, p + M) of the columns and the shifted targets
 
 
 def shifted_targets(table: Table) -> Shifted:
@@ -48,7 +48,7 @@ def suits_stand_ins(kernels: Backend, table: Table, rows_per_column: int) -> boo
 
 def stand_ins(kernels: Backend, batch: Batch) -> StandIns | None:
     """For each replicate's training rows."""
-    values = batch.table.derived(_columns_and_targets)[0]
+    values = batch.table.derived(_columns_and_targets)
     count, mean, scatter, status = kernels.moments(values, None, batch.weights)
     if status.any():
         return None
@@ -61,7 +61,7 @@ def stand_ins(kernels: Backend, batch: Batch) -> StandIns | None:
 
 def stand_in_folds(kernels: Backend, batch: Batch, fold: Indices, folds: int) -> StandIns | None:
     """For each replicate's inner splits in turn. `fold` (B, n) says which holds out each row."""
-    values = batch.table.derived(_columns_and_targets)[0]
+    values = batch.table.derived(_columns_and_targets)
     count, mean, scatter, status = kernels.moments(values, fold, batch.weights, folds)
     if (status & int(Status.FAILED | Status.CLASS_ABSENT)).any():
         return None
@@ -88,13 +88,8 @@ def stand_in_folds(kernels: Backend, batch: Batch, fold: Indices, folds: int) ->
     return StandIns(rows[..., :p], rows[..., p:], *weights, centre)
 
 
-def _columns_and_targets(table: Table) -> tuple[Floats, Floats]:
-    """Their shifted values, and their origins."""
-    x, y = table.derived(shifted_columns), table.derived(shifted_targets)
-    return _side_by_side(x.values, y.values), _side_by_side(x.origin, y.origin)
-
-
-def _side_by_side(x: Floats, y: Floats) -> Floats:
+def _columns_and_targets(table: Table) -> Floats:
+    x, y = table.x, table.derived(shifted_targets).values
     stack = np.broadcast_shapes(x.shape[:-1], y.shape[:-1])
     return np.concatenate([np.broadcast_to(a, (*stack, a.shape[-1])) for a in (x, y)], axis=-1)
 
@@ -102,9 +97,10 @@ def _side_by_side(x: Floats, y: Floats) -> Floats:
 def _training_rows(table: Table, mean: Floats, covariance: Floats, size: int) -> Floats | None:
     """The moments are those of `size` replicates, or of each of their inner splits in turn."""
     variance, p = covariance.diagonal(axis1=1, axis2=2), table.columns
-    origin = table.derived(_columns_and_targets)[1]
-    level = (mean.reshape(size, -1, mean.shape[1]) + origin).reshape(mean.shape)
-    varies = variance > np.maximum(LEAST_VARIANCE * mean**2, _ROUNDING * level**2)
+    # The kernels differ over whether a column that barely varies is constant.
+    origin = rough_centre(table.derived(_columns_and_targets))
+    shifted = (mean.reshape(size, -1, mean.shape[1]) - origin).reshape(mean.shape)
+    varies = variance > np.maximum(LEAST_VARIANCE * shifted**2, _ROUNDING * mean**2)
     if not (varies | (variance == 0)).all() or (root := _root(covariance)) is None:
         return None
     pivot = root.diagonal(axis1=1, axis2=2) ** 2
@@ -121,10 +117,10 @@ def _training_rows(table: Table, mean: Floats, covariance: Floats, size: int) ->
 
 def _dependencies(table: Table) -> int:
     """How many columns vary, and yet are exactly linear in the others."""
-    x = table.derived(shifted_columns).values
-    if x.ndim == 3:
+    if table.x.ndim == 3:
         return 0
-    centred = x - x.mean(axis=0)
+    centred = table.x - table.x[0]
+    centred -= centred.mean(axis=0)
     length = np.linalg.norm(centred, axis=0)
     if not np.isfinite(length).all():
         return 0
