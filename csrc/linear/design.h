@@ -27,6 +27,7 @@ typedef struct {
     int64_t classes;    /* that are present; 0 for least squares */
     int64_t outputs;
     bool is_triangular; /* Row i is zero past column 1 + i. */
+    bool is_null;       /* The gradient was last evaluated at the null model. */
     double total, least_share; /* the sum of the weights, and the smallest as a share of it */
     double target_mean, target_sd;
     double *z;               /* [blocks][width][ld] with vectors along the rows */

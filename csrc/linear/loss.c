@@ -73,7 +73,7 @@ void evaluate_gradient(design *d, const double *beta, double *gradient) {
         for (int64_t i = k * d->stride; d->classes && i < k * d->stride + d->rows; i += LANES)
             drift = vec_max(drift, vec_abs(*(vec *)(d->eta + i) - *(vec *)(d->eta_at_hessian + i)));
     }
-    d->drift = -vec_least(-drift);
+    d->drift = -vec_least(-drift), d->is_null = false;
 }
 
 double current_loss(const design *d) {
@@ -124,14 +124,22 @@ void form_hessian(const mf_context *context, design *d, const int32_t *columns, 
         *(vec *)(hessian + i * ld + padded(order) - LANES) = splat(0);
     for (int64_t k = 0; k < d->outputs; k++)
         for (int64_t l = 0; l <= k; l++) {
-            memset(d->square, 0, (size_t)(count * ld_square) * sizeof(double));
+            /* Without slopes, every block is a multiple of the first. */
+            const bool is_known = d->is_null && k > 0;
+            const double *share = d->probability;
+            double factor = 1;
+            if (is_known)
+                factor = share[k * d->stride] * ((double)(k == l) - share[l * d->stride]) /
+                         (share[0] * (1 - share[0]));
+            else memset(d->square, 0, (size_t)(count * ld_square) * sizeof(double));
             const double *z = d->z;
-            for (int64_t top = 0; top < d->rows && !cancelled(context); top += d->height)
+            const int64_t end = is_known ? 0 : d->rows;
+            for (int64_t top = 0; top < end && !cancelled(context); top += d->height)
                 add_block(d, z, top, k, l, columns, count), z += d->width * d->ld;
             double *below = hessian + (k * ld + l) * count, *above = hessian + (l * ld + k) * count;
             for (int64_t a = 0; a < count; a++)
                 for (int64_t b = 0; b <= a; b++) {
-                    const double value = d->square[a * ld_square + b];
+                    const double value = factor * d->square[a * ld_square + b];
                     below[a * ld + b] = below[b * ld + a] = value;
                     if (k != l) above[a * ld + b] = above[b * ld + a] = value;
                 }

@@ -11,6 +11,8 @@ enum {
 static const double DEPENDENT_PIVOT = 1e-10; /* of a column's variance */
 /* Under a weaker ridge, least squares refines its answer from the rows themselves. */
 static const double UNREFINED_RIDGE = 1e-6;
+/* With a rarer class, 1 - p would be too rough for the null model's matrix to be scaled by it. */
+static const double LEAST_NULL_SHARE = 1e-9;
 static const double FIRM_RIDGE = 1e-5;
 /* Past this change in a linear predictor, an old matrix cannot vouch for a finite optimum. */
 static const double TRUSTED_DRIFT = 3;
@@ -62,6 +64,7 @@ void restart(newton *n, const double *start) {
             beta[j] = n->is_used[j] ? start[k * d->width + j] / d->gain[j] : 0;
     }
     evaluate_gradient(d, n->beta, n->gradient);
+    d->is_null = !start && d->least_share > LEAST_NULL_SHARE;
     n->has_hessian = false, n->count = 0, n->model.size = 0;
 }
 
