@@ -20,7 +20,7 @@ basis take_basis(arena *scratch, const mf_labellings *in) {
     b.scale = TAKE(scratch, double, 1, p);
     b.scatter = TAKE(scratch, double, most, leading_dimension(most));
     b.reflectors = TAKE(scratch, double, most, padded(p));
-    b.spare = TAKE(scratch, double, 1, padded(p));
+    b.spare = TAKE(scratch, double, 2, padded(p));
     return b;
 }
 
@@ -112,26 +112,37 @@ static void reflect(const double *v, int64_t from, int64_t to, double *strip, in
     }
 }
 
-/* Applies reflectors 0 .. count - 1, of which the j-th starts at row j + 1. One pass over the strip
- * both applies a reflector and takes the products with the next. */
-static void reflect_in_turn(const double *v, int64_t ldv, int64_t count, int64_t r, double *strip,
-                            int64_t ld) {
-    vec along[STRIP_VECTORS] = {0};
-    for (int64_t i = 1; count > 0 && i < r; i++)
-        UNROLLED for (int s = 0; s < STRIP_VECTORS; s++)
-            along[s] += v[i] * ((vec *)(strip + i * ld))[s];
-    for (int64_t j = 0; j < count; j++, v += ldv) {
-        const double *following = j + 1 < count ? v + ldv : v;
-        vec next[STRIP_VECTORS] = {0};
-        for (int64_t i = j + 1; i < r; i++) {
-            const double part = v[i], next_part = i > j + 1 ? following[i] : 0;
+static double dot(const double *a, const double *b, int64_t from, int64_t width) {
+    vec sum = {0};
+    for (int64_t i = from / LANES * LANES; i < width; i += LANES)
+        sum += *(const vec *)(a + i) * *(const vec *)(b + i);
+    return vec_sum(sum);
+}
+
+/* Applies reflectors [r][padded(r)], of which the j-th is 0 up to row j and the last is all 0. One
+ * pass over the strip both applies two of them and takes the products with the next two. */
+static void reflect_in_turn(const double *reflectors, int64_t r, double *strip, int64_t ld) {
+    const int64_t width = padded(r);
+    const double *first = reflectors + (r - 1) * width, *second = first;
+    vec along_first[STRIP_VECTORS] = {0}, along_second[STRIP_VECTORS] = {0};
+    for (int64_t j = 0; j < r; j += 2) {
+        const double *third = reflectors + j * width, *fourth = third + (j + 1 < r) * width;
+        vec along_third[STRIP_VECTORS] = {0}, along_fourth[STRIP_VECTORS] = {0};
+        for (int64_t i = larger(j - 1, 0); i < r; i++) {
+            const double parts[] = {first[i], second[i], third[i], fourth[i]};
             UNROLLED for (int s = 0; s < STRIP_VECTORS; s++) {
-                const vec value = ((vec *)(strip + i * ld))[s] - part * along[s];
-                ((vec *)(strip + i * ld))[s] = value;
-                next[s] += next_part * value;
+                vec *at = (vec *)(strip + i * ld) + s;
+                const vec value = *at - parts[0] * along_first[s] - parts[1] * along_second[s];
+                *at = value;
+                along_third[s] += parts[2] * value, along_fourth[s] += parts[3] * value;
             }
         }
-        UNROLLED for (int s = 0; s < STRIP_VECTORS; s++) along[s] = next[s];
+        const double overlap = dot(third, fourth, j, width);
+        UNROLLED for (int s = 0; s < STRIP_VECTORS; s++) {
+            along_first[s] = along_third[s];
+            along_second[s] = along_fourth[s] - overlap * along_third[s];
+        }
+        first = third, second = fourth;
     }
 }
 
@@ -150,31 +161,63 @@ static void reduce_to_span(int64_t n, int64_t end, basis *b) {
     b->rank = n;
 }
 
-static void tridiagonalise(int64_t end, basis *b) {
-    const int64_t r = b->rank, lda = leading_dimension(r), width = padded(r);
-    double *a = b->scatter, *w = b->spare;
-    for (int64_t j = 0; j < r; j++) {
-        b->diagonal[j] = a[j * lda + j];
-        b->beside[j] = j + 1 < r ? a[j * lda + j + 1] : 0;
-        if (j + 2 >= r) continue;
-        const int64_t next = j + 1, left = next / LANES * LANES;
-        double *v = b->reflectors + j * width;
-        for (int64_t i = left; i < width; i++) v[i] = i > j && i < r ? a[j * lda + i] : 0;
-        b->beside[j] = householder(v, next, r);
-        product(SET, 1, r - left, r - next, by_rows(v + next, 0), a + next * lda + left, lda,
-                w + left, 0);
-        vec overlap = {0};
-        for (int64_t i = left; i < width; i += LANES) overlap += *(vec *)(v + i) * *(vec *)(w + i);
-        const double half = vec_sum(overlap) / 2;
-        for (int64_t i = left; i < width; i += LANES) *(vec *)(w + i) -= half * *(vec *)(v + i);
-        for (int64_t row = next; row < r; row++) {
-            const double of_w = v[row], of_v = w[row];
-            for (int64_t i = left; i < width; i += LANES)
-                *(vec *)(a + row * lda + i) -= of_w * *(vec *)(w + i) + of_v * *(vec *)(v + i);
+/* A reflection of both sides of the scatter subtracts v w' + w v'. */
+typedef struct {
+    double *v, *w;
+} reflection;
+
+/* In some vectors of columns from `left` on, and the rows from `top` to `bottom`, this applies the
+ * reflection that is `due`, and multiplies the outcome by the next one's v into its w. */
+INLINE void reflect_scatter(int vectors, const basis *b, int64_t left, int64_t top, int64_t bottom,
+                            reflection due, reflection next) {
+    const int64_t lda = leading_dimension(b->rank);
+    double *columns = b->scatter + left;
+    vec v[STRIP_VECTORS], w[STRIP_VECTORS], sums[STRIP_VECTORS] = {0};
+    UNROLLED for (int s = 0; s < vectors; s++)
+        v[s] = ((vec *)(due.v + left))[s], w[s] = ((vec *)(due.w + left))[s];
+    for (int64_t row = top; row < bottom; row++) {
+        const double of_w = due.v[row], of_v = due.w[row], part = next.v[row];
+        UNROLLED for (int s = 0; s < vectors; s++) {
+            vec *at = (vec *)(columns + row * lda) + s;
+            const vec value = *at - of_w * w[s] - of_v * v[s];
+            *at = value;
+            sums[s] += part * value;
         }
     }
+    UNROLLED for (int s = 0; s < vectors; s++) ((vec *)(next.w + left))[s] = sums[s];
+}
+
+static void reflect_rows(const basis *b, int64_t top, int64_t bottom, reflection due,
+                         reflection next) {
+    const int64_t width = padded(b->rank);
+    int64_t left = top / LANES * LANES;
+    for (; left + STRIP <= width; left += STRIP)
+        reflect_scatter(STRIP_VECTORS, b, left, top, bottom, due, next);
+    for (; left < width; left += LANES) reflect_scatter(1, b, left, top, bottom, due, next);
+}
+
+static void tridiagonalise(int64_t end, basis *b) {
+    const int64_t r = b->rank, lda = leading_dimension(r), width = padded(r);
+    memset(b->reflectors, 0, (size_t)(r * width) * sizeof(double));
+    memset(b->spare, 0, (size_t)width * sizeof(double));
+    reflection due = {b->spare, b->spare};
+    for (int64_t j = 0; j < r; j++) {
+        const reflection next = {b->reflectors + j * width, b->spare + (j + 1) % 2 * width};
+        const double *row = b->scatter + j * lda;
+        reflect_rows(b, j, j + 1, due, next);
+        b->diagonal[j] = row[j];
+        b->beside[j] = j + 1 < r ? row[j + 1] : 0;
+        if (j + 2 < r) {
+            memcpy(next.v + j + 1, row + j + 1, (size_t)(r - j - 1) * sizeof *row);
+            b->beside[j] = householder(next.v, j + 1, r);
+        }
+        reflect_rows(b, j + 1, r, due, next);
+        const double half = dot(next.v, next.w, j + 1, width) / 2;
+        for (int64_t i = j + 1; i < r; i++) next.w[i] -= half * next.v[i];
+        due = next;
+    }
     for (int64_t start = 0; start < end; start += STRIP)
-        reflect_in_turn(b->reflectors, width, r - 2, r, b->z + start, b->ld);
+        reflect_in_turn(b->reflectors, r, b->z + start, b->ld);
 }
 
 /* The number of the total scatter's eigenvalues above `level`, by Sturm's sequence. */

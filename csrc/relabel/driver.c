@@ -1,6 +1,6 @@
 /* Every table, under every tile of labellings. */
 #include "relabel/relabel.h"
-#include "relabel/tile.h"
+#include "relabel/sums.h"
 
 /* Lays labels[labellings][n] out as [tiles][n][TILE]. The last labelling fills the last tile. */
 static void spread_labels(const int32_t *labels, int64_t labellings, int64_t n, lanes *to) {
@@ -30,17 +30,18 @@ mf_error MF_SYMBOL(relabel_discriminants)(mf_context *context, const mf_labellin
     const int64_t tiles = round_up(L, TILE) / TILE, rank = smaller(n, in->columns);
     arena scratch = arena_open(context);
     basis b = take_basis(&scratch, in);
-    lanes *y = TAKE(&scratch, lanes, tiles, n), *truth = TAKE(&scratch, lanes, tiles, m);
+    const class_sums by_class = take_class_sums(&scratch, in);
+    const int64_t labelled = rule->estimator == MF_SHRINK_LEDOIT_WOLF ? n : 0;
+    lanes *y = TAKE(&scratch, lanes, tiles, labelled), *truth = TAKE(&scratch, lanes, tiles, m);
     tile t = {.classes = K, .rows = n, .tested = m};
-    t.count = TAKE(&scratch, lanes, 1, K);
     t.constants = TAKE(&scratch, lanes, 1, K);
-    t.sums = TAKE(&scratch, lanes, K, rank);
     t.slopes = TAKE(&scratch, lanes, K, rank);
     t.by_row = TAKE(&scratch, lanes, K, larger(n, m));
-    t.spare = TAKE(&scratch, vec, 1, rank + K * K + 2 * K + 3 * m);
+    t.spare = TAKE(&scratch, vec, 1, VECTORS * rank + K * K + 2 * K + 3 * m);
     MF_TRY(arena_close(&scratch));
 
-    spread_labels(in->y, L, n, y);
+    find_members(in, &by_class);
+    spread_labels(in->y, L, labelled, y);
     spread_labels(in->truth, L, m, truth);
     for (int64_t table = 0; table < in->tables; table++) {
         if (cancelled(context)) return MF_CANCELLED;
@@ -48,9 +49,15 @@ mf_error MF_SYMBOL(relabel_discriminants)(mf_context *context, const mf_labellin
         for (t.first = 0; t.first < L; t.first += TILE) {
             if (cancelled(context)) return MF_CANCELLED;
             t.size = smaller(TILE, L - t.first);
-            t.y = (const lanes *)y + t.first / TILE * n;
-            t.truth = (const lanes *)truth + t.first / TILE * m;
-            if (!refusal) fit_tile(&b, rule, &t);
+            const int64_t number = t.first / TILE, among = number % by_class.at_once;
+            t.y = (const lanes *)y + number * labelled;
+            t.truth = (const lanes *)truth + number * m;
+            t.count = by_class.count + number * K;
+            if (!refusal) {
+                if (among == 0) sum_classes(&b, &by_class, number);
+                t.sums = by_class.sums + among * K * b.rank;
+                fit_tile(&b, rule, &t);
+            }
             for (int64_t set = 0; !refusal && set < in->sets; set++)
                 score_tile(&b, rule, &t, set, table * in->sets + set, L, results);
             for (int64_t lane = 0; lane < t.size; lane++) {

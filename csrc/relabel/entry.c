@@ -1,10 +1,10 @@
 #include "relabel/relabel.h"
 
 static bool are_classes(const int32_t *labels, int64_t count, int32_t classes) {
-    uint32_t largest = 0;
+    uint32_t signs = 0; /* Every instruction set can gather these in vectors. */
     for (int64_t i = 0; i < count; i++)
-        largest = (uint32_t)labels[i] > largest ? (uint32_t)labels[i] : largest;
-    return largest < (uint32_t)classes;
+        signs |= (uint32_t)labels[i] | ((uint32_t)classes - 1 - (uint32_t)labels[i]);
+    return signs <= INT32_MAX;
 }
 
 mf_error mf_relabel_discriminants(mf_context *context, const mf_labellings *labellings,

@@ -8,28 +8,22 @@
 static const double LEAST_SHARE = 1e-6;
 
 static vec dot(int64_t r, const lanes *a, const lanes *b, int v) {
-    vec sum = {0};
-    for (int64_t j = 0; j < r; j++) sum += a[j][v] * b[j][v];
-    return sum;
+    vec sums[4] = {0};
+    int64_t j = 0;
+    for (; j + 4 <= r; j += 4)
+        UNROLLED for (int i = 0; i < 4; i++) sums[i] += a[j + i][v] * b[j + i][v];
+    for (; j < r; j++) sums[0] += a[j][v] * b[j][v];
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-static void class_sums(const basis *b, tile *t) {
-    const int64_t r = b->rank, last = t->classes - 1;
-    lanes *rest = t->sums + last * r;
-    memset(rest, 0, (size_t)r * sizeof *rest);
-    for (int v = 0; v < VECTORS; v++) t->count[last][v] = splat((double)t->rows);
-    for (int64_t k = 0; k < last; k++) {
-        lanes count = {0}, *sums = t->sums + k * r;
-        for (int64_t i = 0; i < t->rows; i++)
-            UNROLLED for (int v = 0; v < VECTORS; v++)
-                count[v] += t->by_row[i][v] = choose(t->y[i][v] == (double)k, splat(1), splat(0));
-        product(SET, r, TILE, t->rows, by_rows(b->z, b->ld), (double *)t->by_row, TILE,
-                (double *)sums, TILE);
-        for (int v = 0; v < VECTORS; v++) {
-            t->count[k][v] = count[v], t->count[last][v] -= count[v];
-            for (int64_t j = 0; j < r; j++) rest[j][v] -= sums[j][v];
-        }
-    }
+/* The rows are centred, so the classes' sums add up to 0. */
+static void sum_last_class(int64_t r, const tile *t) {
+    lanes *sums = t->sums, *rest = sums + (t->classes - 1) * r;
+    for (int64_t j = 0; j < r; j++)
+        UNROLLED for (int v = 0; v < VECTORS; v++) rest[j][v] = -sums[j][v];
+    for (sums += r; sums < rest; sums += r)
+        for (int64_t j = 0; j < r; j++)
+            UNROLLED for (int v = 0; v < VECTORS; v++) rest[j][v] -= sums[j][v];
 }
 
 /* The sum of |row - its class mean|^4, given each row's products with the sums in `by_row`. */
@@ -71,26 +65,34 @@ static vec estimated_shrinkage(const basis *b, const mf_linear_rule *rule, const
     return choose(spread > 0, vec_min(vec_max(intensity, splat(0)), splat(1)), splat(0));
 }
 
-/* Writes D^-1 S to the slopes, for D = a T + c I. */
-static void solve_tridiagonal(const basis *b, tile *t, int v, vec a, vec c, vec *inverse) {
+/* A labelling's covariance is a (T - S M S') + c I, and `trace` is that of T - S M S'. */
+typedef struct {
+    vec a, c, trace;
+} blend;
+
+/* Writes D^-1 S to the slopes, for D = a T + c I. Each step waits for the one before, so all the
+ * tile's vectors go side by side. */
+static void solve_tridiagonal(const basis *b, tile *t, const blend *of) {
     const int64_t r = b->rank;
-    vec taken = {0};
-    for (int64_t j = 0; j < r; j++) {
-        const vec beside = a * b->beside[j];
-        inverse[j] = 1 / (a * b->diagonal[j] + c - taken);
-        taken = beside * beside * inverse[j];
-    }
-    for (int64_t k = 0; k + 1 < t->classes; k++) {
-        lanes *u = t->slopes + k * r;
-        vec carried = {0};
-        for (int64_t j = 0; j < r; j++) {
-            const vec value = t->sums[k * r + j][v] - carried;
-            u[j][v] = value * inverse[j];
-            carried = value * (a * b->beside[j] * inverse[j]);
+    const double *diagonal = b->diagonal, *beside = b->beside;
+    lanes *inverse = (lanes *)t->spare, a, c, taken = {0};
+    UNROLLED for (int v = 0; v < VECTORS; v++) a[v] = of[v].a, c[v] = of[v].c;
+    for (int64_t j = 0; j < r; j++)
+        UNROLLED for (int v = 0; v < VECTORS; v++) {
+            const vec link = a[v] * beside[j], unit = 1 / (a[v] * diagonal[j] + c[v] - taken[v]);
+            inverse[j][v] = unit, taken[v] = link * link * unit;
         }
-        carried = splat(0);
+    for (int64_t k = 0; k + 1 < t->classes; k++) {
+        lanes *u = t->slopes + k * r, *sums = t->sums + k * r, down = {0}, up = {0};
+        for (int64_t j = 0; j < r; j++)
+            UNROLLED for (int v = 0; v < VECTORS; v++) {
+                const vec value = sums[j][v] - down[v], unit = inverse[j][v];
+                down[v] = value * (a[v] * beside[j] * unit);
+                u[j][v] = value * unit;
+            }
         for (int64_t j = r - 1; j >= 0; j--)
-            carried = u[j][v] -= a * b->beside[j] * inverse[j] * carried;
+            UNROLLED for (int v = 0; v < VECTORS; v++)
+                up[v] = u[j][v] -= a[v] * beside[j] * inverse[j][v] * up[v];
     }
 }
 
@@ -125,32 +127,38 @@ static vec apply_woodbury(int64_t r, tile *t, int v, vec a, vec *h) {
     return wilks;
 }
 
-static void fit_lanes(const basis *b, const mf_linear_rule *rule, tile *t, int v) {
+static blend find_blend(const basis *b, const mf_linear_rule *rule, const tile *t, int v) {
     const int64_t r = b->rank, K = t->classes;
     const lanes *sums = (const lanes *)t->sums;
-    vec *share = t->spare, *own = share + K, *h = own + K, *inverse = h + K * K;
-    vec trace = splat(b->trace);
-    mask absent = {0};
+    vec *share = t->spare, *own = share + K, trace = splat(b->trace);
     for (int64_t k = 0; k < K; k++) {
-        absent |= t->count[k][v] == 0;
         share[k] = 1 / vec_max(t->count[k][v], splat(1));
         trace -= own[k] = dot(r, sums + k * r, sums + k * r, v) * share[k];
     }
     const double freedom = (double)t->rows - (double)K * rule->ddof;
+    if (b->regularised) {
+        const vec a = splat(1 / (freedom + b->dimensions));
+        return (blend){a, a * b->dimensions, trace};
+    }
     const vec shrinkage = rule->estimator == MF_SHRINK_FIXED
                               ? splat(rule->shrinkage)
                               : estimated_shrinkage(b, rule, t, v, share, own, trace);
-    vec a = (1 - shrinkage) / freedom, c = shrinkage * trace / (freedom * b->dimensions);
-    if (b->regularised) a = splat(1 / (freedom + b->dimensions)), c = a * b->dimensions;
+    return (blend){(1 - shrinkage) / freedom, shrinkage * trace / (freedom * b->dimensions), trace};
+}
 
-    solve_tridiagonal(b, t, v, a, c, inverse);
-    const vec wilks = apply_woodbury(r, t, v, a, h);
-    const mask sound = (vec_max(c, (a * b->least + c) * wilks) > LEAST_EIGENVALUE) &
-                       (trace > LEAST_SHARE * b->trace);
+static void finish_lanes(const basis *b, tile *t, int v, blend of) {
+    const int64_t r = b->rank, K = t->classes;
+    const lanes *sums = (const lanes *)t->sums;
+    const vec wilks = apply_woodbury(r, t, v, of.a, t->spare);
+    const mask sound = (vec_max(of.c, (of.a * b->least + of.c) * wilks) > LEAST_EIGENVALUE) &
+                       (of.trace > LEAST_SHARE * b->trace);
+    const vec in_last = vec_max(t->count[K - 1][v], splat(1));
+    mask absent = t->count[K - 1][v] == 0;
     for (int64_t k = 0; k + 1 < K; k++) {
         const lanes *slope = (const lanes *)t->slopes + k * r;
-        t->constants[k][v] = -(dot(r, slope, sums + k * r, v) * share[k] +
-                               dot(r, slope, sums + (K - 1) * r, v) * share[K - 1]) / 2;
+        absent |= t->count[k][v] == 0;
+        t->constants[k][v] = -(dot(r, slope, sums + k * r, v) / vec_max(t->count[k][v], splat(1)) +
+                               dot(r, slope, sums + (K - 1) * r, v) / in_last) / 2;
     }
     for (int lane = 0; lane < LANES; lane++)
         t->status[v * LANES + lane] = absent[lane]     ? MF_SINGULAR | MF_CLASS_ABSENT
@@ -160,12 +168,12 @@ static void fit_lanes(const basis *b, const mf_linear_rule *rule, tile *t, int v
 }
 
 void fit_tile(const basis *b, const mf_linear_rule *rule, tile *t) {
-    class_sums(b, t);
+    sum_last_class(b->rank, t);
     for (int64_t k = 0; rule->estimator == MF_SHRINK_LEDOIT_WOLF && k + 1 < t->classes; k++)
         product(SET, t->rows, TILE, b->rank, transposed(b->z, b->ld),
                 (double *)(t->sums + k * b->rank), TILE, (double *)(t->by_row + k * t->rows), TILE);
-    for (int v = 0; v * LANES < t->size; v++) fit_lanes(b, rule, t, v);
-    /* Lanes that hold no labelling still pass through the product that scores the queries. */
-    for (int64_t v = (t->size + LANES - 1) / LANES; v < VECTORS; v++)
-        for (int64_t j = 0; j < (t->classes - 1) * b->rank; j++) t->slopes[j][v] = splat(0);
+    blend blends[VECTORS];
+    for (int v = 0; v < VECTORS; v++) blends[v] = find_blend(b, rule, t, v);
+    solve_tridiagonal(b, t, blends);
+    for (int v = 0; v * LANES < t->size; v++) finish_lanes(b, t, v, blends[v]);
 }

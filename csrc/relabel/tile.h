@@ -15,16 +15,17 @@ typedef vec lanes[VECTORS];
 typedef struct {
     int64_t classes, rows, tested;
     int64_t first, size;    /* the first labelling, and how many lanes are real ones */
-    const lanes *y, *truth; /* [rows], [tested] */
+    const lanes *y, *truth; /* [rows] only for Ledoit-Wolf, and [tested] */
     lanes *count;           /* [K] */
     lanes *sums;            /* [K][rank] of each class's rows */
     lanes *slopes;          /* [K - 1][rank] */
     lanes *constants;       /* [K - 1] */
     lanes *by_row;          /* [K][the larger of rows and tested] */
-    vec *spare;             /* [rank + K * K + 2 * K + 3 * tested] */
+    vec *spare;             /* [VECTORS * rank + K * K + 2 * K + 3 * tested] */
     int32_t status[TILE];
 } tile;
 
+/* Takes the counts, and the sums of all classes but the last. */
 void fit_tile(const basis *b, const mf_linear_rule *rule, tile *t);
 
 /* Answers the query set `set`, and writes the results numbered from `at`, which counts sets. */

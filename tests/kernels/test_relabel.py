@@ -35,12 +35,13 @@ def problem(columns, classes, rows=43, labellings=27):
 @pytest.mark.parametrize("case", CASES)
 def test_every_labelling_equals_a_real_fit(kernels, case):
     columns, classes, settings = CASES[case]
-    x, y, queries, truth = problem(columns, classes)
+    # With five classes, these are more labellings than share one table of the rows' subsets.
+    x, y, queries, truth = problem(columns, classes, labellings=261)
     found = kernels.relabel_discriminants(
         x, y, queries, truth, classes, LinearRule(**settings), ranks=True, scored=len(y)
     )
     confusion, misranked, log_posterior, status = map(np.asarray, found)
-    for table, labelling in [(0, 0), (1, 9), (1, 26)]:
+    for table, labelling in [(0, 0), (1, 9), (1, 260)]:
         model = mf.LinearDiscriminant(**settings).fit(x[table], y[labelling])
         assert status[table, labelling] == model.regularised_ * Status.REGULARISED
         at, real = (table, 1, labelling), model.predict_log_proba(queries[1])

@@ -122,8 +122,10 @@ class Relabeller:
         by_row = Effort(200.0 * n * sets * classes, 40.0 * n * sets * (classes + 1))
         if self.rule is None:
             return once, by_row + Effort(self.refitter.effort.flops * asked / n, 0)
-        once += Effort(8.0 * asked * p * min(n, p), 16.0 * n * p)
-        each = Effort(2.0 * asked * p * classes, 32.0 * sets * classes * (classes + 2))
+        once += Effort(2.0 * asked * p * min(n, p), 16.0 * n * p)
+        # An addition from a table of subsets' sums does the work of several training rows.
+        flops = (n * splits / 4 + 2.0 * n * sets) * (p + 32) * (classes - 1)
+        each = Effort(flops, 32.0 * sets * classes * (classes + 2))
         return once, each if Ledger.takes_counts(self.card, n // splits) else each + by_row
 
     def refit(
