@@ -475,7 +475,7 @@ typedef enum {
     MF_SYSTEM_PRIMAL = 1,    /* an equation for each parameter */
     MF_SYSTEM_DUAL = 2,      /* an equation for each residual */
     MF_SYSTEM_ITERATIVE = 3, /* nearly that step, by conjugate gradients, with no matrix */
-    MF_SYSTEM_TRUNCATED = 4  /* a rough step, by at most four preconditioned iterations */
+    MF_SYSTEM_TRUNCATED = 4  /* a rough step, by at most three preconditioned iterations */
 } mf_system;
 
 typedef enum {
@@ -509,6 +509,9 @@ typedef struct {
     const uint8_t *mask;      /* [batch][parameters], 0 holds a parameter at zero; or null */
     int64_t history_length;   /* epochs to record, the start being epoch 0 */
     int32_t count_parameters; /* non-zero: MF_SOLVER_LM reports effective_parameters too */
+    /* [batch][rows] in the place of the table's weights for the curvature, such as those of a
+     * sample, and 0 wherever they are; or null. Only for iterative and truncated steps. */
+    const double *curvature_weights;
 } mf_trainer;
 
 typedef enum {

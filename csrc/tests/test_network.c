@@ -100,6 +100,12 @@ static void train_units(trial *t, int32_t layers, mf_activation units, mf_output
     settings.max_epochs = HISTORY - 1, settings.decay = 1e-3, settings.elimination = 1e-4;
     const mf_network_data data = {
         .table = TABLE(&table), .roles = roles, .centre = NEEDED(centre), .gain = NEEDED(gain)};
+    if (trainer.system == MF_SYSTEM_TRUNCATED) {
+        double *sample = NEW(INPUT, double, batch *n);
+        for (int64_t i = 0; i < batch * n; i++)
+            sample[i] = i % n > 30 && i % 3 ? 0 : table.weights[i];
+        trainer.curvature_weights = sample;
+    }
     trainer.settings = NEEDED(&settings), trainer.mask = mask,
     trainer.history_length = SIZE(HISTORY);
     CALL(mf_network_train, NEEDED(&d.network), NEEDED(&data), NEEDED(&trainer), NEEDED(params),

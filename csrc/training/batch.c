@@ -76,16 +76,12 @@ static void set_start(fit *f, const replicate *rep, const double *start, const u
     f->total_weight = rep->total[MF_ROLE_TRAINING];
 }
 
-static void load(fit *f, const replicate *rep) {
-    f->passes.methods.load(f->passes.state, rep);
-    if (f->curvature.state != f->passes.state) f->curvature.methods.load(f->curvature.state, rep);
-}
-
-static void count_parameters(fit *f) {
+/* A sample would hide the directions that its rows lack, so this count takes every row. */
+static void count_parameters(fit *f, bool samples) {
     fill(f->trial.pull, f->length, 0);
     const double *zeros = f->trial.pull;
     const damped_system ridge = {f->best, zeros, zeros, f->is_free, 2 * f->outcome.decay};
-    stop_refining(f);
+    if (f->refines || samples) f->curvature = f->passes;
     fix_curvature(f, f->best);
     f->outcome.effective_parameters = count_effective(f, &ridge);
 }
@@ -100,54 +96,84 @@ static void report(fit *f, double *params, mf_network_outcome *outcome) {
     fill(params, f->net->params, NAN);
 }
 
+/* A second engine works out the curvature, if that has its own precision or its own rows. */
+typedef struct {
+    machine second;
+    bool is_mixed, may_refine;
+} engines;
+
+static engines open_engines(arena *scratch, fit *f, const mf_trainer *trainer,
+                            const mf_network_data *data, const mf_network_data *sample) {
+    const layout *net = f->net;
+    demand most = batch_demand(net, data, f->system);
+    most.revisits = f->solver == MF_SOLVER_LM || f->solver == MF_SOLVER_BAYES;
+    most.inverse = trainer->count_parameters || f->solver == MF_SOLVER_BAYES;
+    const bool iterative = most.revisits && iterates(f->system);
+    engines all = {.is_mixed = trainer->precision == MF_MIXED && most.revisits && most.primal};
+    /* Bayesian regularisation counts the parameters at each epoch, from the float64 matrix. */
+    all.may_refine = trainer->precision == MF_FLOAT64 && f->solver == MF_SOLVER_LM && !iterative &&
+                     most.primal && worth_refining(f, (double)net->params);
+    if (!most.revisits || iterative) most = (demand){.rows = most.rows, .revisits = iterative};
+
+    demand second = {most.rows, 0, most.primal, most.inverse && all.is_mixed, most.revisits};
+    const bool is_large = most.rows > MOST_ROUGH_VALUES / (net->inputs + net->units);
+    if (all.may_refine && is_large) second.rows = 0;
+    if (sample) second.rows = batch_demand(net, sample, f->system).rows;
+    const bool is_rough = all.is_mixed || all.may_refine;
+    if (is_rough || sample) all.second = open_machine(scratch, net, is_rough || f->single, second);
+    most.primal &= !all.is_mixed;
+    f->passes = open_machine(scratch, net, f->single, most);
+    if (iterative || all.may_refine)
+        f->iterations = take_iteration_work(scratch, f->length, f->system);
+    return all;
+}
+
+/* `sampled` has the curvature's weights, and may be `rep` itself. */
+static void load_engines(fit *f, const engines *all, const replicate *rep,
+                         const replicate *sampled) {
+    const double order = dot(f, f->is_free, f->is_free);
+    f->refines = all->may_refine && !rep->dual && worth_refining(f, order);
+    const bool has_own = f->refines || (all->is_mixed && !rep->dual) || sampled != rep;
+    f->curvature = has_own ? all->second : f->passes;
+    f->passes.methods.load(f->passes.state, rep);
+    if (has_own) f->curvature.methods.load(f->curvature.state, sampled);
+}
+
 mf_error MF_SYMBOL(network_train)(mf_context *context, const layout *net,
                                   const mf_network_data *data, const mf_trainer *trainer,
                                   double *params, mf_network_outcome *outcomes, double *history) {
     fit f = {.net = net, .context = context, .solver = trainer->solver, .system = trainer->system};
     f.single = trainer->precision == MF_FLOAT32;
     f.length = padded(net->params);
-    demand most = batch_demand(net, data, trainer->system);
     const bool counts = f.solver == MF_SOLVER_LM && trainer->count_parameters;
-    most.inverse = counts || f.solver == MF_SOLVER_BAYES;
-    most.revisits = f.solver == MF_SOLVER_LM || f.solver == MF_SOLVER_BAYES;
-    const bool iterative = most.revisits && iterates(f.system);
-    const bool mixed = trainer->precision == MF_MIXED && most.revisits && most.primal;
-    /* Bayesian regularisation counts the parameters at each epoch, from the float64 matrix. */
-    const bool may_refine = trainer->precision == MF_FLOAT64 && f.solver == MF_SOLVER_LM &&
-                            !iterative && most.primal && worth_refining(&f, (double)net->params);
-    if (!most.revisits || iterative) most = (demand){.rows = most.rows, .revisits = iterative};
+    mf_table reweighted = *data->table;
+    reweighted.weights = trainer->curvature_weights, reweighted.counts = NULL;
+    mf_network_data sample = *data;
+    sample.table = &reweighted;
+    const bool samples = trainer->curvature_weights;
 
     arena scratch = arena_open(context);
-    const bool is_small = most.rows <= MOST_ROUGH_VALUES / (net->inputs + net->units);
-    const demand primal_only = {mixed || is_small ? most.rows : 0, 0, most.primal,
-                                most.inverse && mixed, most.revisits};
-    machine rough = {0};
-    if (mixed || may_refine) rough = open_machine(&scratch, net, true, primal_only);
-    most.primal &= !mixed;
-    f.passes = open_machine(&scratch, net, f.single, most);
-    if (iterative || may_refine) f.iterations = take_iteration_work(&scratch, f.length, f.system);
+    const engines all = open_engines(&scratch, &f, trainer, data, samples ? &sample : NULL);
     MF_TRY(take_vectors(&scratch, &f));
 
     const int64_t record = trainer->history_length * ROLES;
     for (int64_t b = 0; b < data->table->batch; b++) {
-        const replicate rep = survey(net, data, b, trainer->system);
+        const replicate rep = survey(net, data, b, f.system);
+        const replicate sampled = samples ? survey(net, &sample, b, f.system) : rep;
         const int64_t first = b * net->params;
         double *epochs = record ? history + b * record : NULL;
         fill(epochs, record, NAN);
         f.settings = trainer->settings + (trainer->settings_batched ? b : 0);
-        f.outcome = (mf_network_outcome){.status = rep.status,
+        f.outcome = (mf_network_outcome){.status = rep.status ? rep.status : sampled.status,
                                          .decay = f.settings->decay,
                                          .elimination = f.settings->elimination,
                                          .elimination_scale = f.settings->elimination_scale,
                                          .effective_parameters = NAN};
-        if (!rep.status) {
+        if (!f.outcome.status) {
             set_start(&f, &rep, params + first, trainer->mask ? trainer->mask + first : NULL);
-            const double order = dot(&f, f.is_free, f.is_free);
-            f.refines = may_refine && !rep.dual && worth_refining(&f, order);
-            f.curvature = f.refines || (mixed && !rep.dual) ? rough : f.passes;
-            load(&f, &rep);
+            load_engines(&f, &all, &rep, samples ? &sampled : &rep);
             run_fit(&f, epochs, trainer->history_length);
-            if (counts && !(f.outcome.status & MF_FAILED)) count_parameters(&f);
+            if (counts && !(f.outcome.status & MF_FAILED)) count_parameters(&f, samples);
         }
         if (cancelled(context)) return MF_CANCELLED;
         report(&f, params + first, outcomes + b);

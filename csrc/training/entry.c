@@ -55,6 +55,9 @@ static mf_error check_trainer(const mf_trainer *trainer, int64_t batch) {
         (unsigned)trainer->system > MF_SYSTEM_TRUNCATED ||
         (unsigned)trainer->precision > MF_FLOAT32)
         return MF_BAD_ARGUMENT;
+    const bool marquardt = trainer->solver == MF_SOLVER_LM || trainer->solver == MF_SOLVER_BAYES;
+    if (trainer->curvature_weights && !(marquardt && trainer->system >= MF_SYSTEM_ITERATIVE))
+        return MF_BAD_ARGUMENT;
     for (int64_t b = 0; b < (trainer->settings_batched ? batch : 1); b++)
         if (!is_valid(trainer->settings + b)) return MF_BAD_ARGUMENT;
     return mf_check_extents(batch, trainer->history_length, ROLES, 1);

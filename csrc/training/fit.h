@@ -33,10 +33,10 @@ typedef struct {
 
 typedef struct {
     double *residual, *search, *image;
-    double *earlier; /* residuals, of length 1 */
-    double *steps;   /* the latest truncated ones, each followed by the matrix times it */
-    int64_t step_count;
-    double inverse_scale; /* of the matrix along the last step */
+    double *earlier;  /* residuals, of length 1 */
+    double *searches; /* the latest of truncated steps, each followed by the matrix times it */
+    int64_t search_count;
+    double inverse_scale; /* of the matrix along the last of them */
     uint32_t *bits;
 } iteration_work;
 
@@ -79,11 +79,6 @@ INLINE double dot(const fit *f, const double *a, const double *b) {
 
 INLINE score measure(const fit *f, mf_role role, const double *params, double *gradient) {
     return f->passes.methods.measure(f->passes.state, role, params, gradient);
-}
-
-INLINE void stop_refining(fit *f) {
-    if (f->refines) f->curvature = f->passes;
-    f->refines = false;
 }
 
 /* fit.c. `penalise` brings a point's objective up to date with the penalty in force, and

@@ -48,7 +48,8 @@ static bool find_step(fit *f, const damped_system *system) {
     const bool is_close = solved && system->damping >= f->trusted_damping;
     if (is_close && !cuts_steps(f) && surely_rises(f)) return false;
     if (solved && refine_step(f, system)) return true;
-    stop_refining(f);
+    f->refines = false;
+    f->curvature = f->passes;
     fix_curvature(f, system->params);
     return solve_system(f, system);
 }
@@ -140,7 +141,7 @@ void begin_steps(fit *f) {
     f->damping = marquardt ? f->settings->damping : 0;
     /* By custom the damping of a squared error is added to half its curvature. */
     f->damping_unit = is_squared(f->net) ? 2 : 1;
-    f->iterations.step_count = 0;
+    f->iterations.search_count = 0;
     f->trusted_damping = INFINITY;
     f->lambda = 5e-7;
     f->moved = true;

@@ -1,11 +1,12 @@
 /* The damped system of a Levenberg-Marquardt step: factored by the engine, or else solved by
  * conjugate gradients, which need only the matrix's products with vectors. Iterative steps come
- * near the solution. Truncated steps take a few iterations, preconditioned by the steps before. */
+ * near the solution. Truncated steps take a few iterations, preconditioned by earlier ones. */
 #include "draws/draws.h"
 #include "training/fit.h"
 
-/* As in manyfit_kernels/jax/iterative.py. */
-enum { MOST_ITERATIONS = 64, TRUNCATED_ITERATIONS = 4, COUNT_ITERATIONS = 8, REMEMBERED_STEPS = 4 };
+/* As in manyfit_kernels/jax/iterative.py and truncated.py. */
+enum { MOST_ITERATIONS = 64, TRUNCATED_ITERATIONS = 3, COUNT_ITERATIONS = 8, REMEMBERED = 8 };
+enum { PLACES = REMEMBERED + TRUNCATED_ITERATIONS };
 static const double STEP_GAIN = 0.2, COUNT_GAIN = 0.1, TRUNCATED_GAIN = 0.5, COUNT_SPREAD = 2;
 
 /* Relative errors of a step: once refined, of use in judging it, and too large to refine. */
@@ -19,7 +20,7 @@ iteration_work take_iteration_work(arena *scratch, int64_t length, mf_system sys
     work.image = TAKE(scratch, double, 1, length);
     if (!iterates(system)) return work;
     work.earlier = TAKE(scratch, double, truncated ? COUNT_ITERATIONS : MOST_ITERATIONS, length);
-    work.steps = TAKE(scratch, double, truncated ? 2 * REMEMBERED_STEPS : 0, length);
+    work.searches = TAKE(scratch, double, truncated ? 2 * PLACES : 0, length);
     work.bits = TAKE(scratch, uint32_t, 1, length);
     return work;
 }
@@ -90,55 +91,59 @@ static double iterate(fit *f, const damped_system *system, double least_gain, do
     return total;
 }
 
-/* An earlier step, followed by A times it. Both are scaled so that their product is 1. */
+/* A search direction, followed by A times it. Both are scaled so that their product is 1. Those of
+ * the step in progress have negative ages, since its preconditioner must not change. */
 static double *remembered(const fit *f, int64_t age) {
     const iteration_work *work = &f->iterations;
-    return work->steps + 2 * ((work->step_count - 1 - age) % REMEMBERED_STEPS) * f->length;
+    return work->searches + 2 * ((work->search_count - 1 - age) % PLACES) * f->length;
 }
 
 /* Multiply z by the limited-memory BFGS estimate of A^-1 (Nocedal 1980). */
 static void precondition(const fit *f, double *z) {
-    const int64_t count = smaller(f->iterations.step_count, REMEMBERED_STEPS), to_image = f->length;
-    double along[REMEMBERED_STEPS];
+    const int64_t count = smaller(f->iterations.search_count, REMEMBERED), to_image = f->length;
+    double along[REMEMBERED];
     for (int64_t age = 0; age < count; age++) {
         along[age] = dot(f, remembered(f, age), z);
         combine(f, 1, z, -along[age], remembered(f, age) + to_image);
     }
     if (count) combine(f, f->iterations.inverse_scale, z, 0, z);
     for (int64_t age = count - 1; age >= 0; age--) {
-        const double *step = remembered(f, age);
-        combine(f, 1, z, along[age] - dot(f, step + to_image, z), step);
+        const double *search = remembered(f, age);
+        combine(f, 1, z, along[age] - dot(f, search + to_image, z), search);
     }
 }
 
-static void remember_step(fit *f, const damped_system *system, double total) {
-    iteration_work *work = &f->iterations;
-    work->step_count++;
-    double *step = remembered(f, 0), *image = step + f->length;
-    const double scale = 1 / sqrt(total);
+static void remember_search(const fit *f, int64_t age, double scale) {
+    double *search = remembered(f, age), *image = search + f->length;
     for (int64_t j = 0; j < f->length; j++) {
-        step[j] = scale * f->direction[j];
-        image[j] = -scale * (system->gradient[j] + work->residual[j]);
+        search[j] = scale * f->iterations.search[j];
+        image[j] = scale * f->iterations.image[j];
     }
-    work->inverse_scale = 1 / dot(f, image, image);
 }
 
 static bool truncated_step(fit *f, const damped_system *system) {
-    const iteration_work *work = &f->iterations;
+    iteration_work *work = &f->iterations;
     begin_iterations(f);
     precondition(f, work->search);
     double square = dot(f, work->residual, work->search), total = 0;
-    for (int done = 1;; done++) {
-        const double gain = advance(f, system, square) * square, before = square;
-        total += gain;
-        if (!(done * gain > TRUNCATED_GAIN * total) || done == TRUNCATED_ITERATIONS) break;
+    int done = 0;
+    for (;;) {
+        const double length = advance(f, system, square), before = square;
+        if (length == 0) break;
+        remember_search(f, -++done, sqrt(length / square));
+        total += length * square;
+        if (!(done * length * square > TRUNCATED_GAIN * total)) break;
+        if (done == TRUNCATED_ITERATIONS) break;
         copy(f, work->image, work->residual);
         precondition(f, work->image);
         square = dot(f, work->residual, work->image);
         combine(f, square / before, work->search, 1, work->image);
     }
-    if (total > 0) remember_step(f, system, total);
-    return total > 0;
+    if (done == 0) return false;
+    work->search_count += done;
+    const double *image = remembered(f, 0) + f->length;
+    work->inverse_scale = 1 / dot(f, image, image);
+    return true;
 }
 
 /* order - b' A^-1 b from a few iterations. They bound it from above by Gauss's rule, and from below

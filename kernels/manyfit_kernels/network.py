@@ -272,6 +272,14 @@ def check_training(training: Training, batch: int) -> None:
                 raise ValueError(f"{name} must be {span}, not {value}")
 
 
+def check_curvature_weights(
+    curvature_weights: Array, weights: Array, solver: str, system: str
+) -> None:
+    check_shape("curvature_weights", curvature_weights, np.shape(weights))
+    if solver not in MARQUARDT_SOLVERS or system not in MATRIX_FREE_SYSTEMS:
+        raise ValueError('curvature_weights needs "lm" or "bayes", and a system without a matrix')
+
+
 def system_order(architecture: Architecture, rows: int, solver: str, system: str = "auto") -> int:
     """The order of the matrix that each step factors, or 0. Refuses one that is too large."""
     option_code("solver", solver, SOLVERS)

@@ -200,6 +200,7 @@ class Kernels(ScoringKernels, Protocol):
         mixed: bool = ...,
         count_parameters: bool = ...,
         lanes: int | None = ...,
+        curvature_weights: Array | None = ...,
     ) -> TrainedNetworks: ...
 
     def network_outputs(

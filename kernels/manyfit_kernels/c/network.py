@@ -64,6 +64,7 @@ def train_network(
     mixed: bool = False,
     count_parameters: bool = False,
     lanes: int | None = None,
+    curvature_weights: ArrayLike | None = None,
 ) -> TrainedNetworks:
     start, weights = np.asarray(start), np.asarray(weights)
     params = dense(start, np.float64).copy()
@@ -72,6 +73,9 @@ def train_network(
     kept = None if mask is None else dense(np.asarray(mask) != 0, np.uint8)
     if kept is not None:
         check_shape("mask", kept, params.shape)
+    if curvature_weights is not None:
+        curvature_weights = dense(curvature_weights, np.float64)
+        network.check_curvature_weights(curvature_weights, weights, solver, system)
     single = start.dtype == np.float32
     settings = _settings(training, len(params))
     trainer = Struct(
@@ -84,6 +88,7 @@ def train_network(
         mask=kept,
         history_length=history,
         count_parameters=count_parameters,
+        curvature_weights=curvature_weights,
     )
     outcomes = np.empty(len(params), _record("mf_network_outcome"))
     curves = np.empty((len(params), history, len(Role)))

@@ -33,6 +33,7 @@ class Problem(NamedTuple):
     is_free: Array  # (P,)
     settings: Training
     table_gram: Array | None  # for the dual system
+    curvature_share: Array  # (n,) as in `rows`, unless the curvature comes from a sample
 
 
 class Penalties(NamedTuple):

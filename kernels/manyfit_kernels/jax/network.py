@@ -126,6 +126,7 @@ class _Data(NamedTuple):
     weights: Array
     scaling: Scaling | None
     roles: Array | None
+    curvature_weights: Array | None = None
 
 
 @partial(jax.jit, static_argnames="architecture")
@@ -170,6 +171,7 @@ def train_network(
     mixed: bool = False,
     count_parameters: bool = False,
     lanes: int | None = None,
+    curvature_weights: Array | None = None,
 ) -> TrainedNetworks:
     """Train a network on each replicate, in the precision of `start`.
 
@@ -196,18 +198,23 @@ def train_network(
     system
         "primal" has an equation for each parameter, "dual" one for each residual, and "auto" is the
         smaller; "iterative" comes near their step by conjugate gradients, and "truncated"
-        stops after four of them. Those two only estimate the effective parameters
+        stops after three of them. Those two only estimate the effective parameters
     mixed
         form and factor the primal system in float32
     count_parameters
         report the effective parameters under "lm" too, at about an epoch's cost
     lanes
         JAX only: fits in flight at once. By default one on a CPU, and many elsewhere
+    curvature_weights
+        (B, n) in the place of `weights` for the curvature of "iterative" and "truncated" steps,
+        such as those of a sample; 0 wherever `weights` is
     """
     batch, rows = network.check_weight_rows(weights)
     network.check_architecture(architecture)
     network.check_training(training, batch)
     order = network.system_order(architecture, rows, solver, system)
+    if curvature_weights is not None:
+        network.check_curvature_weights(curvature_weights, weights, solver, system)
     if solver not in network.MARQUARDT_SOLVERS or system == "auto":
         system = "dual" if 0 < order < architecture.parameters else "primal"
     if lanes is None:
@@ -215,7 +222,7 @@ def train_network(
         values = 6 * order**2 + rows * (
             4 * sizes + (sizes**2 if order and system == "primal" else 0)
         )
-        copies = 16 + {"iterative": 2 * network.MOST_ITERATIONS, "truncated": 24}.get(system, 0)
+        copies = 16 + {"iterative": 2 * network.MOST_ITERATIONS, "truncated": 48}.get(system, 0)
         room = _LANE_BYTES // (8 * (values + copies * architecture.parameters))
         lanes = min(room, _MOST_LANES) if on_accelerator() else 1
     # The same types whatever is given, so that one compilation serves every stage of a fit.
@@ -229,7 +236,7 @@ def train_network(
         even = not (_may_be_set(settings.elimination) or _may_be_set(~is_free))
     counts = count_parameters and solver == "lm"
     method = Method(architecture, solver, system, mixed, history, counts, may_adapt, even)
-    data = _Data(x, y, weights, scaling, roles)
+    data = _Data(x, y, weights, scaling, roles, curvature_weights)
     trained: TrainedNetworks = _train(method, lanes, data, start, settings, is_free)
     return trained if history else trained._replace(history=trained.losses[:, None][:, :0])
 
@@ -248,10 +255,10 @@ def _for_each(value: Any, batch: int) -> Any:
 def _train(
     method: Method, lanes: int, data: _Data, start: Array, settings: Training, is_free: Array
 ) -> TrainedNetworks:
-    network.check_problem(method.architecture, *data[:3], start, *data[3:])
+    network.check_problem(method.architecture, *data[:3], start, data.scaling, data.roles)
     check_shape("mask", is_free, start.shape)
     arrays = data, start.astype(jnp.result_type(start, float)), settings, is_free
-    own_data = _Data._make([data.x.ndim == 3, _has_own_targets(data), True, True, True])
+    own_data = _Data._make([data.x.ndim == 3, _has_own_targets(data), True, True, True, True])
     return by_device(partial(_train_here, method, lanes), arrays, (own_data, True, True, True))
 
 
@@ -262,7 +269,10 @@ def _train_here(
         rows, shares, total = _rows(method.architecture, data, b, start.dtype)
         own = Training(*(value[b].astype(start.dtype) for value in settings))
         gram = dot(rows.inputs, rows.inputs.T) if method.system == "dual" else None
-        return Problem(rows, shares, total, is_free[b], own, gram)
+        sampled = rows.share
+        if data.curvature_weights is not None:
+            sampled = _shares(_by_role(data, b, data.curvature_weights[b].astype(start.dtype))[0])
+        return Problem(rows, shares, total, is_free[b], own, gram, sampled)
 
     def begin(b: Array) -> Fit:
         return start_fit(method, problem_of(b), start[b], _refusal(data, b) == 0)
@@ -359,21 +369,32 @@ def _rows(
         coded = y[:, None] == (1 if outputs == 1 else jnp.arange(outputs))
         y = jnp.where(((y >= 0) & (y < max(outputs, 2)))[:, None], coded, jnp.nan)
     x = _scaled(x, jax.tree.map(lambda values: values[b], data.scaling))
-    weights = data.weights[b].astype(dtype)[None]
-    x, y = (jnp.where(weights.T > 0, values, 0).astype(dtype) for values in (x, y))
-    if data.roles is not None:
-        weights = jnp.where(data.roles[b] == jnp.arange(len(Role))[:, None], weights, 0)
+    weights = data.weights[b].astype(dtype)
+    x, y = (jnp.where(weights[:, None] > 0, values, 0).astype(dtype) for values in (x, y))
+    weights = _by_role(data, b, weights)
     shares = _shares(weights)
     return layers.Rows(x, y, shares[0]), shares, weights[0].sum()
 
 
+def _by_role(data: _Data, b: Array, weights: Array) -> Array:
+    """Replicate b's `weights` (n,) as a row for each Role, or one row if all train."""
+    if data.roles is None:
+        return weights[None]
+    return jnp.where(data.roles[b] == jnp.arange(len(Role))[:, None], weights, 0)
+
+
 def _refusal(data: _Data, b: Array) -> Array:
     """The status of a replicate whose weights cannot be trained on, else 0."""
-    weights = data.weights[b]
-    trains = weights > 0 if data.roles is None else (weights > 0) & (data.roles[b] == 0)
-    status = jnp.where(trains.any(), 0, int(Status.NO_ROWS))
-    sound = (jnp.isfinite(weights) & (weights >= 0)).all()
-    return jnp.where(sound, status, int(Status.NONFINITE)).astype(jnp.int32)
+
+    def fault(weights: Array) -> Array:
+        status = jnp.where((_by_role(data, b, weights)[0] > 0).any(), 0, int(Status.NO_ROWS))
+        sound = (jnp.isfinite(weights) & (weights >= 0)).all()
+        return jnp.where(sound, status, int(Status.NONFINITE)).astype(jnp.int32)
+
+    status = fault(data.weights[b])
+    if data.curvature_weights is None:
+        return status
+    return jnp.where(status != 0, status, fault(data.curvature_weights[b]))
 
 
 def _report(fit: Fit, refusal: Array, effective: Array) -> TrainedNetworks:

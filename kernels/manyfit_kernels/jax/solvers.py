@@ -33,7 +33,7 @@ _MOST_CUTS, _LEAST_CUT = 2, 0.1
 class Marquardt(NamedTuple):
     damping_unit: Array  # the diagonal gains damping times this
     effective_parameters: Array
-    earlier: truncated.EarlierSteps | None
+    earlier: truncated.EarlierSearches | None
 
 
 class Conjugate(NamedTuple):
@@ -48,7 +48,7 @@ def start_fit(method: Method, problem: Problem, start: Array, usable: Array) -> 
     if method.solver in MARQUARDT_SOLVERS:
         # By custom the damping of a squared error is added to half its curvature.
         unit = zero + (2 if method.architecture.is_squared else 1)
-        earlier = truncated.no_steps(start) if method.system == "truncated" else None
+        earlier = truncated.no_searches(start) if method.system == "truncated" else None
         memory = Marquardt(unit, zero + jnp.nan, earlier)
         fit = fit._replace(damping=problem.settings.damping, memory=memory)
     elif method.solver == "scg":
@@ -66,7 +66,8 @@ def curvature_at(method: Method, problem: Problem, params: Array) -> Curvature |
         linearised = linearise(method.architecture, params, problem.rows)
         return Dual(linearised, problem.table_gram, method.even_diagonal)
     dtype = jnp.float32 if method.mixed else params.dtype
-    params, rows = jax.tree.map(lambda values: values.astype(dtype), (params, problem.rows))
+    rows = problem.rows._replace(share=problem.curvature_share)
+    params, rows = jax.tree.map(lambda values: values.astype(dtype), (params, rows))
     if method.system in MATRIX_FREE_SYSTEMS:
         return activity_at(method.architecture, params, rows)
     return gauss_newton.gauss_newton_matrix(method.architecture, params, rows)
@@ -91,6 +92,8 @@ def effective_parameters(
         return jnp.asarray(fit.memory.effective_parameters)
     if curvature is None:
         return jnp.full_like(fit.damping, jnp.nan)
+    if isinstance(curvature, Activity):  # a sample would hide the directions that its rows lack
+        curvature = curvature._replace(share=problem.rows.share.astype(curvature.share.dtype))
     zeros = jnp.zeros_like(params)
     ridge = System(params, zeros, zeros, problem.is_free, 2 * fit.penalties.decay)
     return _count(method, fit, curvature, ridge)

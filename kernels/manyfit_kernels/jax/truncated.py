@@ -1,4 +1,4 @@
-"""A rough Gauss-Newton step from a few conjugate gradients, preconditioned by earlier steps."""
+"""A rough Gauss-Newton step from a few conjugate gradients, preconditioned by earlier ones."""
 
 from typing import NamedTuple
 
@@ -11,14 +11,14 @@ from manyfit_kernels.jax.iterative import move_along, next_residual, trace_probe
 from manyfit_kernels.jax.layers import Activity
 from manyfit_kernels.network import Architecture
 
-_ITERATIONS, _COUNT_ITERATIONS, _REMEMBERED_STEPS = 4, 8, 4
+_ITERATIONS, _COUNT_ITERATIONS, _REMEMBERED = 3, 8, 8
 _LEAST_GAIN, _COUNT_SPREAD = 0.5, 2.0
 
 
-class EarlierSteps(NamedTuple):
-    """The latest steps first, and A times them, scaled so that each pair's product is 1."""
+class EarlierSearches(NamedTuple):
+    """Search directions, latest first, and A times them, scaled so that each product is 1."""
 
-    steps: Array  # (_REMEMBERED_STEPS, P); zeros until there are so many
+    searches: Array  # (_REMEMBERED, P); zeros until there are so many
     images: Array
     inverse_scale: Array  # of A along the latest
 
@@ -31,6 +31,7 @@ class _Step(NamedTuple):
     square: Array
     done: Array
     going: Array
+    later: EarlierSearches
 
 
 class _Count(NamedTuple):
@@ -43,27 +44,35 @@ class _Count(NamedTuple):
     done: Array
 
 
-def no_steps(params: Array) -> EarlierSteps:
-    zeros = jnp.tile(jnp.zeros_like(params), (_REMEMBERED_STEPS, 1))
-    return EarlierSteps(zeros, zeros, zeros[0, 0] + 1)
+def no_searches(params: Array) -> EarlierSearches:
+    zeros = jnp.tile(jnp.zeros_like(params), (_REMEMBERED, 1))
+    return EarlierSearches(zeros, zeros, zeros[0, 0] + 1)
 
 
-def _precondition(earlier: EarlierSteps, z: Array) -> Array:
+def _precondition(earlier: EarlierSearches, z: Array) -> Array:
     """Multiply z by the limited-memory BFGS estimate of A^-1 (Nocedal 1980)."""
-    pairs, alongs = list(zip(earlier.steps, earlier.images, strict=True)), []
-    for step, image in pairs:
-        alongs.append((step * z).sum())
+    pairs, alongs = list(zip(earlier.searches, earlier.images, strict=True)), []
+    for search, image in pairs:
+        alongs.append((search * z).sum())
         z -= alongs[-1] * image
     z *= earlier.inverse_scale
-    for (step, image), along in zip(pairs[::-1], alongs[::-1], strict=True):
-        z += (along - (image * z).sum()) * step
+    for (search, image), along in zip(pairs[::-1], alongs[::-1], strict=True):
+        z += (along - (image * z).sum()) * search
     return z
 
 
+def _remember(earlier: EarlierSearches, search: Array, image: Array) -> EarlierSearches:
+    return EarlierSearches(
+        jnp.vstack([search, earlier.searches[:-1]]),
+        jnp.vstack([image, earlier.images[:-1]]),
+        1 / dot(image, image),
+    )
+
+
 def damped_step(
-    architecture: Architecture, activity: Activity, system: System, earlier: EarlierSteps
-) -> tuple[Array, EarlierSteps]:
-    """The step, and `earlier` with it."""
+    architecture: Architecture, activity: Activity, system: System, earlier: EarlierSearches
+) -> tuple[Array, EarlierSearches]:
+    """The step, and `earlier` with its search directions."""
 
     def advance(at: _Step) -> _Step:
         scaled = _precondition(earlier, at.residual)
@@ -73,21 +82,16 @@ def damped_step(
         total, done = at.total + length * square, at.done + 1
         going = (done * length * square > _LEAST_GAIN * total) & (done < _ITERATIONS)
         solution, residual = at.solution + length * search, at.residual - length * image
-        return _Step(solution, total, residual, search, square, done, going)
+        scale = jnp.sqrt(length / square)
+        later = select(length > 0, _remember(at.later, scale * search, scale * image), at.later)
+        return _Step(solution, total, residual, search, square, done, going, later)
 
     # Under shard_map, every part of a loop's state must depend on the replicate.
     zeros = jnp.zeros_like(system.gradient)
     done = zeros[0].astype(jnp.int32)
-    first = _Step(zeros, zeros[0], -system.gradient, zeros, zeros[0] + 1, done, done == 0)
+    first = _Step(zeros, zeros[0], -system.gradient, zeros, zeros[0] + 1, done, done == 0, earlier)
     last = lax.while_loop(lambda at: at.going, advance, first)
-    scale = lax.rsqrt(last.total)
-    step, image = scale * last.solution, -scale * (system.gradient + last.residual)
-    later = EarlierSteps(
-        jnp.vstack([step, earlier.steps[:-1]]),
-        jnp.vstack([image, earlier.images[:-1]]),
-        1 / dot(image, image),
-    )
-    return last.solution, select(last.total > 0, later, earlier)
+    return last.solution, last.later
 
 
 def effective_parameters(

@@ -289,7 +289,9 @@ def test_a_large_network_iterates_to_the_exact_steps_error_and_backends_agree(un
     assert_array_equal(asked.coefs_[0], fits[0].coefs_[0])
     exact = train(step="exact")
     assert abs(asked.score(x[400:], y[400:]) - exact.score(x[400:], y[400:])) < 0.02
-    assert asked.effective_parameters_ == pytest.approx(exact.effective_parameters_, rel=0.15)
+    # One fit's estimate varies by about a twelfth of itself, so the mean of several is judged.
+    counts = [train(step=step, random_state=seed).effective_parameters_ for seed in range(8)]
+    assert np.mean(counts) == pytest.approx(exact.effective_parameters_, rel=0.1)
 
 
 @pytest.mark.parametrize(

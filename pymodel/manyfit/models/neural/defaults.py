@@ -17,6 +17,8 @@ SOLVER_SETTINGS = {
 }
 # Near a minimum, steps stop at the kinks of rectified units, and creep on for no better a fit.
 RELU_TOLERANCE = 2.5e-3
+# Their line search makes a step that is too long cheap, so the damping may fall faster.
+RELU_DAMPING_DECREASE = 0.25
 EXACT_ORDER = 200  # up to here, a factorisation costs no more than twice the iterations
 NEVER_WIDE = 1000  # with no more weights, truncated steps are cheap on any number of rows
 ITERATIONS = 20  # in a typical step
@@ -25,7 +27,7 @@ ITERATIONS = 20  # in a typical step
 def solver_settings(solver: str, activation: str) -> Training:
     settings = SOLVER_SETTINGS[solver]
     if solver == "lm" and activation == "relu":
-        return settings._replace(tolerance=RELU_TOLERANCE)
+        return settings._replace(tolerance=RELU_TOLERANCE, damping_decrease=RELU_DAMPING_DECREASE)
     return settings
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manyfit.base.batch import class_totals
+from manyfit.models.neural.defaults import EXACT_ORDER
 from manyfit.models.neural.evidence import Estimate, Rule, estimate_decay, train_by_evidence
 from manyfit.models.neural.screening import screen_inputs
 from manyfit.models.neural.splits import training_weights
@@ -19,6 +20,8 @@ from manyfit_kernels.shapes import Array
 
 # Epochs are those of Levenberg-Marquardt. The search takes about SEARCH_EPOCHS in all.
 SEARCH_EPOCHS, STEP_EPOCHS, DRAFT_EPOCHS = 40, 4, 6
+# Fewer truncated steps would shrink a weight away before the others could take over its work.
+TRUNCATED_STEP_EPOCHS = 7
 FIRST_SCALE, SCALE_STEPS = 0.5, 3
 # Under a weaker penalty than this, weights far below the scale are still worth their price. The
 # last scale of the search is then lowered in proportion to the root of the strength.
@@ -88,8 +91,9 @@ def sparse_draft(
     warm: WarmStart, strength: Array, decay: Array | None, powers: GainPowers
 ) -> Draft:
     """Shrink, prune and briefly refit. A `decay` of None is estimated."""
-    # Truncated steps would shrink a weight away before the others could take over its work.
-    trainer = warm.trainer.without_truncation().near_a_minimum().with_settings(elimination=strength)
+    trainer = warm.trainer.near_a_minimum().with_settings(elimination=strength)
+    if trainer.architecture.parameters <= EXACT_ORDER:  # exact steps reach a lower objective
+        trainer = trainer.without_truncation()
     compile, training = trainer.kernels.compile, trainer.training
     if training.adaptive_scale:  # the strength follows the accuracy, so ask what it is now
         strength = trainer.resume(warm.trained, warm.mask, 0).elimination
@@ -97,7 +101,8 @@ def sparse_draft(
     trainer = trainer.with_settings(decay=search.decay, learning_rate=search.learning_rate)
 
     # Weights that have faded are removed after every step, which makes the next one cheaper.
-    searching, epochs = trainer.with_gain(search.gain), trainer.paced(STEP_EPOCHS)
+    searching = trainer.with_gain(search.gain)
+    epochs = trainer.paced(TRUNCATED_STEP_EPOCHS if trainer.system == "truncated" else STEP_EPOCHS)
     trained, mask = trainer.times_inputs(warm.trained, 1 / search.gain), warm.mask
     for scale, threshold in zip(search.scales, search.thresholds, strict=True):
         trained = searching.resume(trained, mask, epochs, elimination_scale=scale)

@@ -116,7 +116,7 @@ class NeuralClassifier(NeuralModel, BatchedClassifier):
         more on rounding, such as on the order of the rows.
     step : {"auto", "exact", "iterative", "truncated"}, default="auto"
         How Levenberg-Marquardt finds a step: by factoring its matrix, by up to 64 iterations of
-        conjugate gradients, or by at most four. "auto" chooses from the network and the table.
+        conjugate gradients, or by at most three. "auto" chooses from the network and the table.
     priors, costs, reject : optional
         As for `LinearDiscriminant`.
 

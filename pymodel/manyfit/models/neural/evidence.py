@@ -91,6 +91,8 @@ def train_by_evidence(
     trainer = trainer.near_a_minimum()
     for epochs in (between, between, last_epochs):
         decay, gain, _ = estimate_decay(trainer, trained, rule)
+        # A count after convergence is only reported, and only by a single fit, which has a history.
+        trainer = replace(trainer, count_parameters=epochs is not None or trainer.history > 0)
         trained = trainer.times_inputs(trained, 1 / gain)
         trained = trainer.with_gain(gain).resume(trained, mask, epochs, decay=decay)
         trained = trainer.times_inputs(trained, gain)

@@ -3,8 +3,9 @@
 import math
 import warnings
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import NamedTuple
 
@@ -197,7 +198,7 @@ class NeuralModel(_LeadingSettings):
         if self.step != "auto":
             return self.step, None
         system, optional = defaults.systems(architecture, self.solver)
-        return system, None if eliminates else optional
+        return system, None if eliminates and optional == "iterative" else optional
 
     def _training(self) -> Training:
         """The kernel's settings, but for the penalties."""
@@ -240,32 +241,20 @@ class NeuralModel(_LeadingSettings):
             system=system,
         )
         starts = starting_weights(trainer, self.init, self.starts)
-        if eliminates:
-            penalties = self.setting(batch, "elimination"), self.setting(batch, "decay")
-            rivals = train_sparse(
-                trainer, starts, *penalties, adaptation=self.adaptation, grows=self.grow
-            )
-        else:
-            rivals = self._train_dense(trainer, starts, optional)
+        train = self._train_sparse if eliminates else self._train_dense
+        rivals = _by_each_system(partial(train, starts=starts), trainer, optional)
         return NetworkFits(*trainer.scaling, shift, scale, *self._combine(trainer, rivals))
 
-    def _train_dense(
-        self, trainer: Trainer, starts: list[Array], optional: str | None
-    ) -> list[TrainedNetworks]:
-        """No fit may depend on its neighbours, so a batch that is divided trains both ways."""
-        if optional is None:
-            return [self._train_one_way(trainer, start) for start in starts]
-        # Which way to compile for is the one thing that the host has to learn from the device.
-        iterates = defaults.worth_iterating(trainer.architecture, optional, trainer.rows)
-        kinds = kinds_present(iterates, 2)
-        ways = [replace(trainer, system=optional) if kind else trainer for kind in kinds]
-        choice = iterates * (len(ways) - 1)
-        return [
-            trainer.pick([self._train_one_way(way, start) for way in ways], choice)
-            for start in starts
-        ]
+    def _train_sparse(self, trainer: Trainer, starts: list[Array]) -> list[TrainedNetworks]:
+        strength, decay = (self.setting(trainer.batch, name) for name in ("elimination", "decay"))
+        return train_sparse(
+            trainer, starts, strength, decay, adaptation=self.adaptation, grows=self.grow
+        )
 
-    def _train_one_way(self, trainer: Trainer, start: Array) -> TrainedNetworks:
+    def _train_dense(self, trainer: Trainer, starts: list[Array]) -> list[TrainedNetworks]:
+        return [self._train_from(trainer, start) for start in starts]
+
+    def _train_from(self, trainer: Trainer, start: Array) -> TrainedNetworks:
         architecture, decay = trainer.architecture, self.setting(trainer.batch, "decay")
         if trainer.system == "truncated" and isinstance(self.tolerance, str):
             # Short steps gain little each, so the looser tolerance for ReLU would stop too soon.
@@ -329,6 +318,21 @@ class NeuralModel(_LeadingSettings):
         if fits.status[0] & Status.UNCONVERGED:
             message = f"training stopped at max_epochs={self.max_epochs}, before it converged"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+
+def _by_each_system(
+    train: Callable[[Trainer], list[TrainedNetworks]], trainer: Trainer, optional: str | None
+) -> list[TrainedNetworks]:
+    """No fit may depend on its neighbours, so a batch that is divided trains both ways."""
+    if optional is None:
+        return train(trainer.with_sample())
+    # Which way to compile for is the one thing that the host has to learn from the device.
+    iterates = defaults.worth_iterating(trainer.architecture, optional, trainer.rows)
+    kinds = kinds_present(iterates, 2)
+    trainers = (replace(trainer, system=optional) if kind else trainer for kind in kinds)
+    ways = [train(own.with_sample()) for own in trainers]
+    choice = iterates * (len(ways) - 1)
+    return [trainer.pick(of_start, choice) for of_start in zip(*ways, strict=True)]
 
 
 def _hidden_sizes(hidden: object) -> tuple[int, ...]:

@@ -78,7 +78,7 @@ def _on_inner_folds(trainer: Trainer, which: Array) -> tuple[Trainer, Array]:
         rows=rows,
         scaling=Scaling(*(values[which] for values in trainer.scaling)),
     )
-    return inner, held_weight
+    return inner.with_sample(), held_weight
 
 
 def _hold_out(ranks: Array, weights: Array) -> tuple[Array, Array, Array]:

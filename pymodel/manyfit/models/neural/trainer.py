@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from manyfit.base.batch import Batch
+from manyfit.models.neural.sampling import curvature_weights
 from manyfit.models.neural.splits import split_roles, total_weight, training_weights
 from manyfit_kernels import Backend
 from manyfit_kernels.network import (
@@ -47,6 +48,7 @@ class Trainer:
     count_parameters: bool = False
     system: str = "auto"  # as in the kernel, where "auto" takes exact steps
     pace: float = 1
+    curvature_weights: Array | None = None  # (B, n), for truncated steps
 
     @property
     def counts_roughly(self) -> bool:
@@ -72,7 +74,18 @@ class Trainer:
         roles = split_roles(self.kernels, training, HELD_OUT_SHARE, 0, stratify=True)
         roles = roles if self.roles is None else roles + self.roles
         rows = self.kernels.compile(total_weight)(training_weights(self.batch, roles))
-        return replace(self, roles=roles, rows=rows, validates=True).with_settings(max_failures=0)
+        trainer = replace(self, roles=roles, rows=rows, validates=True)
+        return trainer.with_sample().with_settings(max_failures=0)
+
+    def with_sample(self) -> Self:
+        """This trainer with the curvature of truncated steps from a sample of its training rows."""
+        if self.system != "truncated":
+            return self
+        x, weights = self.batch.table.x, training_weights(self.batch, self.roles)
+        sample = curvature_weights(
+            self.kernels, self.architecture, x, self.targets, weights, self.rows, self.scaling
+        )
+        return replace(self, curvature_weights=sample)
 
     def without_history(self) -> Self:
         return replace(self, history=0)
@@ -127,6 +140,7 @@ class Trainer:
             system=self.system,
             mixed=self.precision == "mixed",
             count_parameters=self.count_parameters,
+            curvature_weights=self.curvature_weights if self.system == "truncated" else None,
         )
         if not self.history:
             return trained
