@@ -611,6 +611,28 @@ typedef int32_t (*mf_residual_fn)(void *user, int64_t problem, const double *par
 typedef int32_t (*mf_batch_residual_fn)(void *user, int64_t count, const int64_t *problems,
                                         const double *params, double *residuals, double *jacobian);
 
+/* What a step of a formula computes from its operands a and b. */
+typedef enum {
+    MF_NUMBER, /* numbers[a] */
+    MF_SHARED, /* numbers[a + row] */
+    MF_OWN,    /* own[problem][a][row] */
+    /* In all the rest, a and b are earlier nodes. */
+    MF_ADD, MF_SUBTRACT, MF_MULTIPLY, MF_DIVIDE, MF_POWER, MF_MAXIMUM,
+    MF_LESS, MF_LESS_EQUAL, /* 1 or 0 */
+    MF_KEEP,                /* a, or 0 where b is 0 */
+    /* These are functions of a alone. */
+    MF_EXP, MF_LOG, MF_SQRT, MF_TANH, MF_EXPM1, MF_LOG1P, MF_SIN, MF_COS, MF_ARCTAN, MF_ERF, MF_ERFC
+} mf_operation;
+
+/* A residual that the solver evaluates and differentiates itself. The first nodes are the
+ * parameters, each step adds one more, and the last is the residual. */
+typedef struct {
+    int64_t steps, number_count, own_count;
+    const int32_t *program; /* [steps][3] an mf_operation, a and b */
+    const double *numbers;  /* [number_count] */
+    const double *own;      /* [batch][own_count][rows] */
+} mf_formula;
+
 /* What a residual r costs, with z = (r / loss_scale)^2. */
 typedef enum {
     MF_CURVE_SQUARED = 0, /* r^2 */
@@ -625,7 +647,7 @@ typedef enum {
  * Several problems advance together, so calls for different problems alternate. */
 typedef struct {
     int64_t batch, rows, parameters;
-    mf_residual_fn residual;     /* null if `batch_residual` is given */
+    mf_residual_fn residual;     /* null if `batch_residual` or `formula` is given */
     void *user;                  /* passed to `residual` as it is */
     int32_t start_batched;       /* non-zero: start is [batch][parameters] */
     const double *start;         /* [parameters], moved inside the bounds if need be */
@@ -646,7 +668,8 @@ typedef struct {
     int32_t sigma_batched;  /* non-zero: sigma is [batch][rows] */
     int32_t absolute_sigma; /* non-zero: the residuals do not rescale a squared loss's covariance */
     mf_curve_loss loss;
-    double loss_scale; /* 0 means 1 */
+    double loss_scale;         /* 0 means 1 */
+    const mf_formula *formula; /* null, or in place of `batch_residual` */
 } mf_problems;
 
 /* Only `params` and `status` are required. A status is 0, MF_NONFINITE or MF_NO_ROWS (the numbers

@@ -23,15 +23,33 @@ static bool settings_in_range(const mf_problems *p) {
     return sound;
 }
 
+static bool is_well_formed(const mf_formula *f, const mf_problems *p) {
+    if (f->steps < 1 || f->steps > INT32_MAX || !f->program) return false;
+    if (f->number_count < 0 || mf_check_extents(p->batch, f->own_count, p->rows, 1)) return false;
+    if ((f->number_count && !f->numbers) || (f->own_count && !f->own)) return false;
+    for (int64_t s = 0; s < f->steps; s++) {
+        const int32_t operation = f->program[3 * s], a = f->program[3 * s + 1];
+        const int32_t b = operation > MF_OWN ? f->program[3 * s + 2] : 0;
+        const int64_t end = operation == MF_NUMBER   ? f->number_count
+                            : operation == MF_SHARED ? f->number_count - p->rows + 1
+                            : operation == MF_OWN    ? f->own_count
+                                                     : p->parameters + s;
+        if ((unsigned)operation > MF_ERFC || a < 0 || b < 0 || a >= end || b >= end) return false;
+    }
+    return true;
+}
+
 mf_error mf_least_squares(mf_context *context, const mf_problems *problems,
                           const mf_solutions *solutions) {
     mf_isa isa;
     MF_TRY(mf_check_context(context, &isa));
     if (!problems || !problems->start) return MF_BAD_ARGUMENT;
-    if (!problems->residual == !problems->batch_residual) return MF_BAD_ARGUMENT;
+    const int absent = !problems->residual + !problems->batch_residual + !problems->formula;
+    if (absent != 2) return MF_BAD_ARGUMENT;
     if (!solutions || !solutions->params || !solutions->status) return MF_BAD_ARGUMENT;
     MF_TRY(check_sizes(problems->batch, problems->rows, problems->parameters));
     if (!settings_in_range(problems)) return MF_BAD_ARGUMENT;
+    if (problems->formula && !is_well_formed(problems->formula, problems)) return MF_BAD_ARGUMENT;
     mf_problems filled = *problems;
     if (filled.max_iterations == 0) filled.max_iterations = 1000;
     if (filled.tolerance == 0)

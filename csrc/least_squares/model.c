@@ -83,9 +83,10 @@ bool evaluate_model(pool *p) {
     write_columns(p, copies);
     p->found = jacobian ? (answers){p->outputs, jacobian, count, n * count, count}
                         : (answers){p->outputs + n * count, p->outputs, columns, columns, count};
-    if (model->residual ? !call_singly(p, columns, jacobian)
-                        : model->batch_residual(model->user, columns, p->asked, p->params,
-                                                p->outputs, jacobian))
+    if (model->formula) evaluate_formula(p, columns, jacobian);
+    else if (model->residual ? !call_singly(p, columns, jacobian)
+                             : model->batch_residual(model->user, columns, p->asked, p->params,
+                                                     p->outputs, jacobian))
         return false;
     /* The nudged values become differences here. `linearise` divides their sums by the nudges. */
     for (int64_t i = 0; !jacobian && i < model->rows; i++) {

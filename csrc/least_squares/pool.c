@@ -18,7 +18,7 @@ static mf_error take_pool(mf_context *context, const mf_problems *problems, pool
                                ? smaller(LANES, MOST_IN_FLIGHT / ((rows + 1) * (n + 1)))
                                : problems->width;
     const int64_t most = smaller(wanted, problems->batch);
-    const int64_t width = most < 1 || (problems->residual && 2 * most < LANES) ? 1 : most;
+    const int64_t width = most < 1 || (!problems->batch_residual && 2 * most < LANES) ? 1 : most;
     MF_TRY(mf_check_extents(width, rows, n + 1, 1));
     const bool robust = is_robust(problems->loss);
     *p = (pool){.problems = problems, .n = n, .width = width, .robust = robust};
@@ -39,6 +39,9 @@ static mf_error take_pool(mf_context *context, const mf_problems *problems, pool
     /* A lone fit reads whole vectors of rows. */
     p->outputs = take_slots(&scratch, (rows + LANES) * (n + 1), width);
     if (problems->residual) p->singles = TAKE(&scratch, double, width, rows * (n + 1) + n);
+    const int64_t nodes = problems->formula ? n + problems->formula->steps : 0;
+    p->nodes = TAKE(&scratch, vec, nodes, 2 * FORMULA_BLOCK);
+    p->depends = TAKE(&scratch, uint8_t, 1, nodes);
     vec *tried = TAKE(&scratch, vec, 1, p->point_size);
     vec **vectors[] = {&p->units, &p->extra, &p->step};
     for (int i = 0; i < 3; i++) *vectors[i] = TAKE(&scratch, vec, 1, n);
@@ -49,6 +52,7 @@ static mf_error take_pool(mf_context *context, const mf_problems *problems, pool
     p->products = TAKE(&scratch, double, n + 1, ld);
     MF_TRY(arena_close(&scratch));
     p->tried = point_at(p, tried);
+    if (problems->formula) read_formula(p);
     /* Idle lanes compute too, and stray subnormal numbers would slow their neighbours. */
     memset(p->groups, 0, (size_t)(padded(width) / LANES * p->group_size) * sizeof(vec));
     memset(p->factor, 0, (size_t)packed(n, 0) * sizeof(vec));

@@ -2,20 +2,23 @@
  *
  * A pool of width 1 would leave most lanes idle, so it puts consecutive rows in them instead.
  *
- * pool.c admits and retires fits, model.c calls the caller's function, linearise.c reduces its
- * answers to a quadratic model of the cost, and search.c takes the steps. */
+ * pool.c admits and retires fits, model.c calls the caller's function or formula.c, linearise.c
+ * reduces the answers to a quadratic model of the cost, and search.c takes the steps. */
 #ifndef MF_POOL_H
 #define MF_POOL_H
 
 #include "core/simd.h"
 
 #define evaluate_model MF_SYMBOL(evaluate_model)
+#define read_formula MF_SYMBOL(read_formula)
+#define evaluate_formula MF_SYMBOL(evaluate_formula)
 #define linearise MF_SYMBOL(linearise)
 #define begin_search MF_SYMBOL(begin_search)
 #define advance_search MF_SYMBOL(advance_search)
 #define conclude_search MF_SYMBOL(conclude_search)
 
-enum { RUNNING = -1, ROW_BLOCK = 64 };
+enum { RUNNING = -1, ROW_BLOCK = 64, FORMULA_BLOCK = 12 };
+enum { ON_ROW = 1, ON_PARAMETERS = 2 };
 static const double FIRST_DAMPING = 1e-3, ROOT_EPSILON = 0x1p-26;
 
 /* Where entry (j, k <= j) of a symmetric matrix lies in its packed lower triangle. */
@@ -62,6 +65,8 @@ typedef struct {
     int64_t *asked;
     double *params, *outputs, *singles;
     answers found;
+    vec *nodes;       /* [nodes][2][FORMULA_BLOCK] a formula's values, and its result's slopes */
+    uint8_t *depends; /* [nodes] ON_ROW, ON_PARAMETERS, both or neither */
 
     /* Working memory for one group at a time. */
     point tried;
@@ -98,6 +103,11 @@ INLINE vec only(mask where, vec value) { return (vec)(where & (mask)value); }
 
 /* Fill `found` at every running fit's trial. False if the model asks to stop. */
 bool evaluate_model(pool *p);
+
+/* Fill `depends`. */
+void read_formula(const pool *p);
+/* Answer as an `mf_batch_residual_fn` would. */
+void evaluate_formula(const pool *p, int64_t columns, double *jacobian);
 
 /* Fill `tried` for the group from slot `first`. Its cost is NaN unless all is finite. */
 void linearise(const pool *p, int64_t first);

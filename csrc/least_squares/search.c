@@ -190,12 +190,15 @@ static vec dispersion(const pool *p, const group *g, vec free) {
 mask conclude_search(const pool *p, const group *g) {
     const int64_t n = p->n;
     const vec *information = g->best.information;
+    const bool is_exact = p->problems->formula && !p->problems->differences;
     mask determined = ~(mask){0};
     vec free = {0}, *inverse = p->inverse;
     if (p->robust) set_units(p, &g->best, information); /* Otherwise `plan` has set them. */
     for (int64_t j = 0; j < n; j++) {
         const mask moves = ~held(p, &g->best, j);
-        determined &= ~moves | (information[packed(j, j)] > 0);
+        /* An exact derivative of 0 cannot say whether the bound is what holds its parameter. */
+        const bool is_open = is_exact && lower_bound(p, j) < upper_bound(p, j);
+        determined &= (~moves & -(sint)!is_open) | (information[packed(j, j)] > 0);
         free += only(moves, splat(1));
         p->extra[j] = splat(0);
     }

@@ -136,7 +136,8 @@ static void fit_replicate(newton *n, span *wide, const mf_table *table, const do
         if (!(status & MF_FAILED)) {
             const bool continues = s > 0 && path->penalty[at - 1] > 0;
             n->tolerance = path->tolerance;
-            if (d->classes != 1) found = fit_one(n, found.penalty, path->l1_ratio, start, continues);
+            if (d->classes != 1)
+                found = fit_one(n, found.penalty, path->l1_ratio, start, continues);
             write_fit(n, table, fits->coef + at * size, fits->intercept + at * outputs);
         }
         fits->penalty[at] = found.penalty, fits->status[at] = status | found.status;

@@ -45,6 +45,7 @@
     X(pruning, 1e-13)               \
     X(damped_update, 1e-9)          \
     X(curve_losses, 1e-6)           \
+    X(formula, 1e-7)                \
     X(least_squares, 1e-5)
 
 #define DECLARE(name, tolerance) void test_##name(trial *t);

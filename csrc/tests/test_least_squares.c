@@ -177,3 +177,40 @@ void test_curve_losses(trial *t) {
     problems.sigma = sigma;
     EXPECT(MF_BAD_ARGUMENT, mf_least_squares, &problems, &out);
 }
+
+/* The model is (first + second) * exp(shared / 2) + own * sin(second) - 1. */
+void test_formula(trial *t) {
+    const int64_t batch = t->size.batch, m = t->size.rows + 4;
+    double *numbers = random_reals(t, 2 + m), *own = random_reals(t, batch * m);
+    double *observed = NEW(INPUT, double, batch *m);
+    numbers[0] = 2, numbers[1] = 1;
+    for (int64_t at = 0; at < batch * m; at++) {
+        const double second = true_parameter(at / m);
+        observed[at] = (1 + second) * exp(numbers[2 + at % m] / 2) + own[at] * sin(second) - 1;
+    }
+    int32_t program[][3] = {{MF_NUMBER, 0},  {MF_NUMBER, 1},       {MF_SHARED, 2},
+                            {MF_OWN, 0},     {MF_DIVIDE, 4, 2},    {MF_EXP, 6, 6},
+                            {MF_ADD, 0, 1},  {MF_MULTIPLY, 8, 7},  {MF_SIN, 1, 1},
+                            {MF_MULTIPLY, 5, 10}, {MF_ADD, 9, 11}, {MF_SUBTRACT, 12, 3}};
+    const mf_formula formula = {12, 2 + m, 1, (const int32_t *)program, numbers, own};
+    double *params = NEW(REAL, double, batch * 2);
+    const mf_solutions out = {.params = params, .status = NEW(EXACT, int32_t, batch)};
+    mf_problems problems = {batch, m, 2, .start = filled(t, 2, 0), .observed = observed,
+                            .formula = &formula};
+    for (; problems.differences < 2; problems.differences++) {
+        CALL(mf_least_squares, &problems, &out);
+        for (int64_t b = 0; b < batch; b++) {
+            CHECK(out.status[b] == 0 && near(params[2 * b], 1, 1e-7));
+            CHECK(near(params[2 * b + 1], true_parameter(b), 1e-7));
+        }
+    }
+    /* A step may not read past its numbers, its columns or the nodes before it. */
+    const int wrong[][3] = {{2, 1, 3}, {3, 1, 1}, {4, 2, 6}, {5, 1, -1}, {5, 0, MF_ERFC + 1}};
+    for (int i = 0; i < 5; i++) {
+        int32_t *place = program[wrong[i][0]] + wrong[i][1];
+        const int32_t right = *place;
+        *place = wrong[i][2];
+        EXPECT(MF_BAD_ARGUMENT, mf_least_squares, &problems, &out);
+        *place = right;
+    }
+}

@@ -35,6 +35,15 @@ T = np.linspace(0, 5, 20)
 DECAYS = decay(T, np.linspace(2, 4, 20)[:, None], 1.5) + 0.02 * noise(20, 20)
 
 
+@pytest.fixture(params=["formula", "NumPy"])
+def _either_way(request, monkeypatch):
+    if request.param == "NumPy":
+        monkeypatch.setattr("manyfit.analyses.curves.model.Model.as_formula", lambda *_: None)
+
+
+either_way = pytest.mark.usefixtures("_either_way")
+
+
 def assert_as_scipy(found, model, xs, ys, start, **options):
     for b, (x, y) in enumerate(zip(xs, ys, strict=True)):
         params, covariance = optimize.curve_fit(
@@ -49,6 +58,7 @@ def assert_as_scipy(found, model, xs, ys, start, **options):
 @pytest.mark.parametrize(
     "options", [{}, {"sigma": 1 + T}, {"sigma": 1 + T, "absolute_sigma": True}]
 )
+@either_way
 def test_every_row_is_fitted_as_scipy_fits_it(options):
     found = mf.fit_curves(hill, DOSE, Y, START, **options)
     assert found.broadcasts
@@ -57,6 +67,7 @@ def test_every_row_is_fitted_as_scipy_fits_it(options):
     assert_allclose(found.interval[1], found.params + factor * found.standard_errors)
 
 
+@either_way
 def test_curves_have_their_own_x_starts_and_gaps_across_blocks(monkeypatch):
     monkeypatch.setattr("manyfit.analyses.curves.fitting._BLOCK_VALUES", 256)
     x, hidden = DOSE * np.linspace(1, 3, 20)[:, None], noise(20, 20).T > 1.3
@@ -67,6 +78,7 @@ def test_curves_have_their_own_x_starts_and_gaps_across_blocks(monkeypatch):
     assert_array_equal(found.points, np.sum(~hidden & ~np.isnan(x), axis=1))
 
 
+@either_way
 def test_several_predictors_and_integers_that_would_wrap():
     def surface(x, a, b):
         return a * x[0] ** 2 + b * x[1]
@@ -95,6 +107,7 @@ def test_several_predictors_and_integers_that_would_wrap():
         ),
     ],
 )
+@either_way
 def test_a_function_that_does_not_broadcast_is_noticed(model, broadcasts):
     found = mf.fit_curves(model, T, DECAYS, [1, 1])
     assert found.broadcasts == broadcasts
@@ -109,6 +122,7 @@ def test_a_reduction_over_x_is_taken_curve_by_curve():
     assert_as_scipy(mf.fit_curves(model, x, DECAYS, [1, 1]), model, x, DECAYS, [1, 1])
 
 
+@either_way
 def test_the_table_names_parameters_curves_and_failures():
     wells = pd.DataFrame(DECAYS[:4].copy(), index=list("ABCD"))
     wells.iloc[1], wells.iloc[2, 1:], wells.iloc[3, 0] = np.nan, np.nan, np.inf
@@ -170,6 +184,7 @@ def test_bounds_by_name_leave_the_other_parameters_free():
     assert_array_equal(named.params, mf.fit_curves(hill, DOSE, Y, START, bounds=listed).params)
 
 
+@either_way
 def test_intervals_respect_the_bounds():
     bounds = ([0, 5, 0, 0.9], [200, 50, 100, 0.9])
     low, high = mf.fit_curves(hill, DOSE, Y, START, bounds=bounds, replicates=99).interval

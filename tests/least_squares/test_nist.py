@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import manyfit as mf
 from support import reference
 
 NAMES = """Bennett5 BoxBOD Chwirut1 Chwirut2 DanWood ENSO Eckerle4 Gauss1 Gauss2 Gauss3 Hahn1 Kirby2
@@ -51,3 +52,18 @@ def test_forward_differences_reach_four_digits(name):
     assert not found.status.any()
     # Differences carry half the digits, and Lanczos3's conditioning takes most of those.
     assert_allclose(found.params, [certified] * 2, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", NAMES.split())
+def test_formulas_reach_five_digits(name):
+    formula = pytest.importorskip("manyfit_kernels.c.formula", exc_type=ImportError)
+    problem = reference("nist")["problems"][name]
+    x, y, certified = (np.array(problem[key]) for key in ("x", "y", "certified"))
+
+    def model(x, *params):
+        return residual_of(problem["model"])(np, params, np.ones_like(certified), x, 0)
+
+    assert formula.trace(model, x, len(certified), own=False) is not None
+    found = mf.fit_curves(model, x, [y, y], problem["starts"])
+    assert not found.status.any()
+    assert_allclose(found.params, [certified] * 2, rtol=1e-5)

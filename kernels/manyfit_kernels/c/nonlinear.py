@@ -146,13 +146,13 @@ def least_squares(
         rows = next((array.shape[-1] for array in by_row.values() if array.ndim), None)
 
     model = as_model(residual, jacobian, args, own, parameters, rows)
-    starts = np.broadcast_to(start, (*(batch or (1,)), parameters))
-    masked = model.survey(starts, (limits["lower"], limits["upper"]))
+    starts = _spread(start if start.ndim == 2 else start[None], (*(batch or (1,)), parameters))
+    masked = model.survey(starts, (limits.get("lower", -np.inf), limits.get("upper", np.inf)))
     for name, array in by_row.items():
         if array.ndim:
             check_shape(name, array, (*array.shape[:-1], model.rows))
         leading = array.shape[:-1] if name == "sigma" else batch
-        by_row[name] = dense(np.broadcast_to(array, (*leading, model.rows)), np.float64)
+        by_row[name] = dense(_spread(array, (*leading, model.rows)), np.float64)
     if masked is not None:
         by_row["weights"] = np.where(masked, 0.0, by_row.get("weights", 1.0))
 
@@ -175,6 +175,10 @@ def least_squares(
     return _solve(problems, model, batch, parameters)
 
 
+def _spread(array: Reals, shape: tuple[int, ...]) -> Reals:
+    return array if array.shape == shape else np.broadcast_to(array, shape)
+
+
 def _solve(
     problems: Struct, model: Model, batch: tuple[int, ...], parameters: int
 ) -> LeastSquaresFit:
@@ -192,7 +196,7 @@ def _solve(
             raise
     if model.error is not None:
         raise model.error
-    variances = np.diagonal(outputs["covariance"], axis1=-2, axis2=-1)
+    variances = outputs["covariance"].diagonal(axis1=-2, axis2=-1)
     return LeastSquaresFit(standard_errors=np.sqrt(variances), **outputs)
 
 
@@ -211,14 +215,15 @@ def _batch_shape(
 
 
 def _limits(parameters: int, bounds: Any, strength: Any, scale: Any) -> dict[str, Any]:
-    lower, upper = (-np.inf, np.inf) if bounds is None else bounds
-    named = {"lower": lower, "upper": upper}
+    named = {}
+    if bounds is not None:
+        named["lower"], named["upper"] = bounds
     if strength is not None:
         named |= {"elimination": strength, "elimination_scale": scale}
     for name, value in named.items():
         check_shape(name, dense(value, np.float64), (), (parameters,))
         named[name] = np.full(parameters, value, np.float64)
-    if not np.less_equal(named["lower"], named["upper"]).all():
+    if bounds is not None and not np.less_equal(named["lower"], named["upper"]).all():
         raise ValueError("each lower bound must be at most its upper bound")
     if strength is not None and not np.all(
         (named["elimination"] >= 0) & (named["elimination_scale"] > 0)

@@ -1,4 +1,4 @@
-"""The caller's model, in Python or compiled, as the callback that `mf_least_squares` takes."""
+"""The caller's model, in Python, compiled or as a formula, as `mf_least_squares` takes it."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit_kernels.c.library import dense, ffi
+from manyfit_kernels.c.formula import Formula
+from manyfit_kernels.c.library import Struct, dense, ffi
 from manyfit_kernels.nonlinear import Vectorized, check_integer_arithmetic, unmasked
 from manyfit_kernels.shapes import Array, check_shape
 
@@ -32,6 +33,8 @@ def as_model(
     function = residual.function if vectorized else residual
     if not (jacobian is None or callable(jacobian) or str(jacobian) == "differences"):
         raise TypeError(f"jacobian must be a function, 'differences' or None, not {jacobian!r}")
+    if isinstance(function, Formula):
+        return _Written(function, jacobian is not None, parameters, rows or 0)
     if isinstance(function, int | ffi.CData | ctypes._CFuncPtr):  # type: ignore[attr-defined]
         if callable(jacobian) or own or rows is None:
             raise TypeError("a compiled residual needs rows, and takes no jacobian or batched_args")
@@ -48,7 +51,7 @@ class Model:
         self.rows = rows
         self.error: BaseException | None = None
 
-    def survey(self, starts: Reals, bounds: tuple[Reals, Reals]) -> NDArray[np.bool_] | None:
+    def survey(self, starts: Reals, bounds: tuple[Any, Any]) -> NDArray[np.bool_] | None:
         """Settle `rows`, and return the rows of each problem that are masked at its start."""
         return None
 
@@ -94,6 +97,30 @@ class _Compiled(Model):
         return ffi.cast(kind, self._function)
 
 
+class _Written(Model):
+    def __init__(self, formula: Formula, differences: bool, parameters: int, rows: int) -> None:
+        super().__init__(True, differences, parameters, rows)
+        self._formula = formula
+
+    def survey(self, starts: Reals, bounds: tuple[Any, Any]) -> None:
+        if (own := self._formula.own) is not None:
+            check_shape("the formula's own columns", own, (len(starts), own.shape[1], self.rows))
+
+    def fields(self) -> dict[str, Any]:
+        program, numbers, own = self._formula
+        formula = Struct(
+            "mf_formula",
+            steps=len(program),
+            number_count=len(numbers),
+            own_count=0 if own is None else own.shape[1],
+            program=program,
+            numbers=numbers,
+            own=None if own is None else dense(own, np.float64),
+        )
+        sizes = {"rows": self.rows, "width": self._width(_COMPILED_VALUES)}
+        return sizes | {"formula": formula, "differences": self._differences}
+
+
 class _Interpreted(Model):
     """Python functions of one problem. An exception ends the call, and is kept."""
 
@@ -110,12 +137,13 @@ class _Interpreted(Model):
         self._residual, self._jacobian = residual, jacobian
         self._args, self._own = [*map(_nan_under_mask, args)], [*map(_nan_under_mask, own)]
 
-    def survey(self, starts: Reals, bounds: tuple[Reals, Reals]) -> NDArray[np.bool_] | None:
+    def survey(self, starts: Reals, bounds: tuple[Any, Any]) -> NDArray[np.bool_] | None:
         if len(starts) == 0:
             return None
 
         def at_start(which: Any, arguments: Sequence[Any]) -> Array:
-            return self._residual(np.clip(starts[which], *bounds).T, *arguments)
+            inside = np.minimum(np.maximum(starts[which], bounds[0]), bounds[1])
+            return self._residual(inside.T, *arguments)
 
         def residuals(problem: int) -> Array:
             which = self._select(problem)
@@ -139,7 +167,7 @@ class _Interpreted(Model):
         return problem
 
     def _arguments(self, which: Any) -> tuple[Any, ...]:
-        return (*self._args, *(array[which] for array in self._own))
+        return (*self._args, *[array[which] for array in self._own])
 
     def _callback(self, kind: str) -> Any:
         return ffi.callback(kind, self._evaluate, error=1, onerror=self._keep)
@@ -154,8 +182,13 @@ class _Interpreted(Model):
             ("the jacobian", self._jacobian, (self.rows, *params.shape), jacobian),
         ):
             if function is not None:
-                values = dense(unmasked(function(params, *arguments), np.nan), np.float64)
-                check_shape(name, values, shape)
+                values = function(params, *arguments)
+                if (
+                    type(values) is not np.ndarray
+                ):  # A small fit feels every call that is made here.
+                    values = unmasked(values, np.nan)
+                if (values := dense(values, np.float64)).shape != shape:
+                    check_shape(name, values, shape)
                 ffi.memmove(target, values, values.nbytes)
         return 0
 

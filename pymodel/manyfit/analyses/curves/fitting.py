@@ -10,7 +10,7 @@ from manyfit.analyses.curves import problems as checks
 from manyfit.analyses.curves.model import DoesNotBroadcast, Function, Layout, Model, layouts
 from manyfit.analyses.curves.problems import Problems, Start
 from manyfit.analyses.curves.results import CurveFits
-from manyfit.base.batch import Floats, Values
+from manyfit.base.batch import Floats, Indices, Values
 from manyfit_kernels.nonlinear import MAX_ITERATIONS, check_loss
 
 # scikit-learn, pandas and SciPy each take longer to import than thousands of curves take to fit,
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from manyfit.engine.progress import Progress
 
 _BLOCK_VALUES = 1 << 20  # of Y and of the covariances, which bounds the working memory
-_PROBES = 5
+_PROBES = np.linspace(0, 1, 5)
 
 
 def fit_curves(
@@ -47,8 +47,9 @@ def fit_curves(
 ) -> CurveFits:
     """Fit one nonlinear model to many curves at once, by Levenberg-Marquardt.
 
-    It takes the function that you would give to SciPy's ``curve_fit``, and calls it for many fits
-    at a time. A curve that fails does not affect the others. It needs the C backend.
+    It takes the function that you would give to SciPy's ``curve_fit``. It runs that function's
+    formula in C if it can, and otherwise calls it for many fits at a time. A curve that fails does
+    not affect the others. It needs the C backend.
     :doc:`/docs/least-squares` describes the losses, the intervals and the method.
 
     Parameters
@@ -140,6 +141,11 @@ def fit_curves(
             replicates, len(values), level, random_state, n_jobs, executor, progress
         )
 
+    formula = None
+    if len(values):
+        probed, near = _near_starts(starts, limits)
+        formula = Model(model, places, "singly").as_formula(near[:, -1])
+
     def fit_in(layout: Layout) -> CurveFits:
         problems = Problems(
             Model(model, places, layout),
@@ -149,9 +155,10 @@ def fit_curves(
             loss_scale,
             absolute_sigma,
             max_iterations,
+            formula,
         )
-        if layout != "singly" and len(values):
-            _probe(problems, starts)
+        if layout != "singly" and len(values) and (formula is None or bootstrap is not None):
+            problems.model.probe(near, probed)
         fits = _unfilled(problems, names, len(values), level, labels)
         _fit_blocks(problems, values, starts, fits)
         return fits if bootstrap is None else bootstrap(problems, values, fits)
@@ -163,12 +170,16 @@ def fit_curves(
     return fit_in(last)
 
 
-def _probe(problems: Problems, starts: Floats) -> None:
-    """Fits often share a start, which would hide a function that mixes them, so these differ."""
-    curves = np.linspace(0, len(starts) - 1, _PROBES).astype(np.intp)
-    near = np.nan_to_num(starts[curves], nan=1, posinf=1, neginf=-1)
-    near += np.where(near == 0, 1, near) * np.linspace(0, 0.01, _PROBES)[:, None]
-    problems.model.probe(np.clip(near, *problems.bounds).T, curves)
+def _near_starts(starts: Floats, bounds: tuple[Floats, Floats]) -> tuple[Indices, Floats]:
+    """A few curves, and parameters (P, few) at which to try the function on them.
+
+    Fits often share a start, which would hide a function that mixes them, so these differ.
+    """
+    curves = (_PROBES * (len(starts) - 1)).astype(np.intp)
+    near = starts[curves]
+    near[~np.isfinite(near)] = 1
+    near += np.where(near == 0, 1, near) * (_PROBES[:, None] / 100)
+    return curves, np.minimum(np.maximum(near, bounds[0]), bounds[1]).T
 
 
 def _unfilled(
@@ -187,7 +198,7 @@ def _unfilled(
         level=level,
         bounds=problems.bounds,
         scale_is_known=problems.scale_is_known,
-        broadcasts=problems.model.layout != "singly",
+        broadcasts=problems.formula is not None or problems.model.layout != "singly",
         labels=labels,
     )
 

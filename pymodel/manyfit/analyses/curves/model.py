@@ -3,16 +3,21 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from manyfit.base.batch import Floats, Indices
+from manyfit_kernels import get_backend
+
+if TYPE_CHECKING:
+    from manyfit_kernels.c.formula import Formula
 
 Function = Callable[..., ArrayLike]
 Layout = Literal["columns", "rows", "singly"]
 _LONG_CURVE = 2000  # points, from which the solver asks about only a few fits at a time
+_ROUNDING = 1e-11
 
 
 def layouts(fits: int, points: int) -> tuple[Layout, ...]:
@@ -22,6 +27,11 @@ def layouts(fits: int, points: int) -> tuple[Layout, ...]:
     """
     is_long = points >= min(_LONG_CURVE, 8 * fits)
     return ("rows", "columns", "singly") if is_long else ("columns", "rows", "singly")
+
+
+def solver() -> Any:
+    """Only the C solver can call a NumPy function, or run a formula."""
+    return get_backend("c").least_squares
 
 
 class DoesNotBroadcast(Exception):
@@ -66,6 +76,27 @@ class Model:
         each = np.arange(len(curves))
         Model(self.function, x, self.layout).values(params, each, *each)
 
+    def as_formula(self, params: Floats) -> "Formula | None":
+        """The function's steps, if they give the first curve the same values at `params` (P,)."""
+        least_squares = solver()
+        from manyfit_kernels.c.formula import trace
+
+        formula = trace(self.function, self.x[0], len(params), own=len(self.x) > 1)
+        if formula is None:
+            return None
+        with np.errstate(all="ignore"):
+            values = self._alone(self.x[0], params)
+            allowed = _ROUNDING**2 * np.sum(values**2, where=~np.isnan(values))
+        first = self.bind(formula, np.zeros(1, np.intp))
+        found = least_squares(first, params, observed=values, max_iterations=1)
+        return formula if found.rss < allowed else None
+
+    def bind(self, formula: "Formula", curves: Indices) -> "Formula":
+        if len(self.x) == 1:
+            return formula
+        own = self.x[curves]
+        return formula._replace(own=own if own.ndim == 3 else own[:, None])
+
     def _alone(self, x: Floats, params: Floats) -> Floats:
         values = _as_reals(self.function(x.copy(), *params))
         if values.shape not in ((), x.shape[-1:]):
@@ -97,7 +128,7 @@ def _agree(some: Floats, others: Floats) -> bool:
     if (some == others).all():
         return True
     size = np.max(np.abs(others), where=np.isfinite(others), initial=0)
-    return bool(np.allclose(some, others, rtol=0, atol=1e-11 * size, equal_nan=True))
+    return bool(np.allclose(some, others, rtol=0, atol=_ROUNDING * size, equal_nan=True))
 
 
 def parameter_names(function: Function, count: int) -> tuple[str, ...]:

@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from manyfit.analyses.curves.model import Function, Model, parameter_names
+from manyfit.analyses.curves.model import Function, Model, parameter_names, solver
 from manyfit.base.batch import Floats, Indices, Values
-from manyfit_kernels import get_backend
+from manyfit_kernels import Status
 from manyfit_kernels.nonlinear import LeastSquaresFit, Vectorized, unmasked
+
+if TYPE_CHECKING:
+    from manyfit_kernels.c.formula import Formula
 
 Start = ArrayLike | Mapping[str, ArrayLike]
 Bounds = Sequence[ArrayLike] | Mapping[str, tuple[float, float]]
@@ -26,6 +29,7 @@ class Problems:
     loss_scale: float
     absolute_sigma: bool
     max_iterations: int
+    formula: "Formula | None"  # the model's steps, if the solver can take them without NumPy
 
     @property
     def scale_is_known(self) -> bool:
@@ -48,18 +52,30 @@ class Problems:
 
     def solve(self, curves: Indices, y: Floats, starts: Floats) -> LeastSquaresFit:
         """Fit each row of `y`, which has the x and the sigma of that one of `curves`."""
+        fit = self._search(curves, y, starts)
+        if self.formula is None or not fit.status.any():
+            return fit
+        # An exact derivative can be zero or infinite at a start from which differences move on.
+        again = np.flatnonzero((fit.status != 0) & (fit.status != Status.NO_ROWS))
+        second = self._search(curves[again], y[again], starts[again], "differences")
+        for kept, found in zip(fit, second, strict=True):
+            kept[again] = found
+        return fit
+
+    def _search(
+        self, curves: Indices, y: Floats, starts: Floats, jacobian: str | None = None
+    ) -> LeastSquaresFit:
         # An odd stride moves the check over the fits, and over the nudges of their differences.
         checks = count(0, 7919)
 
         def values(params: Floats, which: Floats) -> Floats:
             return self.model.values(params, which.astype(np.intp), next(checks))
 
-        # Only the C solver can call a NumPy function.
-        solver: Any = get_backend("c").least_squares
-        fit: LeastSquaresFit = solver(
-            Vectorized(values),
+        fit: LeastSquaresFit = solver()(
+            Vectorized(values) if self.formula is None else self.model.bind(self.formula, curves),
             starts,
-            batched_args=[curves.astype(float)],
+            jacobian=jacobian,
+            batched_args=[curves.astype(float)] if self.formula is None else (),
             observed=y,
             sigma=self.errors(curves),
             absolute_sigma=self.absolute_sigma,
@@ -148,8 +164,8 @@ def check_start(function: Function, start: Start, curves: int) -> tuple[tuple[st
 def check_bounds(bounds: Bounds | None, names: Sequence[str]) -> tuple[Floats, Floats]:
     parameters, unbounded = len(names), (-np.inf, np.inf)
     if bounds is None:
-        bounds = unbounded
-    elif isinstance(bounds, Mapping):
+        return np.full(parameters, -np.inf), np.full(parameters, np.inf)
+    if isinstance(bounds, Mapping):
         if not set(bounds) <= set(names):
             raise ValueError(f"bounds names {list(bounds)}, but the model takes {list(names)}")
         pairs = [bounds.get(name, unbounded) for name in names]
