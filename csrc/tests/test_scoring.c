@@ -114,5 +114,15 @@ void test_refit_options(trial *t) {
         shared.x_batched = 0;
         CALL(mf_refit_discriminants_with, &shared, K, &rule, NULL, 0, &options, screened, NULL, third);
         CHECK(B == 0 || n <= 8 * K || !memcmp(screened, again, (size_t)n * sizeof *again));
+
+        /* Absolute deviations about values below every cell only shift the columns. */
+        double *low = NEW(INPUT, double, B * p), *shifted = NEW(LOCAL, double, B * n * K);
+        for (int64_t i = 0; i < B * p; i++) low[i] = -100;
+        options.fills = fills, options.absolute_about = low, options.log_posterior = shifted;
+        int16_t *folded = NEW(LOCAL, int16_t, B * n);
+        int32_t *last = NEW(LOCAL, int32_t, B);
+        CALL(mf_refit_discriminants_with, &gapped, K, &rule, NULL, 0, &options, folded, NULL, last);
+        for (int64_t i = 0; n > 8 * K && i < B * n * K; i++)
+            CHECK(status[i / (n * K)] & MF_FAILED || near(exp(ours[i]), exp(shifted[i]), 1e-7));
     }
 }
