@@ -20,7 +20,7 @@ from manyfit_kernels.shapes import Array
 # Beyond this variance inflation, the normal equations need the kernel's iterative refinement.
 _MOST_INFLATION = 1e5
 _LEAST_DUAL_RIDGE = 1e-7  # for each column; a weaker ridge needs that refinement too
-_FEW_COLUMNS = 40
+_FEW_COLUMNS, _CACHED_CELLS = 40, 2_000_000
 _LEAST_SLACK = 1e-4  # of a leverage below 1, for the closed form of leaving its row out
 
 
@@ -84,8 +84,11 @@ class LinearRegressor(PenalisedModel, Regressor):
         self, kernels: Backend, batch: Batch, penalty: Array, tolerance: float
     ) -> LinearFits:
         table, is_wide = batch.table, batch.table.columns >= batch.table.rows
-        # These two short cuts beat the JAX kernel, but the C kernel only on a few columns.
-        saves_time = not self._lasso_share and (kernels.compiles or table.columns <= _FEW_COLUMNS)
+        # These two short cuts beat the JAX kernel. They beat the C kernel only on a few columns, or
+        # where its copy of the rows would leave the cache.
+        is_large = not is_wide and table.rows * table.columns > _CACHED_CELLS
+        is_quicker = kernels.compiles or table.columns <= _FEW_COLUMNS or is_large
+        saves_time = is_quicker and not self._lasso_share
         if saves_time and not (is_wide or table.is_stacked):
             moments = kernels.moments(table.derived(_with_target), None, batch.weights)
             ridged, penalty = (
