@@ -90,11 +90,15 @@ def trainers(seed: int) -> Iterator[Job]:
         "hybrid": mf.HybridClassifier(),
     }
     descent = mlp(solver="sgd", batch_size=10**6, learning_rate_init=0.1, max_iter=1000)
-    for name, ours in models.items():
-        job = beside_mlp(name, ours, sample, 0.025, 64, descent if name == "momentum" else None)
-        if name == "default network":
-            job.peers["R, nnet"] = partial(r.refit, "nnet", sample, 20, 0.025)
-        yield job
+    rng = np.random.default_rng(seed)
+    drawn = simulated(*map(int, rng.integers((600, 15, 2), (3000, 36, 6))), seed)
+    for table, tolerance, least in ((sample, 0.025, 64), (drawn, 0.05, 8)):
+        for name, ours in models.items():
+            usual = descent if name == "momentum" else None
+            job = beside_mlp(name, ours, table, tolerance, least, usual)
+            if name == "default network" and table is sample:
+                job.peers["R, nnet"] = partial(r.refit, "nnet", sample, 20, 0.025)
+            yield job
     shapes = (850, 18, 4), (1000, 20, 4), (20_000, 10, 2), (2000, 64, 10)
     for table in (*(simulated(*shape, seed) for shape in shapes), wide_table(seed)):
         yield beside_mlp("default network", mf.NeuralClassifier(), table, 0.05, 16)
