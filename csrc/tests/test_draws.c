@@ -25,7 +25,8 @@ void test_random_normals(trial *t) {
     const uint32_t *replicates = numbered(t, batch);
     double *normals = NEW(REAL, double, batch *count);
     CALL(mf_random_normals, 0, 0, SIZE(batch), NEEDED(replicates), SIZE(count), NEEDED(normals));
-    if (batch > 0) CHECK(near(erfc(-normals[0] / sqrt(2)) / 2, (0x6b200159 + 0.5) / 0x1p32, 1e-14));
+    if (batch > 0 && count > 0)
+        CHECK(near(erfc(-normals[0] / sqrt(2)) / 2, (0x6b200159 + 0.5) / 0x1p32, 1e-14));
 }
 
 void test_stratified_draws(trial *t) {
