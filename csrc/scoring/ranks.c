@@ -81,13 +81,20 @@ static vec copy_scores(const ranker *r, int64_t b, int64_t k, double *to) {
     return most;
 }
 
-/* The log odds for two classes. For more, log posteriors serve unless they are nearly certain. */
+static bool has_certain_rival(const ranker *r, int64_t k, const double *scores) {
+    mask certain = {0};
+    for (int64_t i = 0; i < r->n; i += LANES)
+        certain |= (*(const vec *)(scores + i) > NEARLY_CERTAIN) & (load_labels(r->truth + i) != k);
+    return any(certain);
+}
+
+/* The log odds for two classes. For more, log posteriors serve unless a rival is nearly certain. */
 static void load_ranking(ranker *r, int64_t b, int64_t k, double *exact) {
     const int64_t n = r->n;
     const bool two = r->scores->classes == 2;
     const vec most = copy_scores(r, b, k, exact);
     if (two) copy_scores(r, b, 1, r->rest);
-    else if (!any(most > NEARLY_CERTAIN)) return;
+    else if (!any(most > NEARLY_CERTAIN) || !has_certain_rival(r, k, exact)) return;
     else if (r->rest_of != b) find_rest(r, r->rest_of = b);
     const double *rest = r->rest;
     for (int64_t i = 0; i < n; i += LANES) {

@@ -122,7 +122,7 @@ def classify(
         # A NaN or an infinite density leaves the whole row undefined.
         top = xp.where(_total(joint) < xp.inf, _largest(joint), xp.nan)
         joint = xp.where(top == -xp.inf, prior - prior.max(axis=1, keepdims=True), joint - top)
-        answer = _first_largest(joint) if costs is None else _cheapest(joint, costs)
+        answer = _first_zero(joint) if costs is None else _cheapest(joint, costs)
         if not posteriors and reject is None:
             return Classified(answer[:, 0], None)
         total = _total_odds(joint)
@@ -136,7 +136,8 @@ def _cheapest(joint: Array, costs: Array) -> Array:
     xp, classes = joint.__array_namespace__(), joint.shape[1]
     check_shape("costs", costs, (classes, classes))
     if classes > _FEW_CLASSES:
-        return _first_largest(-costs.T @ xp.exp(joint))
+        gain = -costs.T @ xp.exp(joint)
+        return _first_zero(gain - _largest(gain))
     # With no axis for the answers, XLA takes a row from its densities to its class in one pass.
     odds = [xp.exp(each) for each in _each_class(joint)]
     least, choice = xp.inf, xp.full(odds[0].shape, NO_CLASS, xp.int16)
@@ -146,12 +147,16 @@ def _cheapest(joint: Array, costs: Array) -> Array:
     return choice
 
 
-def _first_largest(gain: Array) -> Array:
+def _first_zero(values: Array) -> Array:
     """Its class, (B, 1, m), by steps that vectorise where argmax does not."""
-    xp, classes = gain.__array_namespace__(), gain.shape[1]
-    countdown = xp.arange(classes, 0, -1, dtype=xp.int16)[:, None]
-    from_end = _largest((gain == _largest(gain)) * countdown)
-    return xp.where(from_end > 0, classes - from_end, NO_CLASS)
+    xp, classes = values.__array_namespace__(), values.shape[1]
+    if classes > _FEW_CLASSES:
+        from_end = _largest((values == 0) * xp.arange(classes, 0, -1, dtype=xp.int16)[:, None])
+        return xp.where(from_end > 0, classes - from_end, NO_CLASS)
+    choice = xp.full(values[:, :1].shape, NO_CLASS, xp.int16)
+    for k, each in reversed(list(enumerate(_each_class(values)))):
+        choice = xp.where(each == 0, k, choice)
+    return choice
 
 
 def posterior_losses(log_posterior: Array, y: Array, brier: bool = False) -> Array:

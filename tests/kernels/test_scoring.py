@@ -94,6 +94,17 @@ def test_misranked_orders_a_few_scores_that_float32_cannot_tell_apart(kernels, c
     assert_allclose(found, expected, rtol=0, atol=1e-14)
 
 
+def test_misranked_orders_certain_rows_by_their_odds_if_one_is_a_rival(kernels):
+    scores, y, _ = problem(150, 3, spread=1)
+    scores += 50 * np.eye(3)[y]
+    among = np.ones((BATCH, 1, 150), np.uint8)
+    assert (np.asarray(kernels.misranked(log_softmax(scores, axis=2), y, among)) == 0).all()
+    scores[4, np.argmax(y == 1)] = 50, 0, 0
+    odds = [scores[4, :, k] - np.logaddexp(*np.delete(scores[4], k, 1).T) for k in range(3)]
+    found = np.asarray(kernels.misranked(log_softmax(scores, axis=2), y, among))
+    assert_allclose(found[4, 0], by_pairs(np.transpose(odds), y, 1), rtol=0, atol=1e-14)
+
+
 def test_misranked_with_an_absent_class_and_a_class_of_tiny_weights(kernels):
     scores, y, rng = problem(40, 4)
     log_posterior, y = -1 - np.abs(scores).round(), np.where(y == 1, 3, y)

@@ -14,7 +14,7 @@ from manyfit_kernels.jax.accelerator import on_accelerator
 from manyfit_kernels.jax.arrays import ratio_or_zero
 from manyfit_kernels.jax.ordering import in_lanes, running_sums, sort
 from manyfit_kernels.jax.slices import map_in_slices
-from manyfit_kernels.scoring import ranking_scores
+from manyfit_kernels.scoring import NEARLY_CERTAIN, ranking_scores
 
 _INDEX = np.uint32  # XLA looks up unsigned places quickest, since they cannot count from the end.
 
@@ -24,19 +24,33 @@ def misranked_shares(log_posterior: Array, y: Array, among: Array) -> Array:
     _, rows, classes = log_posterior.shape
     if among.size == 0:
         return jnp.zeros_like(among, log_posterior.dtype)
-    # Two classes share one scale, which the second reads from the other end.
-    keys = _sort_keys(ranking_scores(log_posterior).mT[:, : 1 if classes == 2 else classes])
 
     def of_slice(some: tuple[Array, Array, Array | None]) -> tuple[Array, Array]:
-        keys, among, own_y = some
+        scores, among, own_y = some
         labels = (y[None] if own_y is None else own_y).astype(_INDEX)
-        return _weight_below(*_find_bins(keys, labels, classes), labels, among)
+        bins, last = _find_bins(_ranking_keys(scores, labels), labels, classes)
+        return _weight_below(bins, last, labels, among)
 
     # A processor takes just enough replicates at a time to fill its vectors.
     each = 16 * rows * classes if on_accelerator() else max(2048, rows * classes // 16)
-    sums = map_in_slices(of_slice, (keys, among, y if y.ndim == 2 else None), each)
+    sums = map_in_slices(of_slice, (log_posterior, among, y if y.ndim == 2 else None), each)
     below, total = (_unpacked(words, among).astype(log_posterior.dtype) for words in sums)
     return 1 - below / (2 * total)
+
+
+def _ranking_keys(log_posterior: Array, y: Array) -> Array:
+    """(B, K, m). Two classes share one scale, which the second reads from the other end."""
+    classes = log_posterior.shape[2]
+    if classes == 2:
+        return _sort_keys(ranking_scores(log_posterior).mT[:, :1])
+    # Rows that are nearly certain need their odds only if a rival is among them.
+    is_rival = y[..., None] != jnp.arange(classes, dtype=_INDEX)
+    keys: Array = lax.cond(
+        ((log_posterior > NEARLY_CERTAIN) & is_rival).any(),
+        lambda: _sort_keys(ranking_scores(log_posterior).mT),
+        lambda: _sort_keys(log_posterior.mT),
+    )
+    return keys
 
 
 def _sort_keys(scores: Array) -> Array:
@@ -81,14 +95,21 @@ def _find_bins(keys: Array, y: Array, classes: int) -> tuple[Array, Array]:
 def _weight_below(bins: Array, last: Array, y: Array, among: Array) -> tuple[Array, Array]:
     """Twice the weight of the rivals below each row, and the weight of all its rivals."""
     batch, classes, rows = bins.shape
-    words = _packed(among, y[:, None, None] != jnp.arange(classes, dtype=_INDEX)[:, None, None])
+    is_rival = y[:, None, None] != jnp.arange(classes, dtype=_INDEX)[:, None, None]
+    words = _packed(among, is_rival)
     column = jnp.arange(batch * words.shape[2], dtype=_INDEX).reshape(batch, -1, 1)
     # A width that is a power of 2 would send all of a column to the same few lines of the cache.
     width = column.size | 8 * in_lanes(column.size)
     depth = 4 * rows + 3 if classes == 2 else 2 * rows + classes + 1
     histogram = jnp.zeros_like(words, shape=depth * width)
-    cells = bins[:, :, None] * width + column[:, None]
-    histogram = histogram.at[cells].add(words, mode="promise_in_bounds")
+    # A class's own rows go to bin 0, which lies before every class's bins.
+    cells = jnp.where(is_rival, bins[:, :, None], 0) * width + column[:, None]
+
+    def add_class(k: Array, histogram: Array) -> Array:
+        theirs = words[:, k if words.shape[1] > 1 else 0]
+        return histogram.at[cells[:, k]].add(theirs, mode="promise_in_bounds")
+
+    histogram = lax.fori_loop(0, classes, add_class, histogram)
     running = running_sums(histogram.reshape(depth, width))
 
     bounds = _take(running, jnp.pad(last.mT, [(0, 0), (0, 0), (1, 0)]) * width + column)
@@ -114,7 +135,7 @@ def _fields(weights: Array) -> tuple[int, int]:
 
 
 def _packed(weights: Array, is_rival: Array) -> Array:
-    """The weights (B, S, m) of each class's rivals as integers, (B, K, W, m)."""
+    """The weights (B, S, m) of each class's rivals as integers, (B, K or 1, W, m)."""
     bits, fields = _fields(weights)
     if not fields:
         weights = jnp.where(is_rival, weights[:, None], 0)
@@ -122,7 +143,7 @@ def _packed(weights: Array, is_rival: Array) -> Array:
         return jnp.round(shares * 2.0 ** (bits - 2)).astype(int)
     parts = [weights[:, s].astype(int) << s % fields * bits for s in range(weights.shape[1])]
     words = jnp.stack([sum(parts[s : s + fields]) for s in range(0, len(parts), fields)], axis=1)
-    return jnp.where(is_rival, words[:, None], 0)
+    return words[:, None]
 
 
 def _unpacked(words: Array, weights: Array) -> Array:
