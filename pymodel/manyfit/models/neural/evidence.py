@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from manyfit.base.arrays import namespace
 from manyfit.models.neural.trainer import Trainer
 from manyfit_kernels.network import Architecture, Role, TrainedNetworks
 from manyfit_kernels.shapes import Array
@@ -89,10 +90,12 @@ def train_by_evidence(
     if not trainer.count_parameters:
         return trained
     trainer = trainer.near_a_minimum()
+    # Only a single fit, which has a history, reports a count after convergence. On a device that
+    # count costs less than compiling the kernel again without it.
+    counts_at_end = trainer.history > 0 or namespace(trained.params) is not np
     for epochs in (between, between, last_epochs):
         decay, gain, _ = estimate_decay(trainer, trained, rule)
-        # A count after convergence is only reported, and only by a single fit, which has a history.
-        trainer = replace(trainer, count_parameters=epochs is not None or trainer.history > 0)
+        trainer = replace(trainer, count_parameters=epochs is not None or counts_at_end)
         trained = trainer.times_inputs(trained, 1 / gain)
         trained = trainer.with_gain(gain).resume(trained, mask, epochs, decay=decay)
         trained = trainer.times_inputs(trained, gain)
