@@ -1,6 +1,7 @@
 """Resampling draws. A replicate is a pure function of its seed, purpose and number."""
 
 from functools import partial
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -36,12 +37,12 @@ def as_word(value: ArrayLike) -> ArrayLike:
 
 def random_bits(seed: ArrayLike, replicates: ArrayLike, words: int, purpose: int) -> Array:
     """Uniform uint32 words, (B, words), for the replicates numbered `replicates` (B,)."""
-    return jnp.asarray(_bits(as_word(seed), replicates, words, as_word(purpose)))
+    return cast(Array, _bits(as_word(seed), replicates, words, as_word(purpose)))
 
 
 def random_normals(seed: ArrayLike, replicates: ArrayLike, count: int, purpose: int) -> Array:
     """Standard normal deviates, (B, count): the quantiles of the words of `random_bits`."""
-    return jnp.asarray(_normals(random_bits(seed, replicates, count, purpose)))
+    return cast(Array, _normals(random_bits(seed, replicates, count, purpose)))
 
 
 def bootstrap_counts(
@@ -52,7 +53,7 @@ def bootstrap_counts(
     purpose: int = Purpose.RESAMPLE,
 ) -> Array:
     """How often each row is drawn, uint8 (B, rows). Each of `strata` (rows,) keeps its size."""
-    return jnp.asarray(_counts(as_word(seed), replicates, rows, strata, as_word(purpose)))
+    return cast(Array, _counts(as_word(seed), replicates, rows, strata, as_word(purpose)))
 
 
 def shuffled_ranks(
@@ -63,7 +64,7 @@ def shuffled_ranks(
     purpose: int = Purpose.SPLIT,
 ) -> Array:
     """Each row's place, int32 (B, rows), in an order by stratum and at random within each."""
-    return jnp.asarray(_ranks(as_word(seed), replicates, rows, strata, as_word(purpose)))
+    return cast(Array, _ranks(as_word(seed), replicates, rows, strata, as_word(purpose)))
 
 
 @partial(jax.jit, static_argnames="words")

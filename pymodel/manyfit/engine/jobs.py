@@ -79,7 +79,8 @@ class Job(Generic[R]):
             with kernels.float64():
                 draw = self.draws.draw(kernels, self.seed, filled)
                 # What is computed from the weights follows them to the device.
-                weights = kernels.xp.asarray(draw.weights) if self.is_padded else draw.weights
+                moves = self.is_padded and isinstance(draw.weights, np.ndarray)
+                weights = kernels.xp.asarray(draw.weights) if moves else draw.weights
                 batch = Batch(
                     draw.table or self.table,
                     kernels.spread(weights),
