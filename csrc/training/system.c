@@ -10,7 +10,7 @@ enum { PLACES = REMEMBERED + TRUNCATED_ITERATIONS };
 static const double STEP_GAIN = 0.2, COUNT_GAIN = 0.1, TRUNCATED_GAIN = 0.5, COUNT_SPREAD = 2;
 
 /* Relative errors of a step: once refined, of use in judging it, and too large to refine. */
-static const double STEP_ERROR = 1e-10, TRUSTED_ERROR = 1e-3, SLOWEST_REFINEMENT = 0.02;
+static const double STEP_ERROR = 1e-12, TRUSTED_ERROR = 1e-3, SLOWEST_REFINEMENT = 0.02;
 
 iteration_work take_iteration_work(arena *scratch, int64_t length, mf_system system) {
     const bool truncated = system == MF_SYSTEM_TRUNCATED;

@@ -6,10 +6,7 @@ from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-
-from manyfit_kernels.jax.accelerator import on_accelerator
 
 T = TypeVar("T")
 
@@ -82,8 +79,7 @@ def repaired(flawed: Array, result: T, repair: Callable[[], T]) -> T:
     if isinstance(flawed, jax.core.Tracer):
         chosen: T = lax.cond(flawed.any(), mend, lambda: result)
         return chosen
-    # On a CPU, reading them all costs less than launching a reduction.
-    return mend() if (flawed if on_accelerator() else np.asarray(flawed)).any() else result
+    return mend() if flawed.any() else result
 
 
 @jax.jit
