@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from contextlib import ExitStack
 
@@ -25,6 +26,14 @@ def _compile_quickly(request):
 
         quickly = request.path.stem not in NUMERICAL and jax.default_backend() == "cpu"
         jax.config.update("jax_disable_most_optimizations", quickly)
+
+
+@pytest.fixture
+def ctrl_c():
+    """A shell starts its background jobs with SIGINT ignored, and the test would then never end."""
+    former = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, former)
 
 
 @pytest.fixture(params=BACKENDS)

@@ -2,7 +2,6 @@
 
 import _thread
 import queue
-import signal
 import time
 
 import pytest
@@ -14,9 +13,7 @@ from manyfit_kernels.cancellation import current_flag, interruptibly
 @pytest.mark.parametrize(
     "start", [interruptibly, lambda task: list(map_chunks(lambda _: task(), [0], 1))]
 )
-def test_a_long_kernel_call_is_cancelled(start, request):
-    former = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, former))
+def test_a_long_kernel_call_is_cancelled(start, ctrl_c):
     cancelled = queue.Queue()
 
     def kernel():

@@ -118,7 +118,7 @@ def test_other_libraries_models_move_to_processes_or_else_stay(monkeypatch):
 
 
 @pytest.mark.parametrize("model", [mf.NeuralClassifier(), GaussianNB()], ids=repr)
-def test_ctrl_c_ends_the_run_and_its_threads(model):
+def test_ctrl_c_ends_the_run_and_its_threads(model, ctrl_c):
     def interrupt(done, total):
         if done:
             signal.raise_signal(signal.SIGINT)
