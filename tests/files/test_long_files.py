@@ -19,7 +19,7 @@ def table_with(cells, folder):
     return read_table(folder / "long.csv")
 
 
-@pytest.mark.parametrize("marker", ["", "NA", "n/a"])
+@pytest.mark.parametrize("marker", ["", "NA", "n/a", "NaN", "Null", "-", "."])
 def test_long_runs_of_missing_cells(marker, tmp_path):
     gone = [*range(1100), 2499]
     found = table_with(dict.fromkeys(gone, marker), tmp_path)

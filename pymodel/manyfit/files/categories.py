@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from manyfit.files.numbers import Texts
+from manyfit.files.cells import Texts
 from manyfit.files.options import check_size
 
 SPELLINGS = ("check", "merge", "keep")

@@ -10,9 +10,10 @@ from manyfit.base.text import listed
 from manyfit.files import identifiers, numbers
 from manyfit.files.audit import Column
 from manyfit.files.categories import settle_spellings
+from manyfit.files.cells import Texts
 from manyfit.files.encoder import TableEncoder
 from manyfit.files.grid import CellGrid, marks_in
-from manyfit.files.numbers import Reading, Texts, find_decimal, looks_numeric, read_numbers
+from manyfit.files.numbers import Reading, find_decimal, looks_numeric, read_numbers
 from manyfit.files.options import Layout
 
 
@@ -21,12 +22,12 @@ def read_numeric(
 ) -> tuple[dict[int, Reading], str]:
     """These columns as numbers, and the decimal mark that they share."""
     doubt_points = grid.delimiter == ";" or (expected == "," and grid.delimiter is not None)
-    joined = {place: "".join(grid.cells[:, place].tolist()) for place in places}
+    columns = [grid.columns[place] for place in places]
     mark = layout.decimal or "."
-    if not layout.decimal and (doubt_points or any("," in text for text in joined.values())):
-        mark = find_decimal(grid.cells.take(places, 1), grid.lines, doubt_points)
+    if not layout.decimal and (doubt_points or any("," in column for column in columns)):
+        mark = find_decimal(columns, grid.lines, doubt_points)
     missing = {place: marks_in(grid.names[place], layout.missing) for place in places}
-    return {p: read_numbers(grid.cells[:, p], joined[p], mark, missing[p]) for p in places}, mark
+    return {p: read_numbers(grid.columns[p], mark, missing[p]) for p in places}, mark
 
 
 def typed_frame(values: Mapping[str, NDArray[np.generic]]) -> pd.DataFrame:
@@ -46,14 +47,13 @@ def read_features(
     markers = {*numbers.NEVER_CATEGORIES, *layout.missing}
     markers.update(m for r in readings.values() for m in r.markers if numbers.rarely_a_category(m))
     columns, values = [], dict[str, NDArray[np.generic]]()
-    for place, (name, cells) in enumerate(zip(grid.names, grid.cells.T, strict=True)):
+    for place, name in enumerate(grid.names):
         role, reading = given.get(place), readings.get(place)
         if role not in (None, "numeric", "categorical"):
             column = Column(name, "unused", "ignored") if role == "ignore" else Column(name, role)
-        elif not role and name == f"column_{place + 1}" and np.mean(cells == "") > 0.5:
+        elif not role and name == f"column_{place + 1}" and np.mean(grid.cells(place) == "") > 0.5:
             column = Column(name, "unused", "no name")  # These are notes in the margin.
-        # Ones and blanks are a ticked box. Imputed as numbers, they would be a constant.
-        elif reading and (role or not reading.markers or set(cells) != {"", "1"}):
+        elif reading and (role or not _is_ticked_box(grid, place, reading)):
             column, values[name] = _numeric_column(grid, place, reading, bool(role)), reading.values
         else:
             column, values[name] = _text_column(grid, place, markers, spellings, bool(role))
@@ -66,9 +66,15 @@ def read_features(
     return columns, frame, TableEncoder(levels, sorted(markers), units, decimal)
 
 
+def _is_ticked_box(grid: CellGrid, place: int, reading: Reading) -> bool:
+    """Imputed as numbers, ones and blanks would be a constant."""
+    only_ones = "" in reading.markers and not (abs(reading.values - 1) > 0).any()
+    return only_ones and set(grid.cells(place)) == {"", "1"}
+
+
 def check_no_stray(grid: CellGrid, place: int, stray: NDArray[np.bool_], remedy: str = "") -> None:
     if (rows := np.flatnonzero(stray)).size:
-        name, text, line = grid.names[place], grid.cells[rows[0], place], grid.lines[rows[0]]
+        name, text, line = grid.names[place], grid.cells(place)[rows[0]], grid.lines[rows[0]]
         others = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
         advice = f"correct it, or name it with --missing if it means no value{remedy}"
         if looks_numeric(text):
@@ -78,8 +84,8 @@ def check_no_stray(grid: CellGrid, place: int, stray: NDArray[np.bool_], remedy:
 
 
 def _numeric_column(grid: CellGrid, place: int, reading: Reading, forced: bool) -> Column:
-    name, cells, known = grid.names[place], grid.cells[:, place], ~np.isnan(reading.values)
-    if not forced and known.any() and (why := identifiers.numeric_identifier(name, reading, cells)):
+    name, text, known = grid.names[place], grid.columns[place], ~np.isnan(reading.values)
+    if not forced and known.any() and (why := identifiers.numeric_identifier(name, reading, text)):
         return Column(name, "identifier", why)
     check_no_stray(grid, place, reading.stray, "; or name it with --categorical or --ignore")
     if not known.any() or not np.ptp(reading.values[known]):
@@ -91,7 +97,7 @@ def _numeric_column(grid: CellGrid, place: int, reading: Reading, forced: bool) 
 def _text_column(
     grid: CellGrid, place: int, markers: Collection[str], spellings: str, forced: bool
 ) -> tuple[Column, Texts]:
-    name, cells = grid.names[place], grid.cells[:, place].copy()
+    name, cells = grid.names[place], grid.cells(place)
     absent = pd.Index(cells, object).isin(marks_in(name, markers))
     if not forced and (why := identifiers.text_identifier(name, cells[~absent])):
         return Column(name, "identifier", why), cells

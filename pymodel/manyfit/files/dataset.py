@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,12 @@ from manyfit.base.text import counted, listed
 from manyfit.base.validation import check_option
 from manyfit.files.audit import Audit, Column
 from manyfit.files.categories import SPELLINGS, as_labels, settle_spellings
+from manyfit.files.cells import BETWEEN, holds, packed
 from manyfit.files.columns import check_no_stray, read_features, read_numeric
 from manyfit.files.encoder import TableEncoder
 from manyfit.files.grid import CellGrid, blaming, marks_in, name_key, read_grid
 from manyfit.files.leaks import ColumnTests
-from manyfit.files.numbers import NEVER_CATEGORIES, Texts, rarely_a_category, read_either
+from manyfit.files.numbers import NEVER_CATEGORIES, rarely_a_category, read_either
 from manyfit.files.options import Layout
 from manyfit.files.subjects import find_subjects
 
@@ -181,7 +182,7 @@ def read_table(
         forced = given.get(place) == "categorical"
         is_measured = numeric_target or given.get(place) == "numeric"
         if numeric_target is None and not is_measured:
-            is_measured = _has_too_many_values(grid.cells[:, place])
+            is_measured = _has_too_many_values(grid.columns[place])
         measured = _measurements(grid, place, layout) if is_measured and not forced else None
         if measured is None and given.get(place) == "numeric":
             raise ValueError(f"--numeric names the target {grid.names[place]!r}, which holds text")
@@ -208,7 +209,8 @@ def open_grid(source: str | os.PathLike[str], layout: Layout) -> CellGrid:
     built_in = source in BUILT_IN and not path.is_file()
     grid = _built_in(str(source)) if built_in else read_grid(path, layout)
     for mark in layout.missing:
-        if (columns := mark.rpartition("=")[0]).strip("<>") and not (grid.cells == mark).any():
+        columns = mark.rpartition("=")[0]
+        if columns.strip("<>") and not any(holds(column, mark) for column in grid.columns):
             grid.matching(columns, "--missing")
     return grid
 
@@ -219,13 +221,13 @@ def _built_in(name: str) -> CellGrid:
     table = getattr(datasets, f"load_{name}")()
     cells = np.column_stack([table.data.astype(str), table.target_names[table.target]])
     names = [*map(str, table.feature_names), "class"]
-    return CellGrid(names, cells.astype(object), np.arange(len(cells)) + 1, ",", [])
+    return CellGrid(names, list(map(packed, cells.T.tolist())), np.arange(len(cells)) + 1, ",", [])
 
 
 def _find_target(grid: CellGrid, target: str | None) -> int:
     usual = [p for p, name in enumerate(grid.names) if name_key(name) in USUAL_TARGETS]
     places = usual if target is None else [grid.find(target, "--target")]
-    places = places or [p for p, cells in enumerate(grid.cells[:200].T) if _like_labels(cells)]
+    places = places or [p for p, column in enumerate(grid.columns) if _like_labels(column)]
     if len(places) != 1:
         raise ValueError(
             f"name the column to predict with --target; the columns are {listed(grid.names, 20)}"
@@ -235,8 +237,9 @@ def _find_target(grid: CellGrid, target: str | None) -> int:
     return places[0]
 
 
-def _like_labels(cells: Texts) -> bool:
-    return 0 < 2 * len(set(cells) - {""}) <= len(cells) and not read_either(cells).numeric
+def _like_labels(column: str) -> bool:
+    cells = column.split(BETWEEN, 200)[:200]
+    return 0 < 2 * len(set(cells) - {""}) <= len(cells) and not read_either(packed(cells)).numeric
 
 
 def _given_roles(grid: CellGrid, target: int, **named: Sequence[str] | None) -> dict[int, str]:
@@ -256,14 +259,15 @@ def _given_roles(grid: CellGrid, target: int, **named: Sequence[str] | None) -> 
 
 def _labelled_rows(grid: CellGrid, target: int, layout: Layout) -> CellGrid:
     """As among categories, NA is a class unless this file also writes it among numbers."""
-    name, texts = grid.names[target], set(grid.cells[:, target]) - {""}
+    name, cells = grid.names[target], grid.cells(target)
+    texts = set(cells) - {""}
     absent = {"", *marks_in(name, [mark for mark in layout.missing if "*=" not in mark])}
     marks = set(filter(rarely_a_category, texts))
     for mark in marks if len(texts - marks) > 1 else ():
-        columns = grid.cells[:, (grid.cells == mark).any(axis=0)].T
-        if mark in NEVER_CATEGORIES or any(read_either(cells).numeric for cells in columns):
+        columns = (column for column in grid.columns if holds(column, mark))
+        if mark in NEVER_CATEGORIES or any(read_either(column).numeric for column in columns):
             absent.add(mark)
-    labelled = np.array([label not in absent for label in grid.cells[:, target]])
+    labelled = np.array([label not in absent for label in cells])
     if not (lines := grid.lines[~labelled]).size:
         return grid
     if len(lines) > labelled.sum():
@@ -272,7 +276,7 @@ def _labelled_rows(grid: CellGrid, target: int, layout: Layout) -> CellGrid:
             "every row needs its class, so fill the blank cells, or remove those rows"
         )
     grid.notes.append(f"left out {counted(len(lines), 'row')} with no class: line {listed(lines)}")
-    return replace(grid, cells=grid.cells[labelled], lines=grid.lines[labelled])
+    return grid.with_rows(labelled)
 
 
 def _measurements(grid: CellGrid, target: int, layout: Layout) -> NDArray[np.float64] | None:
@@ -281,18 +285,20 @@ def _measurements(grid: CellGrid, target: int, layout: Layout) -> NDArray[np.flo
     return reading.values if reading.numeric else None
 
 
-def _has_too_many_values(cells: Texts) -> bool:
+def _has_too_many_values(column: str) -> bool:
     """Whether a column has more different values than classes would."""
-    counts, most, reading = Counter(cells), len(cells) // 2, read_either(cells)
+    if len(counts := Counter(column.split(BETWEEN))) <= 10:
+        return False
+    most, reading = counts.total() // 2, read_either(column)
     if reading.numeric:  # A measurement has fractions, or a thin tail, or thousands of values.
         thin = 20 * list(counts.values()).count(1) > len(counts)
         most = 0 if (reading.values % 1 > 0).any() else min(most, 100 if thin else 1000)
-    return len(counts) > max(10, most)
+    return len(counts) > most
 
 
 def _labels(grid: CellGrid, target: int, spellings: str, forced: bool) -> NDArray[np.str_]:
-    name, cells = grid.names[target], grid.cells[:, target]
-    if not forced and _has_too_many_values(cells):
+    name, cells = grid.names[target], grid.cells(target)
+    if not forced and _has_too_many_values(grid.columns[target]):
         raise ValueError(
             f"column {name!r} has {len(set(cells)):,} different values in {len(cells):,} rows, so "
             "it does not hold classes; choose another with --target, or add --categorical "
@@ -315,7 +321,7 @@ def _parts(
     grid: CellGrid, columns: list[Column], name: str, role: str, rule: str
 ) -> NDArray[np.str_]:
     """Each row's group or data set. The audit's entry for the column gets their number."""
-    cells = grid.cells[:, place := grid.find(name, f"--{role}")]
+    cells = grid.cells(place := grid.find(name, f"--{role}"))
     if (empty := grid.lines[cells == ""]).size:
         raise ValueError(
             f"column {name!r} is empty on line {listed(empty)}, but every row needs a group"

@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 from manyfit.base.text import listed
 from manyfit.files.categories import clean, spelling_key
+from manyfit.files.cells import Texts, packed
 from manyfit.files.grid import marks_in
-from manyfit.files.numbers import Floats, Reading, Texts, is_marked, parse_number, read_numbers
+from manyfit.files.numbers import Floats, Reading, is_marked, parse_number, read_numbers
 from manyfit.files.options import check_size
 
 _LOST_BY_PANDAS = {"NA", "N/A", "n/a", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None"}
@@ -171,11 +172,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def _numbers(self, name: str, column: pd.Series) -> Floats:
         marks = marks_in(name, self.missing)
-        if column.dtype.kind in "fiub":
+        if column.dtype.kind in "fiub" or column.empty:
             values = column.to_numpy(np.float64, na_value=np.nan)
             return np.where(is_marked(values, marks, self.decimal), np.nan, values)
-        cells = np.array([clean(str(c)).strip() if pd.notna(c) else "" for c in column], object)
-        reading = read_numbers(cells, "".join(cells), ".", marks)
+        cells = [clean(str(cell)).strip() if pd.notna(cell) else "" for cell in column]
+        reading = read_numbers(packed(cells), ".", marks)
         # Where commas were left as text, 1.234 in another column has been misread as a fraction.
         commas = self.decimal == "," and not {",", "."}.isdisjoint("".join(set(cells) - marks))
         if commas or reading.stray.any():

@@ -5,18 +5,20 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import takewhile
+from itertools import compress, count, takewhile
+from operator import eq
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from manyfit.base.text import counted, listed
-from manyfit.files.numbers import Texts, looks_numeric, means_missing
+from manyfit.files.cells import BETWEEN, Texts, packed, transposed, unpacked
+from manyfit.files.numbers import looks_numeric, means_missing
 from manyfit.files.options import Layout, check_size
 from manyfit.files.records import HEAD_ROWS, Record, read_records
 
@@ -45,10 +47,18 @@ class CellGrid:
     """A table of stripped text."""
 
     names: list[str]
-    cells: Texts  # (n, columns)
+    columns: list[str]  # each one's cells, packed
     lines: NDArray[np.intp]  # (n,) where each row is in the file
     delimiter: str | None
     notes: list[str]
+
+    def cells(self, place: int) -> Texts:
+        return unpacked(self.columns[place])
+
+    def with_rows(self, kept: NDArray[np.bool_]) -> "CellGrid":
+        flags = kept.tolist()
+        columns = [packed(compress(column.split(BETWEEN), flags)) for column in self.columns]
+        return replace(self, columns=columns, lines=self.lines[kept])
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:
@@ -98,31 +108,32 @@ def read_grid(path: Path, layout: Layout) -> CellGrid:
     rows, delimiter, notes = read_records(path, layout)
     if not rows:
         raise ValueError("the file is empty")
-    check_size(max(len(row.cells) for row in rows), "columns")
+    check_size(max(row.width for row in rows), "columns")
     if layout.header == 0:
-        header, body = [""] * len(rows[0].cells), rows
+        header, body = [""] * rows[0].width, rows
     else:
         start = _find_header(rows, layout.header)
         header, body = rows[start].cells, rows[start + 1 :]
         if start:
             notes.append(f"skipped {counted(start, 'line')} above the header")
-        body = _without(body, [r for r in body if r.cells == header], "repeated header", notes)
+        repeats = [row for row in body if row.text == rows[start].text]
+        body = _without(body, repeats, "repeated header", notes)
         if layout.header is None:
             _check_is_header(rows[start], body[:HEAD_ROWS], rows[start - 1] if start else None)
             _check_one_header(body[:10], layout)
     rule = [row for row in body[:1] if not "".join(row.cells).strip("-\u2013\u2014")]
     body = _without(body, rule, "row of dashes", notes)
     if len(header) > 1 and delimiter is not None:
-        footer = takewhile(lambda r: len(r.cells) == 1 and not looks_numeric(*r.cells), body[::-1])
+        footer = takewhile(lambda r: r.width == 1 and not looks_numeric(r.text), body[::-1])
         body = _without(body, list(footer), "note under the table", notes)
     if not body:
         raise ValueError("the file has no rows under its header")
     _check_no_summary(body)
-    header, cells = _align(header, body, delimiter)
-    keep = [place for place, name in enumerate(header) if name or cells[:, place].any()]
+    header, columns = _align(header, body, delimiter)
+    keep = [place for place, name in enumerate(header) if name or columns[place].strip(BETWEEN)]
     names = _distinct([" ".join(header[place].split()) or f"column_{place + 1}" for place in keep])
-    cells = cells if len(keep) == len(header) else cells[:, keep]
-    return CellGrid(names, cells, np.array([row.line for row in body]), delimiter, notes)
+    lines = np.array([row.line for row in body])
+    return CellGrid(names, [columns[place] for place in keep], lines, delimiter, notes)
 
 
 def _find_header(rows: list[Record], line: int | None) -> int:
@@ -133,18 +144,20 @@ def _find_header(rows: list[Record], line: int | None) -> int:
         return lines.index(line)
     filled = [1 + sum(map(bool, row.cells[1:])) for row in rows[:HEAD_ROWS]]
     full = sorted(filled)[3 * len(filled) // 4]
-    return next(place for place, count in enumerate(filled) if count >= 0.75 * full)
+    return next(place for place, cells in enumerate(filled) if cells >= 0.75 * full)
 
 
 def _check_is_header(header: Record, body: list[Record], above: Record | None) -> None:
     words = [(i, cell) for i, cell in enumerate(header.cells) if cell and not looks_numeric(cell)]
-    recurs = [any(row.cells[i : i + 1] == [cell] for row in body) for i, cell in words]
-    mostly_numbers = 2 * len(words) <= len(header.cells)
+    names = header.cells
+    below = {i for row in body for i in compress(count(), map(eq, row.cells, names))}
+    recurs = [i in below for i, _ in words]
+    mostly_numbers = 2 * len(words) <= header.width
     if not words or 2 * sum(recurs) > len(words) or (mostly_numbers and any(recurs)):
-        if above and 1 < len(above.cells) < len(header.cells):
+        if above and 1 < above.width < header.width:
             raise ValueError(
-                f"line {above.line} has {len(above.cells)} cells, but the rows under it have "
-                f"{len(header.cells)}; a number with a comma needs quotes, or another delimiter"
+                f"line {above.line} has {above.width} cells, but the rows under it have "
+                f"{header.width}; a number with a comma needs quotes, or another delimiter"
             )
         raise ValueError(
             f"line {header.line} looks like data, not column names; pass --header 0 if the file "
@@ -155,9 +168,9 @@ def _check_is_header(header: Record, body: list[Record], above: Record | None) -
 def _check_one_header(body: list[Record], layout: Layout) -> None:
     if len(body) < 3 or any(map(looks_numeric, body[0].cells)):
         return
-    line, cells = body[0]
-    for place, cell in enumerate(cells):
-        below = ["".join(row.cells[place : place + 1]) for row in body[1:]]
+    line, rows = body[0].line, [row.cells for row in body[1:]]
+    for place, cell in enumerate(body[0].cells):
+        below = ["".join(cells[place : place + 1]) for cells in rows]
         if not means_missing(cell, layout.missing) and all(map(looks_numeric, below)):
             raise ValueError(
                 f"line {line} has words, such as {cell!r}, above a column of numbers; pass "
@@ -166,13 +179,14 @@ def _check_one_header(body: list[Record], layout: Layout) -> None:
 
 
 def _without(body: list[Record], rows: list[Record], what: str, notes: list[str]) -> list[Record]:
-    if lines := {row.line for row in rows}:
-        notes.append(f"skipped a {what} on line {listed(sorted(lines))}")
+    if not (lines := {row.line for row in rows}):
+        return body
+    notes.append(f"skipped a {what} on line {listed(sorted(lines))}")
     return [row for row in body if row.line not in lines]
 
 
 def _check_no_summary(body: list[Record]) -> None:
-    line, cells = body[-1]
+    line, cells = body[-1].line, body[-1].cells
     place, word = next((place, cell) for place, cell in enumerate(cells) if cell)
     if _SUMMARY.fullmatch(word) and all(r.cells[place : place + 1] != [word] for r in body[:-1]):
         raise ValueError(
@@ -180,23 +194,26 @@ def _check_no_summary(body: list[Record]) -> None:
         )
 
 
-def _align(header: list[str], body: list[Record], delimiter: str | None) -> tuple[list[str], Texts]:
+def _align(
+    header: list[str], body: list[Record], delimiter: str | None
+) -> tuple[list[str], list[str]]:
     """A cell too many or too few would shift a row's values into the wrong columns."""
-    widths = Counter(len(row.cells) for row in body)
+    widths = Counter([row.width for row in body])
     # R's write.table gives the column of row names no cell in the header.
     if set(widths) == {len(header) + 1} and any(row.cells[-1] for row in body):
         header = [""] * (len({row.cells[0] for row in body}) == len(body)) + header
     width = max(place + 1 for place, name in enumerate(header) if name or not header[0])
     width = len(header) if widths.most_common(1)[0][0] == len(header) else width
-    for line, cells in body:
-        if len(cells) != width and (len(cells) < width or any(cells[width:])):
+    for row in body:
+        if row.width != width and (row.width < width or any(row.cells[width:])):
+            line = row.line
             raise ValueError(
-                f"line {line} has {counted(len(cells), 'cell')} separated by {delimiter!r}, but "
+                f"line {line} has {counted(row.width, 'cell')} separated by {delimiter!r}, but "
                 f"the header has {width}; correct it, leave it out with --skip {line}, or check "
                 "--header and --delimiter"
             )
-    rows = [cells if len(cells) == width else cells[:width] for _, cells in body]
-    return header[:width], np.array(rows, dtype=object)
+    rows = [row.text if row.width == width else packed(row.cells[:width]) for row in body]
+    return header[:width], transposed(rows, width)
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from manyfit.files.numbers import Floats, Reading, Texts, parse_number
+from manyfit.files.cells import Texts, unpacked
+from manyfit.files.numbers import Floats, Reading, parse_number
 
 IDENTIFIER, UNIQUE_TEXT = "an identifier", "text that never repeats"
 MANY_TEXTS = "too many different values"
@@ -53,7 +54,7 @@ def are_serial_codes(levels: Texts) -> bool:
     return one_scheme and 2 * sum("0" in shape for shape in shapes) > len(shapes)
 
 
-def numeric_identifier(name: str, reading: Reading, cells: Texts) -> str:
+def numeric_identifier(name: str, reading: Reading, column: str) -> str:
     """Why a column of numbers is no measurement; empty if it may be one."""
     words, values = _words(name), reading.values[known := ~np.isnan(reading.values)]
     dated = re.search(r"(?<!to )\b(date(time)?|dob|timestamp)\b", words)
@@ -61,7 +62,7 @@ def numeric_identifier(name: str, reading: Reading, cells: Texts) -> str:
         return "dates"
     if (low := values.min()) < 0 or (values != values.round()).any():
         return ""
-    rows, distinct = len(values), len(np.unique(values))
+    rows, distinct, cells = len(values), len(np.unique(values)), unpacked(column)
     strays, cells = set(cells[reading.stray]), cells[known]
     codes = sum(bool(_LETTERED.search(text)) and not parse_number(text, ".") for text in strays)
     if codes >= max(3, len(strays) / 2) and 2 * distinct > rows and not reading.unit:

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from manyfit.base.batch import Values
 from manyfit.base.text import counted, listed
 from manyfit.files.categories import as_labels, settle_spellings
+from manyfit.files.cells import Texts, packed, unpacked
 from manyfit.files.columns import check_no_stray, read_numeric
 from manyfit.files.dataset import USUAL_TARGETS
 from manyfit.files.encoder import TableEncoder, category_key
 from manyfit.files.grid import CellGrid, blaming, marks_in, name_key
 from manyfit.files.identifiers import IDENTIFIER, numeric_identifier, text_identifier
 from manyfit.files.new_rows import read_new_rows
-from manyfit.files.numbers import Texts, means_missing, read_either
+from manyfit.files.numbers import means_missing, read_either
 from manyfit.files.options import Layout
 from manyfit.files.subjects import choose_subjects, named_rows
 
@@ -66,7 +67,8 @@ def read_known_rows(
     """
     layout = layout or Layout()
     rows = read_new_rows(source, encoder, layout)
-    grid = CellGrid(list(rows.others), rows.others.to_numpy(object), rows.lines, None, rows.notes)
+    columns = list(map(packed, rows.others.to_numpy(object).T))
+    grid = CellGrid(list(rows.others), columns, rows.lines, None, rows.notes)
     with blaming(source):
         for option, name in (("--target", target), ("--groups", groups)):
             if name in encoder.columns:
@@ -86,7 +88,7 @@ def read_known_rows(
             grid.notes.append(
                 f"left out {left_out} with no {grid.names[place]}: line {listed(lines)}"
             )
-        grid = CellGrid(grid.names, grid.cells[known], grid.lines[known], None, grid.notes)
+        grid = grid.with_rows(known)
         groups, subjects = _subjects(grid, groups, {place, *unused}, spellings, layout)
     frame, name = rows.frame[known], grid.names[place]
     return KnownRows(
@@ -102,7 +104,7 @@ def _find_target(grid: CellGrid, classes: Values | None, unused: set[int]) -> in
     places = [place for place in others if name_key(grid.names[place]) in USUAL_TARGETS]
     if not places and classes is not None:
         keys = set(map(category_key, classes.tolist()))
-        shares = {place: _share_among(grid.cells[:, place], keys) for place in others}
+        shares = {place: _share_among(grid.cells(place), keys) for place in others}
         # Failing that, one with few of them is taken, so that its other values are named.
         places = [p for p in others if shares[p] > 0.5] or [p for p in others if shares[p]]
     if len(places := places or others) != 1:
@@ -125,7 +127,7 @@ def _labels(
     grid: CellGrid, place: int, classes: Values, encoder: TableEncoder, layout: Layout
 ) -> tuple[Values, Values]:
     """Classes are matched as a model's categories are, so "Sick" is sick and 1.0 is 1."""
-    name, cells, levels = grid.names[place], grid.cells[:, place], list(map(str, classes.tolist()))
+    name, cells, levels = grid.names[place], grid.cells(place), list(map(str, classes.tolist()))
     marks = marks_in(name, [mark for mark in layout.missing if "*=" not in mark])
     decimal = layout.decimal or encoder.decimal
     codes = TableEncoder({name: levels}, decimal=decimal).category_codes(name, cells)
@@ -152,7 +154,7 @@ def _subjects(
 ) -> tuple[str | None, NDArray[np.str_] | None]:
     """The named column or else, as for training, an identifier that repeats."""
     if name is not None:
-        cells = grid.cells[:, place := grid.find(name, "--groups")]
+        cells = grid.cells(place := grid.find(name, "--groups"))
         if place in taken:
             raise ValueError(f"--groups names {name!r}, which is the target or is ignored")
         if (empty := grid.lines[cells == ""]).size:
@@ -161,9 +163,9 @@ def _subjects(
             )
     else:
         identifiers = {
-            each: named_rows(cells, marks_in(each, layout.missing))
-            for place, (each, cells) in enumerate(zip(grid.names, grid.cells.T, strict=True))
-            if place not in taken and _is_identifier(each, cells)
+            each: named_rows(grid.cells(place), marks_in(each, layout.missing))
+            for place, each in enumerate(grid.names)
+            if place not in taken and _is_identifier(each, grid.columns[place])
         }
         if (name := choose_subjects(identifiers)) is None:
             return None, None
@@ -175,8 +177,9 @@ def _subjects(
     return name, as_labels(settle_spellings(cells, name, grid.lines, spellings))
 
 
-def _is_identifier(name: str, cells: Texts) -> bool:
-    reading = read_either(cells)
+def _is_identifier(name: str, column: str) -> bool:
+    reading = read_either(column)
     if reading.numeric and not np.isnan(reading.values).all():
-        return numeric_identifier(name, reading, cells) == IDENTIFIER
+        return numeric_identifier(name, reading, column) == IDENTIFIER
+    cells = unpacked(column)
     return text_identifier(name, cells[cells != ""]) == IDENTIFIER

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from scipy.special import chdtr, chdtrc
 
 from manyfit.base.text import listed
+from manyfit.files.cells import Texts
 from manyfit.files.identifiers import FEW, FIRST_DAY, are_serial_codes, resembles
-from manyfit.files.numbers import Floats, Texts
+from manyfit.files.numbers import Floats
 
 Codes = NDArray[np.intp]
 _SAMPLED_COLUMNS = 30

@@ -2,17 +2,19 @@
 
 import os
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from manyfit.base.text import counted, listed
+from manyfit.files.cells import Texts, unpacked
 from manyfit.files.columns import check_no_stray, read_numeric, typed_frame
 from manyfit.files.dataset import open_grid
 from manyfit.files.encoder import TableEncoder
 from manyfit.files.grid import CellGrid, blaming, marks_in
-from manyfit.files.numbers import Texts, means_missing
+from manyfit.files.numbers import means_missing
 from manyfit.files.options import Layout
 
 
@@ -102,13 +104,16 @@ def read_new_rows(
         )
     # Whoever pastes the answers beside the file must know about empty lines between its rows.
     rows = np.flatnonzero(np.diff(grid.lines) > 1)
-    ends = {row: grid.lines[row] + "".join(grid.cells[row]).count("\n") for row in rows}
-    if empty := [line for row, end in ends.items() for line in range(end + 1, grid.lines[row + 1])]:
+    ends = grid.lines[rows]
+    for cells in (unpacked(column) for column in grid.columns if "\n" in column):
+        ends += np.array([text.count("\n") for text in cells[rows]], int)
+    if empty := list(chain.from_iterable(map(range, ends + 1, grid.lines[rows + 1]))):
         grid.notes.append(
             f"line {listed(empty)} is empty or was skipped, so it has no row in the output"
         )
     rest = sorted(set(range(len(grid.names))) - set(places.values()))
-    others = pd.DataFrame(grid.cells[:, rest], columns=[grid.names[p] for p in rest], dtype=object)
+    texts = np.array([grid.cells(p) for p in rest], object).reshape(len(rest), len(grid.lines))
+    others = pd.DataFrame(texts.T, columns=[grid.names[p] for p in rest], dtype=object)
     return NewRows(frame, others, grid.lines, grid.notes)
 
 
@@ -125,7 +130,7 @@ def _match(grid: CellGrid, names: list[str]) -> dict[str, int]:
 def _categories(
     grid: CellGrid, place: int, name: str, encoder: TableEncoder, layout: Layout
 ) -> Texts:
-    cells, marks = grid.cells[:, place], marks_in(name, layout.missing)
+    cells, marks = grid.cells(place), marks_in(name, layout.missing)
     unknown = encoder.category_codes(name, cells) < 0
     if unseen := sorted({text for text in cells[unknown] if not means_missing(text, marks)}):
         note = f"column {name!r} has {listed(map(repr, unseen))}, which the model never saw"

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from manyfit.files.categories import clean
+from manyfit.files.cells import BETWEEN, packed
 from manyfit.files.numbers import looks_numeric
 from manyfit.files.options import LIMITS, Layout, check_size
 from manyfit.files.workbook import read_workbook
@@ -28,7 +29,12 @@ _LONGEST_CELL = 50_000_000  # The csv module's own limit is 131,072 characters.
 
 class Record(NamedTuple):
     line: int
-    cells: list[str]
+    width: int
+    text: str  # the stripped cells, packed
+
+    @property
+    def cells(self) -> list[str]:
+        return self.text.split(BETWEEN)
 
 
 def read_records(path: Path, layout: Layout) -> tuple[list[Record], str | None, list[str]]:
@@ -39,7 +45,8 @@ def read_records(path: Path, layout: Layout) -> tuple[list[Record], str | None, 
     check_size(path.stat().st_size, "bytes")
     if suffix in (".xlsx", ".xlsm"):
         rows, notes = read_workbook(path, layout)
-        records = (Record(n, [clean(c).strip() for c in row]) for n, row in enumerate(rows, 1))
+        texts = (packed(clean(cell).strip() for cell in row) for row in rows)
+        records = (Record(n, text.count(BETWEEN) + 1, text) for n, text in enumerate(texts, 1))
         return [r for r in records if any(r.cells) and r.line not in layout.skip], None, notes
     lines, delimiter = _read_lines(path, layout), layout.delimiter
     if re.match(r"(?i)\s*@relation\s", next((s for s in lines if s.strip()[:1] not in "%"), "")):
@@ -93,8 +100,8 @@ def _split(lines: list[str], delimiter: str) -> Iterator[Record]:
         for row in reader:
             if reader.line_num > start:
                 _check_quotes(lines[start - 1 : reader.line_num], delimiter, len(row))
-            if any(cells := list(map(str.strip, row))):
-                yield Record(start, cells)
+            if (text := packed(map(str.strip, row))).strip(BETWEEN):
+                yield Record(start, len(row), text)
             start = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"line {start} opens a quote that is not closed ({error})") from None
@@ -114,7 +121,7 @@ def _find_delimiter(lines: list[str]) -> str:
     def agreement(delimiter: str) -> float:
         widths = Counter[int]()
         with suppress(ValueError):
-            widths.update(len(row.cells) for row in islice(_split(lines, delimiter), HEAD_ROWS))
+            widths.update(row.width for row in islice(_split(lines, delimiter), HEAD_ROWS))
         split = [count for width, count in widths.items() if width > 1]
         return max(split) / widths.total() if split else 0.0
 

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from manyfit.files.audit import Column
+from manyfit.files.cells import Texts, packed
 from manyfit.files.grid import CellGrid, marks_in
 from manyfit.files.identifiers import FEW, IDENTIFIER, MANY_TEXTS
 from manyfit.files.leaks import ColumnTests
-from manyfit.files.numbers import Texts, means_missing
+from manyfit.files.numbers import means_missing
 
 
 def find_subjects(
@@ -17,9 +18,10 @@ def find_subjects(
 ) -> str | None:
     """The column that groups the rows, if any. Its gaps in the grid are filled with names."""
     identifiers = {}
-    for column, cells in zip(columns, grid.cells.T, strict=True):
+    for place, column in enumerate(columns):
         if column.remark in (IDENTIFIER, MANY_TEXTS):
-            cells[:] = named_rows(cells, marks_in(column.name, missing))
+            cells = named_rows(grid.cells(place), marks_in(column.name, missing))
+            grid.columns[place] = packed(cells)
             likely = column.remark == IDENTIFIER or evidence.doubt(column.name, cells)
             if likely and not np.array_equal(pd.factorize(cells)[0], evidence.classes):
                 identifiers[column.name] = cells
