@@ -59,3 +59,11 @@ def test_decimal_commas_left_as_text_are_refused(tmp_path):
         data.encoder.encode(pd.read_csv(path, sep=";"))
     right = pd.read_csv(path, sep=";", decimal=",", thousands=".")
     assert_array_equal(data.encoder.encode(right).v, np.tile([1.5, 1200], 15))
+
+
+def test_a_needed_column_must_have_a_name_of_its_own(tmp_path):
+    path, data = table_with(["1.5", "2.5", "4"], tmp_path)
+    frame = pd.read_csv(path)
+    assert_array_equal(data.encoder.encode(frame[["class", "v", "class", "x"]]), data.X)
+    with pytest.raises(ValueError, match="more than one column named 'v'"):
+        data.encoder.encode(frame[["v", "x", "v"]])

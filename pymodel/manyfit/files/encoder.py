@@ -93,14 +93,24 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """The features, with NaN for what is missing or unseen. Nothing is learnt from the rows."""
         if not isinstance(X, pd.DataFrame):
             raise ValueError("this model matches columns by name, so X must be a DataFrame")
-        if absent := [name for name in self.columns if name not in X.columns]:
+        kinds = dict(zip(X.columns.tolist(), (dtype.kind for dtype in X.dtypes), strict=True))
+        if absent := [name for name in self.columns if name not in kinds]:
             raise ValueError(f"X lacks the columns {listed(map(repr, absent))}")
+        if twice := [name for name in X.columns[X.columns.duplicated()] if name in self.columns]:
+            raise ValueError(f"X has more than one column named {listed(map(repr, twice))}")
         names = self.get_feature_names_out()
         check_size(len(X) * len(names), "cells", " once its categories are encoded")
-        blocks = [
-            self._numbers(name, X[name]) if levels is None else self._one_hot(name, X[name], levels)
-            for name, levels in self.columns.items()
-        ]
+        # Taking thousands of columns from a DataFrame one at a time would take seconds.
+        ready = [n for n, levels in self.columns.items() if levels is None and kinds[n] in "fiub"]
+        numbers = dict(zip(ready, X[ready].to_numpy(np.float64, na_value=np.nan).T, strict=True))
+        blocks = []
+        for name, levels in self.columns.items():
+            if levels is not None:
+                blocks.append(self._one_hot(name, X[name], levels))
+            elif name in numbers:
+                blocks.append(self._without_marks(name, numbers[name]))
+            else:
+                blocks.append(self._from_text(name, X[name]))
         return pd.DataFrame(np.column_stack(blocks), index=X.index, columns=names, copy=False)
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
@@ -170,11 +180,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         codes = self.category_codes(name, column.astype(object).to_numpy())[:, None]
         return np.where(codes < 0, np.nan, codes == np.arange(int(len(levels) == 2), len(levels)))
 
-    def _numbers(self, name: str, column: pd.Series) -> Floats:
+    def _without_marks(self, name: str, values: Floats) -> Floats:
+        marked = is_marked(values, marks_in(name, self.missing), self.decimal)
+        return np.where(marked, np.nan, values)
+
+    def _from_text(self, name: str, column: pd.Series) -> Floats:
+        if column.empty:
+            return np.zeros(0)
         marks = marks_in(name, self.missing)
-        if column.dtype.kind in "fiub" or column.empty:
-            values = column.to_numpy(np.float64, na_value=np.nan)
-            return np.where(is_marked(values, marks, self.decimal), np.nan, values)
         cells = [clean(str(cell)).strip() if pd.notna(cell) else "" for cell in column]
         reading = read_numbers(packed(cells), ".", marks)
         # Where commas were left as text, 1.234 in another column has been misread as a fraction.

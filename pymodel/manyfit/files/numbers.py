@@ -120,7 +120,9 @@ class Reading(NamedTuple):
 
 def is_marked(values: Floats, marks: Collection[str], decimal: str) -> NDArray[np.bool_]:
     """Where a value equals a mark of no value, so that -999 also stands for -999.0."""
-    numbers = (parse_number(m, decimal) or parse_number(m, ".") for m in marks if m[-1:].isdigit())
+    if not (marks := [mark for mark in marks if mark[-1:].isdigit()]):
+        return np.zeros(len(values), bool)
+    numbers = (parse_number(mark, decimal) or parse_number(mark, ".") for mark in marks)
     return np.asarray(np.equal.outer(values, [n.value for n in numbers if n]).any(axis=1))
 
 
